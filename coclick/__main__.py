@@ -1,0 +1,3 @@
+from coclick.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""Commands that run the pipeline and say where it stands."""
+
+from datetime import date, datetime
+from typing import Annotated, Any, Literal
+
+import typer
+
+from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.errors import CoclickError
+
+app = typer.Typer()
+
+DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
+SHOWN_DAYS = 14
+
+
+@app.command()
+def run(
+    day: Annotated[datetime | None, typer.Option(help="One day.", **DAY)] = None,
+    first: Annotated[datetime | None, typer.Option("--from", help="The first day of a range.", **DAY)] = None,
+    last: Annotated[datetime | None, typer.Option("--to", help="Its last day.", **DAY)] = None,
+    until: Annotated[Literal["ingest", "features", "publish"] | None, typer.Option(help="Stop after this.")] = None,
+    reingest: Annotated[bool, typer.Option("--reingest", help="Replace the days by what the files now hold.")] = False,
+    full_retrain: Annotated[bool, typer.Option("--full-retrain", help="Train from scratch.")] = False,
+    home: Home = None,
+) -> None:
+    """Do what is missing or stale, by default for every finished day in the logs."""
+    from coclick.online.store import OnlineStore
+    from coclick.pipeline import steps
+    from coclick.settings import Settings
+
+    if (day and (first or last)) or bool(first) != bool(last):
+        raise CoclickError("Give either --day, or both --from and --to.")
+    days = _days(day or first, day or last)
+    if reingest and not days:
+        raise CoclickError("--reingest replaces days, so name them with --day, or --from and --to.")
+    settings = Settings.load(home)
+    steps.run(settings, days, until, reingest, full_retrain)
+    live = OnlineStore(settings).live_release()
+    print(_release_line(live and live.model_dump(mode="json")))
+
+
+@app.command()
+def accept(
+    day: Annotated[datetime, typer.Argument(help="The failed or missing day.", **DAY)],
+    reason: Annotated[str, typer.Option(help="Why; it is kept in the ledger.")],
+    last: Annotated[datetime | None, typer.Option("--to", help="The last day of a range.", **DAY)] = None,
+    home: Home = None,
+) -> None:
+    """Let the next run go on past a day that failed its checks or has no logs."""
+    from coclick.pipeline.days import accept as accept_days
+    from coclick.settings import Settings
+
+    accept_days(Settings.load(home), _days(day, last or day), reason)
+    print("Accepted. Next: coclick run")
+
+
+@app.command()
+def status(as_json: AsJson = False, home: Home = None) -> None:
+    """Show each day's state, what blocks it, and the live release."""
+    from coclick.pipeline.status import status as read_status
+    from coclick.settings import Settings
+
+    state = read_status(Settings.load(home))
+    if as_json:
+        print_json(state)
+        return
+    columns = ["day", "state", "clicks", "page_views", "quarantined", "orphan_clicks", "bots"]
+    recent = state["days"][-SHOWN_DAYS:]
+    days = [day for day in state["days"] if day in recent or day["state"] != "built"]
+    print_table(columns, [[day[column] for column in columns] for day in days])
+    if len(days) < len(state["days"]):
+        print(f"{len(state['days']) - len(days)} earlier days are built; --json lists them.")
+    print()
+    for trained in state["training"]:
+        scored = f" (AUC {trained['auc']:.3f}, log loss {trained['log_loss']:.4f})" if trained["auc"] else ""
+        print(f"{trained['model']} of {trained['day']}: {trained['state']}{scored}: {'; '.join(trained['reasons'])}")
+    print(_release_line(state["release"]))
+    if state["blocked"]:
+        print(f"Blocked: {state['blocked']}")
+
+
+def _days(first: datetime | None, last: datetime | None) -> list[date]:
+    from coclick.pipeline.days import days_between
+
+    if not first or not last:
+        return []
+    if first > last:
+        raise CoclickError(f"The range ends on {last.date()}, before it begins on {first.date()}.")
+    return days_between(first.date(), last.date())
+
+
+def _release_line(release: dict[str, Any] | None) -> str:
+    if not release:
+        return "No release is live."
+    return (
+        f"Live: release {release['id']}, features of {release['day']}, {' and '.join(release['models']) or 'no model'}."
+    )

@@ -1,0 +1,143 @@
+"""Ingest: log files into the lake. It only adds, and one run commits all of its files or none."""
+
+from collections.abc import Collection
+from datetime import date
+
+from coclick.errors import CoclickError
+from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.ingest.events import EventIngest
+from coclick.ingest.files import LogFile, find_files
+from coclick.ingest.quarantine import Quarantine
+from coclick.progress import Stage, counted, track
+from coclick.settings import Settings
+from coclick.storage.engine import Engine, connect, query_text
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import Delivery, Partition
+
+
+def ingest(settings: Settings, days: Collection[date] = (), reingest: bool = False) -> dict[str, int]:
+    """Store the rows of every new or changed file, whichever days they fall on, and count them.
+
+    `days` must each have logs. Late events of theirs then rebuild all that depends on them, however old,
+    and with `reingest` they are replaced by what the files now hold.
+    """
+    stage = Stage("ingest")
+    with exclusive(settings, "ingest"), connect(settings) as engine:
+        run = _Run(engine, Lake(settings), set(days), set(days) if reingest else set())
+        try:
+            run.read_events()
+            run.read_attributes()
+            run.partitions += run.quarantine.write(run.replaced)
+        except BaseException:
+            run.lake.discard(run.partitions)
+            raise
+        run.commit()
+    counts = {name: sum(getattr(each, name) for each in run.read) for name in ("accepted", "duplicates", "quarantined")}
+    if run.read:
+        stage.done(
+            f"{counted(len(run.read), 'file')}: " + ", ".join(f"{rows:,} {name}" for name, rows in counts.items())
+        )
+    return counts
+
+
+def logged_days(lake: Lake) -> list[date]:
+    """The days that have clicks or page views."""
+    days = lake.partitions["clicks"].keys() | lake.partitions["page_views"].keys()
+    return sorted(day for day in days if day >= lake.settings.logs.start)
+
+
+class _Run:
+    def __init__(self, engine: Engine, lake: Lake, named: set[date], replaced: set[date]) -> None:
+        self.engine, self.lake, self.named, self.replaced = engine, lake, named, replaced
+        self.settings = lake.settings
+        self.known = lake.ledger.all(Delivery)
+        self.stamps = {(each.log, each.file, each.stamp) for each in self.known}
+        self.quarantine = Quarantine(engine, lake)
+        self.days = set(logged_days(lake)) - replaced
+        self.partitions: list[Partition] = []
+        self.read: list[Delivery] = []
+        self.records: list[Delivery] = []
+        engine.run(query_text("ingest/parsers"))
+
+    def read_events(self) -> None:
+        logs = {log: EventIngest(self.engine, self.lake, self.quarantine, log) for log in EVENT_LOGS}
+        files = [file for log in EVENT_LOGS for file in find_files(self.settings.logs_path, log)]
+        if not self.settings.logs_path.is_dir() or not (files or self.known):
+            raise CoclickError(
+                f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
+                "or point logs.path at them."
+            )
+        start = self.settings.logs.start
+        cut_short = {(each.log, each.file) for each in self.known if each.start and each.start > start}
+        contents = {
+            (each.log, each.content) for each in self.known if each.accepted or each.duplicates or each.quarantined
+        }
+        for file in track(files, "Reading logs"):
+            if (file.log, file.name) in cut_short:
+                self.quarantine.reconsider(file)
+            elif self._is_untouched(file) or self._is_repeat(file, contents):
+                if self.replaced:
+                    self.read.append(logs[file.log].stage(file, only=self.replaced))
+                continue
+            delivery = logs[file.log].stage(file)
+            self.read.append(delivery)
+            self.records.append(delivery)
+            if delivery.duplicates or delivery.quarantined:
+                contents.add((file.log, file.content))
+
+        self.days |= logs["clicks"].days | logs["page_views"].days
+        if missing := sorted(self.named - self.days):
+            raise CoclickError(
+                f"There are no logs for {missing[0]} in {self.settings.logs_path}"
+                + (f", or they are before logs.start ({start})" if missing[0] < start else "")
+                + ". Deliver them and run again; nothing was stored."
+            )
+        touched = [
+            (log, day)
+            for log in logs.values()
+            for day in log.days | (self.replaced & self.lake.partitions[log.log].keys())
+        ]
+        for log, day in track(touched, "Storing logs"):
+            self.partitions.append(log.write(day, replace=day in self.replaced))
+
+    def read_attributes(self) -> None:
+        newest = max(filter(self.settings.is_finished, self.days), default=None)
+        for log in ATTRIBUTE_LOGS:
+            attributes = AttributeIngest(self.engine, self.lake, self.quarantine, log)
+            for day, files in by_snapshot(find_files(self.settings.logs_path, log)).items():
+                if all(map(self._is_untouched, files)) and not self.replaced:
+                    continue
+                partition, deliveries = attributes.write(files, day or attributes.in_force_from(files, newest))
+                self.read += deliveries
+                self.records += deliveries
+                latest = self.lake.select(log)[-1:]
+                if partition and not day and latest and latest[0].version == partition.version:
+                    self.lake.discard([partition])
+                elif partition:
+                    self.partitions.append(partition)
+
+    def commit(self) -> None:
+        changed = {(partition.table, partition.day): partition for partition in self.partitions}
+        for log in EVENT_LOGS:
+            for day in self.named:
+                partition = changed.get((log, day)) or self.lake.partitions[log].get(day)
+                if partition and partition.basis != partition.version:
+                    partition.basis = partition.version
+                    changed[log, day] = partition
+        if changed or self.records:
+            self.lake.commit(list(changed.values()), also=self.records)
+
+    def _is_untouched(self, file: LogFile) -> bool:
+        return (file.log, file.name, file.stamp) in self.stamps
+
+    def _is_repeat(self, file: LogFile, contents: set[tuple[str, str]]) -> bool:
+        """Whether these very bytes were read before, under any name. If so, they need not be hashed again."""
+        if (file.log, file.content) not in contents:
+            return False
+        key = (file.log, file.name, file.content)
+        record = next((each for each in self.known if (each.log, each.file, each.content) == key), file.delivery())
+        record.stamp = file.stamp
+        self.records.append(record)
+        return True

@@ -1,0 +1,48 @@
+"""The rows that were turned away, each with its file, line and reason."""
+
+from datetime import date
+
+import pyarrow as pa
+
+from coclick.ingest.files import LogFile
+from coclick.ingest.readers import Rejected
+from coclick.storage.engine import Engine
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+from coclick.storage.schemas import UNDATED
+
+
+class Quarantine:
+    def __init__(self, engine: Engine, lake: Lake) -> None:
+        self.engine, self.lake = engine, lake
+        self.rereads: list[str] = []
+        engine.expose("nothing", "quarantine", [])
+        engine.run("CREATE TEMP TABLE turned_away AS FROM nothing")
+
+    def add(self, file: LogFile, rejected: list[Rejected], days: list[date]) -> None:
+        if rejected:
+            columns = {name: [getattr(row, name) for row in rejected] for name in ("line", "reason", "record")}
+            self.engine.connection.register("rejected", pa.table({"day": days, **columns}))
+            query = "INSERT INTO turned_away BY NAME SELECT *, $log AS log, $file AS file FROM rejected"
+            self.engine.run(query, log=file.log, file=file.name)
+
+    def reconsider(self, file: LogFile) -> None:
+        """The file is being read again under an earlier logs.start, so its stray rows are judged afresh."""
+        self.rereads.append(file.name)
+
+    def write(self, replaced: set[date]) -> list[Partition]:
+        self.lake.expose(self.engine, "quarantine")
+        values = {"replaced": sorted(replaced), "rereads": self.rereads, "undated": UNDATED}
+        self.engine.run(
+            """
+            CREATE TEMP TABLE kept AS FROM quarantine
+            WHERE NOT list_contains($replaced::DATE[], day)
+                AND NOT (day = $undated AND list_contains($rereads::VARCHAR[], file))""",
+            **values,
+        )
+        # A file that grew is read again from its start, and its old faults are not new ones.
+        self.engine.run("CREATE TEMP TABLE added AS FROM turned_away ANTI JOIN kept USING (file, line, record)")
+        days = {day for (day,) in self.engine.rows("SELECT DISTINCT day FROM added")}
+        days |= (replaced | ({UNDATED} if self.rereads else set())) & self.lake.partitions["quarantine"].keys()
+        query = "SELECT * FROM (FROM kept UNION ALL FROM added) WHERE day = $day ORDER BY file, line"
+        return [self.lake.write(self.engine, "quarantine", day, query) for day in sorted(days)]

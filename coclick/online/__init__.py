@@ -1,0 +1,1 @@
+"""What is published: releases, their generations of features, and the online store that holds them."""

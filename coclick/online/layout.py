@@ -1,0 +1,78 @@
+"""The feature views, and a release as readers find it. Nothing here imports Feast."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from coclick.settings import Settings
+
+PROJECT = "coclick"
+LIVE = {"channel": "live"}
+
+
+@dataclass(frozen=True)
+class View:
+    table: str
+    keys: tuple[str, ...]
+    features: tuple[str, ...]
+    description: str
+
+
+def _profile(entity: str) -> View:
+    features = tuple(f"{entity}_{name}" for name in ("impressions", "clicks", "ctr", "categories", "numbers"))
+    return View(f"{entity}_features", ("generation", f"{entity}_id"), features, "Statistics and attributes")
+
+
+VIEWS = {
+    "user_behaviour": View(
+        "user_features",
+        ("generation", "user_id"),
+        ("history", "history_times", "context"),
+        "The latest clicks, newest first, their times in epoch milliseconds, and the items around each",
+    ),
+    "user_profile": _profile("user"),
+    "item_neighbors": View(
+        "item_features",
+        ("generation", "item_id"),
+        ("neighbors", "neighbor_weights"),
+        "The items most often clicked with this one",
+    ),
+    "item_profile": _profile("item"),
+    "release": View("release", tuple(LIVE), ("generation", "manifest"), "The pointer: one row, with channel = live"),
+}
+
+
+class LiveModel(BaseModel, frozen=True):
+    id: str
+    log_loss: float  # on the newest holdout that it was judged on
+
+
+class Release(BaseModel, frozen=True):
+    """One generation of features and the models that go with it."""
+
+    id: str
+    day: date
+    generation: str
+    models: dict[str, LiveModel]
+    released_at: datetime
+
+
+def items_file(settings: Settings, generation: str) -> Path:
+    """A generation's item features as one Arrow file, which servers map into memory."""
+    return settings.releases_path / "generations" / f"{generation}.arrow"
+
+
+def model_folder(settings: Settings, model_id: str) -> Path:
+    return settings.releases_path / "models" / model_id
+
+
+def value_schema_file(settings: Settings) -> Path:
+    """Feast's own description of its values, so that they can be decoded without importing it."""
+    return settings.releases_path / "feast_value.pb"
+
+
+def offline_folder(home: Path, table: str) -> Path:
+    """Where Feast's offline store finds a table's current files."""
+    return home / "feature_repo" / "offline" / table

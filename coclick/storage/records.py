@@ -1,0 +1,156 @@
+"""The ledger's tables. A change here needs a migration in migrations/versions/."""
+
+from datetime import UTC, date, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, BigInteger, DateTime, Dialect, TypeDecorator
+from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
+
+
+class UtcTime(TypeDecorator[datetime]):
+    """SQLite keeps no offset, so times are stored in UTC and given their zone back when read."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Record(MappedAsDataclass, DeclarativeBase, kw_only=True):
+    type_annotation_map: ClassVar = {
+        int: BigInteger,
+        datetime: UtcTime,
+        list[str]: JSON,
+        dict[str, Any]: JSON,
+        dict[str, str]: JSON,
+    }
+
+
+class Fact(Record):
+    """Something that holds for the whole lake: its format, and the time zone that its days were cut in."""
+
+    __tablename__ = "facts"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+class Delivery(Record):
+    """One version of one log file, and what became of its rows."""
+
+    __tablename__ = "deliveries"
+
+    log: Mapped[str] = mapped_column(primary_key=True)
+    file: Mapped[str] = mapped_column(primary_key=True)
+    content: Mapped[str] = mapped_column(primary_key=True)
+    stamp: Mapped[str]  # size and time of change, so that an untouched file is not even hashed
+    start: Mapped[date | None] = mapped_column(default=None)  # logs.start, if it turned rows away
+    accepted: Mapped[int] = mapped_column(default=0)
+    duplicates: Mapped[int] = mapped_column(default=0)
+    quarantined: Mapped[int] = mapped_column(default=0)
+    read_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class Partition(Record):
+    """The pointer to one table's current files for one day, and what they were built from."""
+
+    __tablename__ = "partitions"
+
+    table: Mapped[str] = mapped_column(primary_key=True)
+    day: Mapped[date] = mapped_column(primary_key=True)
+    files: Mapped[list[str]]
+    rows: Mapped[int]
+    version: Mapped[str]  # changes when the rows do
+    inputs: Mapped[str] = mapped_column(default="")  # the query, its settings and its inputs' versions
+    basis: Mapped[str]  # like `inputs`, all the way back to the logs, but blind to late events
+    built_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class RetiredFile(Record):
+    """A replaced file, kept a while for readers that opened the lake before the pointer moved."""
+
+    __tablename__ = "retired_files"
+
+    path: Mapped[str] = mapped_column(primary_key=True)
+    retired_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class Check(Record):
+    """How a day's logs were judged."""
+
+    __tablename__ = "checks"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    inputs: Mapped[str]
+    profile: Mapped[dict[str, Any]]
+    failures: Mapped[list[str]]
+    checked_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class Acceptance(Record):
+    """An operator's decision to go on past a failed or missing day."""
+
+    __tablename__ = "acceptances"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    reason: Mapped[str]
+    accepted_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class TrainingRun(Record):
+    """One attempt to train one model, and the gate's verdict on it."""
+
+    __tablename__ = "training_runs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    model: Mapped[str]
+    day: Mapped[date]
+    inputs: Mapped[str]
+    state: Mapped[str]  # skipped, trained, rejected, passed or promoted
+    reasons: Mapped[list[str]] = mapped_column(default_factory=list)
+    metrics: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
+    trained_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+    def measured(self, role: str, metric: str) -> Any:
+        """A metric of the new model, the live one or the baseline on the whole holdout, or None."""
+        estimate = self.metrics.get("slices", {}).get("all", {}).get(role, {}).get(metric)
+        return estimate and estimate["value"]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("id", "model", "state", "reasons")},
+            "day": str(self.day),
+            **{metric: self.measured("new", metric) for metric in ("log_loss", "auc", "page_auc")},
+            **{f"baseline_{metric}": self.measured("baseline", metric) for metric in ("log_loss", "auc")},
+            "holdout": self.metrics.get("holdout"),
+        }
+
+
+class Generation(Record):
+    """One attempt to publish a day's features. Recorded first, so that a killed attempt can be cleared."""
+
+    __tablename__ = "generations"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    day: Mapped[date]
+    inputs: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+
+class PastRelease(Record):
+    """A release that the pointer was moved to. Only the pointer says which is live."""
+
+    __tablename__ = "releases"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    generation: Mapped[str]
+    manifest: Mapped[dict[str, Any]]
+    released_at: Mapped[datetime] = mapped_column(default_factory=now)

@@ -1,0 +1,25 @@
+-- Today's undirected edges, each stored once with the smaller id first.
+WITH reaching_back AS (
+    SELECT user_id, session, item_id, unnest(range(greatest(1, step - $window), step)) AS step
+    FROM sessions
+),
+
+pairs AS (
+    SELECT
+        user_id,
+        least(later.item_id, earlier.item_id) AS item_id,
+        greatest(later.item_id, earlier.item_id) AS neighbor_id
+    FROM reaching_back AS later
+    INNER JOIN sessions AS earlier USING (user_id, session, step)
+    WHERE later.item_id <> earlier.item_id
+),
+
+capped AS (
+    SELECT item_id, neighbor_id, least(count(*), $user_cap) AS weight
+    FROM pairs
+    GROUP BY user_id, item_id, neighbor_id
+)
+
+SELECT item_id, neighbor_id, sum(weight) AS weight
+FROM capped
+GROUP BY item_id, neighbor_id

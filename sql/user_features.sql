@@ -1,0 +1,55 @@
+-- What tomorrow's requests see of each user: latest clicks with their context, statistics and attributes.
+WITH in_window AS (
+    SELECT * FROM counts WHERE page_day > $day - $days
+),
+
+statistics AS (
+    SELECT id AS user_id, sum(impressions) AS impressions, sum(clicks) AS clicks
+    FROM in_window
+    WHERE entity = 'user'
+    GROUP BY id
+),
+
+-- Over items, so that pages with no user count too.
+overall AS (
+    SELECT sum(clicks) / sum(impressions) AS ctr FROM in_window WHERE entity = 'item'
+),
+
+latest AS (
+    SELECT
+        user_id,
+        item_id,
+        event_time,
+        context,
+        row_number() OVER (
+            PARTITION BY user_id ORDER BY event_time DESC, item_id DESC, request_id DESC NULLS LAST
+        ) AS age
+    FROM behaviour
+    WHERE user_id IS NOT NULL
+    QUALIFY age <= $history
+),
+
+histories AS (
+    SELECT
+        user_id,
+        list_sort(list({ 'age': age, 'item_id': item_id, 'time': epoch_ms(event_time), 'context': context })) AS recent
+    FROM latest
+    GROUP BY user_id
+)
+
+SELECT
+    $day + 1 AS serves_day,
+    $day_end AS valid_from,
+    user_id,
+    coalesce([click.item_id FOR click IN recent], []) AS history,
+    coalesce([click.time FOR click IN recent], []) AS history_times,
+    coalesce([click.context FOR click IN recent], []) AS context,
+    coalesce(impressions, 0) AS user_impressions,
+    coalesce(clicks, 0) AS user_clicks,
+    (user_clicks + $smoothing * overall.ctr) / (user_impressions + $smoothing) AS user_ctr,
+    coalesce(categories, MAP {}) AS user_categories,
+    coalesce(numbers, MAP {}) AS user_numbers
+FROM statistics
+FULL JOIN histories USING (user_id)
+FULL JOIN users USING (user_id)
+CROSS JOIN overall

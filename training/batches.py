@@ -1,0 +1,131 @@
+"""A batch is whole pages, over the distinct items that they reach: each is embedded once, however often it appears.
+
+Shapes: U distinct items, P pages, T shown items a page; the rest as in encoding.py.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from coclick.training.encoding import PADDING, STATISTICS, UNKNOWN, Catalog, Pages
+
+PAGE_FEATURES = STATISTICS + 2
+ROW_FEATURES = STATISTICS + 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Items are numbered within the batch, and 0 is padding."""
+
+    item_bags: Tensor  # [U, F]
+    user_bags: Tensor  # [P, G]
+    terms: Tensor  # [P, Q]
+    targets: Tensor  # [P, T]
+    history: Tensor  # [P, S]
+    ages: Tensor  # [P, S]
+    context: Tensor  # [P, S, X]
+    candidates: Tensor  # [P, C]
+    # Items are numbered outward from the clicks, so those within h hops of one are the first reach[h].
+    reach: list[int]
+    neighbors: Tensor  # [reach[-2], K]
+    page_features: Tensor  # [P, PAGE_FEATURES]
+    row_features: Tensor  # [P, T, ROW_FEATURES]
+    rows: Tensor  # [P, T] places in Pages.shown
+    positions: Tensor  # [P, T]
+    labels: Tensor  # [P, T]
+
+
+class Numbering:
+    """Gives the catalog's rows consecutive numbers as they are added. A mark for each row is quicker than a sort."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.numbers = catalog.bags.new_zeros(len(catalog.bags), dtype=torch.int64)
+        self.waiting = torch.ones_like(self.numbers, dtype=torch.bool)
+        self.waiting[PADDING] = False
+        self.added = [self.numbers.new_zeros(1)]
+        self.count = 1
+
+    def add(self, *groups: Tensor) -> Tensor:
+        """Number the rows that have no number yet, and give those rows."""
+        marks = torch.zeros_like(self.waiting)
+        for rows in groups:
+            marks.index_fill_(0, rows.flatten().long(), True)
+        new = marks.logical_and_(self.waiting).nonzero().squeeze(1)
+        self.waiting.index_fill_(0, new, False)
+        self.numbers.index_copy_(0, new, torch.arange(self.count, self.count + len(new), device=new.device))
+        self.added.append(new)
+        self.count += len(new)
+        return new
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return take(self.numbers, rows)
+
+
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """table[rows], by the kernel that is quickest both forward and back."""
+    return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
+
+
+def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Batch:
+    sizes = take(pages.sizes, chosen)[:, None]
+    slots = torch.arange(int(sizes.max()), device=sizes.device)
+    is_shown = slots < sizes
+    rows = (take(pages.starts, chosen)[:, None] + slots) * is_shown
+    targets = take(pages.shown, rows) * is_shown
+    history, ages = take(pages.history, chosen), take(pages.ages, chosen)
+    context, candidates = take(pages.context, chosen), take(pages.candidates, chosen)
+
+    numbering = Numbering(catalog)
+    frontier = numbering.add(history)
+    reach, neighbors = [numbering.count], [catalog.neighbors[:1]]
+    for _ in range(depth):
+        neighbors.append(take(catalog.neighbors, frontier))
+        frontier = numbering.add(neighbors[-1])
+        reach.append(numbering.count)
+    numbering.add(targets, context, candidates)
+
+    clicked = history != PADDING
+    repeats = ((targets[:, :, None] == history[:, None]).sum(2) * (targets > UNKNOWN)).log1p()
+    last_hour = (clicked & (ages < 3600)).sum(1)
+    activity = torch.stack([clicked.sum(1), last_hour], dim=1).log1p() / 2
+    return Batch(
+        item_bags=take(catalog.bags, torch.cat(numbering.added)),
+        user_bags=take(pages.user_bags, chosen),
+        terms=take(pages.terms, chosen),
+        targets=numbering(targets),
+        history=numbering(history),
+        ages=ages,
+        context=numbering(context),
+        candidates=numbering(candidates),
+        reach=reach,
+        neighbors=numbering(torch.cat(neighbors)),
+        page_features=torch.cat([take(pages.user_statistics, chosen), activity], dim=1),
+        row_features=torch.cat([take(catalog.statistics, targets), repeats[..., None]], dim=2),
+        rows=rows,
+        positions=take(pages.positions, rows),
+        labels=take(pages.labels, rows),
+    )
+
+
+def cut_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:
+    """Which pages go together. Those of like size do, so that little of a batch is padding."""
+    sizes = pages.sizes.cpu().numpy()
+    order = np.flatnonzero(sizes) if random is None else random.permutation(np.flatnonzero(sizes))
+    order = order[np.argsort(np.ceil(2 * np.log2(sizes[order])), kind="stable")]
+    ends = np.cumsum(sizes[order])
+    total = int(ends[-1]) if len(ends) else 0
+    numbers = (ends - 1) * max(1, round(total / batch_rows)) // max(total, 1)
+    batches = torch.from_numpy(order).to(pages.sizes.device).split(np.unique_counts(numbers).counts.tolist())
+    return list(batches) if random is None else [batches[place] for place in random.permutation(len(batches))]
+
+
+def thin_negatives(pages: Pages, share: float, random: np.random.Generator) -> Pages:
+    """Keep every clicked row and a share of the rest."""
+    drawn = torch.from_numpy(random.random(len(pages.labels)) < share).to(pages.labels.device)
+    kept = drawn | (pages.labels > 0)
+    before = torch.cat([pages.starts.new_zeros(1), kept.cumsum(0)])
+    starts = before[pages.starts]
+    rows = {name: getattr(pages, name)[kept] for name in ("shown", "positions", "labels")}
+    return replace(pages, starts=starts, sizes=before[pages.starts + pages.sizes] - starts, **rows)

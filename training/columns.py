@@ -1,0 +1,72 @@
+"""Arrow columns as NumPy arrays: ids to numbers, lists to padded matrices, queries to terms."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coclick import terms
+
+Column = pa.Array | pa.ChunkedArray
+
+
+def whole(column: Column) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def floats(column: Column) -> np.ndarray:
+    """With NaN where a value is missing."""
+    return whole(column).to_numpy(zero_copy_only=False).astype(np.float64)
+
+
+def lengths(lists: pa.Array) -> np.ndarray:
+    return np.diff(lists.offsets.to_numpy())
+
+
+def padded(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np.ndarray:
+    """Consecutive runs of `values`, one to a row, filled out with zeros. There is always at least one column."""
+    width = int(sizes.max(initial=1))
+    if most is not None and width > most:
+        places = np.arange(len(values)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        values, sizes, width = values[places < most], np.minimum(sizes, most), max(most, 1)
+    rows = np.zeros((len(sizes), width, *values.shape[1:]), values.dtype)
+    rows[np.arange(width) < sizes[:, None]] = values
+    return rows
+
+
+def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:
+    """Every query's terms in a row, and how many each query has."""
+    distinct = whole(queries).fill_null("").dictionary_encode()
+    spaced = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), terms.UNSPACED, r" \1 ")
+    words = pc.split_pattern_regex(spaced, terms.SEPARATORS).take(distinct.indices)
+    filled = pc.not_equal(words.flatten(), "")
+    owners = pc.list_parent_indices(words).filter(filled).to_numpy()
+    return words.flatten().filter(filled), np.bincount(owners, minlength=len(words))
+
+
+class Index:
+    """Finds texts in a list of distinct ones."""
+
+    def __init__(self, values: Sequence[str] | pa.Array) -> None:
+        self.values = values if isinstance(values, pa.Array) else pa.array(values, pa.string())
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def find(self, texts: Column) -> np.ndarray:
+        """Each text's place, or -1."""
+        texts = whole(texts)
+        if pa.types.is_dictionary(texts.type):
+            return self.find(texts.dictionary)[texts.indices.to_numpy()]
+        # Arrow hashes all the values on each call, which suits an epoch and would be too slow for a request.
+        if 100 * len(texts) < len(self):
+            return np.array([self._places.get(text, -1) for text in texts.to_pylist()], np.int32)
+        return pc.index_in(texts, self.values).fill_null(-1).to_numpy()
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {value: place for place, value in enumerate(self.values.to_pylist())}

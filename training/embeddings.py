@@ -1,0 +1,55 @@
+"""One table of vectors for every field. A step updates only the rows that it used, by row-wise AdaGrad."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from coclick.training.vocabulary import Vocabulary
+
+INITIAL_SPREAD = 0.05
+
+
+class Embeddings(nn.Module):
+    vectors: Tensor  # [rows, D]
+    squares: Tensor  # [rows] each row's running sum of squared gradients
+
+    def __init__(self, rows: int, width: int) -> None:
+        super().__init__()
+        # Buffers, not parameters: autograd would build a gradient as large as the table.
+        self.register_buffer("vectors", torch.randn(rows, width).mul_(INITIAL_SPREAD))
+        self.register_buffer("squares", torch.zeros(rows))
+        self.vectors[0] = 0
+        self._used: list[tuple[Tensor, Tensor]] = []
+
+    def forward(self, bags: Tensor) -> Tensor:
+        """The sum of each bag's rows: [B, F] to [B, D]."""
+        sums = F.embedding_bag(bags, self.vectors, mode="sum")
+        if torch.is_grad_enabled():
+            self._used.append((bags, sums.requires_grad_()))
+        return sums
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        for bags, sums in self._used:
+            if sums.grad is not None:
+                rows, gradient = _gradient_by_row(bags, sums.grad)
+                squares = self.squares.index_select(0, rows) + gradient.square().mean(1)
+                self.squares.index_copy_(0, rows, squares)
+                # The constant keeps a row that was met once, faintly, from taking a full step.
+                steps = gradient.mul_((-learning_rate * (squares + 1e-2).rsqrt())[:, None])
+                self.vectors.index_copy_(0, rows, steps.add_(self.vectors.index_select(0, rows)))
+        self.vectors[0] = 0
+        self._used.clear()
+
+    def inherit(self, earlier: "Embeddings", theirs: Vocabulary, ours: Vocabulary) -> None:
+        """Take over an earlier model's vectors. A newly admitted value starts near the vector that stood for it."""
+        rows, new = (torch.from_numpy(array) for array in ours.rows_in(theirs))
+        self.vectors = earlier.vectors[rows] + self.vectors * new[:, None]
+        self.squares = earlier.squares[rows] * ~new
+
+
+def _gradient_by_row(bags: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows in the bags, and for each the sum of the gradients of the bags that hold it."""
+    ordered, places = bags.flatten().sort(stable=True)
+    rows, counts = ordered.unique_consecutive(return_counts=True)
+    return rows.long(), F.embedding_bag(places // bags.shape[1], gradient, counts.cumsum(0) - counts, mode="sum")

@@ -1,0 +1,143 @@
+"""Features into tensors. Training and ranking both come this way, so a model is served what it was trained on.
+
+Shapes: N items in the catalog, F fields of an item, K neighbours, P pages, R shown items over all the pages,
+S clicks of history, X items around a click, C candidates, G fields of a user, Q query terms.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from coclick.training.columns import Column, Index, floats, lengths, padded, query_terms, whole
+from coclick.training.vocabulary import Vocabulary
+
+PADDING, UNKNOWN = 0, 1
+STATISTICS = 4
+MOST_TERMS = 16
+
+PAGE_COLUMNS = ["user_id", "query", "item_ids", "positions", "labels", "history", "history_times"]
+PAGE_COLUMNS += ["user_impressions", "user_clicks", "user_ctr", "user_categories", "user_numbers"]
+ITEM_COLUMNS = ["item_id", "item_impressions", "item_clicks", "item_ctr", "item_categories", "item_numbers"]
+
+
+class Tensors:
+    """A dataclass whose tensors move to a device together."""
+
+    def to(self, device: torch.device) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
+        return replace(self, **moved)  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class Catalog(Tensors):
+    """One day's items, as one model sees them. Its first two rows are PADDING and UNKNOWN."""
+
+    index: Index
+    overall_ctr: float
+    bags: Tensor  # [N, F] rows of the embedding table
+    statistics: Tensor  # [N, STATISTICS]
+    ctr: Tensor  # [N] smoothed
+    neighbors: Tensor  # [N, K] rows of the catalog
+
+    def find(self, ids: Column) -> np.ndarray:
+        return self.index.find(ids) + UNKNOWN + 1
+
+
+@dataclass(frozen=True)
+class Pages(Tensors):
+    """Pages whose items are rows of a catalog."""
+
+    starts: Tensor  # [P] where each page begins in the next three
+    sizes: Tensor  # [P]
+    shown: Tensor  # [R]
+    positions: Tensor  # [R]
+    labels: Tensor  # [R]
+    history: Tensor  # [P, S] newest first
+    ages: Tensor  # [P, S] seconds from each click to the page
+    context: Tensor  # [P, S, X]
+    candidates: Tensor  # [P, C]
+    user_bags: Tensor  # [P, G]
+    user_statistics: Tensor  # [P, STATISTICS]
+    terms: Tensor  # [P, Q]
+
+
+def encode_catalog(items: pa.Table, vocabulary: Vocabulary, neighbors: int) -> Catalog:
+    # An item that the model knows keeps its vector after it has left the day's features.
+    known = vocabulary.words["item"].index.values
+    only_known = known.filter(pc.invert(pc.is_in(known, whole(items["item_id"]))))
+    index = Index(pa.concat_arrays([whole(items["item_id"]), only_known]))
+    blanks = [pa.table({"item_id": ids}) for ids in (pa.nulls(2, pa.string()), only_known)]
+    rows = pa.concat_tables([blanks[0], items.select(ITEM_COLUMNS), blanks[1]], promote_options="default")
+
+    impressions, clicks = (np.nansum(floats(items[name])) for name in ("item_impressions", "item_clicks"))
+    overall_ctr = float(clicks / impressions) if impressions else np.nan
+    bags = vocabulary.bags("item", rows)
+    bags[PADDING] = 0
+    table = np.zeros((len(rows), 1), np.int32)
+    if neighbors:
+        lists = whole(items["neighbors"])
+        nearest = padded(index.find(lists.flatten()) + UNKNOWN + 1, lengths(lists), neighbors)
+        table = np.pad(nearest, ((2, len(only_known)), (0, 0)))
+    return Catalog(
+        index=index,
+        overall_ctr=overall_ctr,
+        bags=torch.from_numpy(bags),
+        statistics=_statistics("item", rows, overall_ctr),
+        ctr=torch.from_numpy(np.nan_to_num(floats(rows["item_ctr"]), nan=overall_ctr)),
+        neighbors=torch.from_numpy(table),
+    )
+
+
+def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> Pages:
+    """Encode samples, or a request laid out like one. Without `context` or `candidates`, those are empty."""
+
+    def id_lists(lists: pa.Array) -> np.ndarray:
+        return padded(catalog.find(lists.flatten()), lengths(lists))
+
+    shown, history = whole(pages["item_ids"]), whole(pages["history"])
+    sizes, clicks = lengths(shown).astype(np.int64), lengths(history)
+    now = np.repeat(whole(pages["event_time"]).cast(pa.int64()).to_numpy() // 1000, clicks)
+    ages = (now - whole(pages["history_times"]).flatten().to_numpy()) / 1000
+
+    context = np.zeros((len(pages), int(clicks.max(initial=1)), 1), np.int32)
+    if "context" in pages.column_names:
+        context = padded(id_lists(whole(pages["context"]).flatten()), clicks)
+    candidates = np.zeros((len(pages), 1), np.int32)
+    if "candidates" in pages.column_names:
+        candidates = id_lists(whole(pages["candidates"]))
+    terms, term_counts = query_terms(pages["query"])
+
+    arrays = {
+        "starts": np.cumsum(sizes) - sizes,
+        "sizes": sizes,
+        "shown": catalog.find(shown.flatten()),
+        "positions": whole(pages["positions"]).flatten().to_numpy().astype(np.int64),
+        "labels": whole(pages["labels"]).flatten().to_numpy(zero_copy_only=False).astype(np.float32),
+        "history": id_lists(history),
+        "ages": padded(np.maximum(ages, 0).astype(np.float32), clicks),
+        "context": context,
+        "candidates": candidates,
+        "user_bags": vocabulary.bags("user", pages),
+        "terms": padded(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MOST_TERMS),
+    }
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return Pages(**tensors, user_statistics=_statistics("user", pages, catalog.overall_ctr))
+
+
+def _statistics(entity: str, table: pa.Table, overall_ctr: float) -> Tensor:
+    """All zero for an entity with no impressions. The CTR is relative, so that it means the same in any season."""
+    impressions, clicks, ctr = (floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
+    lift = _logit(ctr) - _logit(np.array(overall_ctr))
+    columns = [impressions > 0, np.log1p(impressions) / 5, np.log1p(clicks) / 5, np.where(impressions > 0, lift, 0)]
+    return torch.from_numpy(np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32))
+
+
+def _logit(rate: np.ndarray) -> np.ndarray:
+    rate = np.clip(rate, 1e-6, 1 - 1e-6)
+    return np.log(rate / (1 - rate))

@@ -1,0 +1,164 @@
+"""Fitting a model to a folder of samples: epochs until the validation loss stops falling, with checkpoints."""
+
+import itertools
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import BaseModel
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from coclick.progress import bar, log
+from coclick.training.batches import cut_batches, thin_negatives
+from coclick.training.card import Card
+from coclick.training.learner import Learner, State
+from coclick.training.model import Model, choose_device
+from coclick.training.samples import Chunk, SampleFolder
+from coclick.training.streaming import Stream
+from coclick.training.vocabulary import Survey, survey
+
+OPTIMISER = "optimiser.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+
+# Small logs get smaller batches, down to a floor, so that an epoch still has about this many steps.
+STEPS_WANTED = 500
+FEWEST_BATCH_ROWS = 128
+
+
+class Place(BaseModel):
+    """How far a fit has come. An epoch's randomness depends on this alone, so a resumed fit ends the same."""
+
+    epoch: int = 1
+    chunk: int = 0
+    losses: list[float | None] = []
+    kept_epoch: int = 0
+    rows: int = 0
+
+
+def train(folder: SampleFolder, destination: Path) -> Card:
+    """Fit the folder's model, afresh or from its parent, and save it. A checkpoint in `destination` is resumed."""
+    started = time.perf_counter()
+    destination.mkdir(parents=True, exist_ok=True)
+    learner, found = _prepare(folder)
+    fit = Fit(folder, learner, found.rows, destination / CHECKPOINT)
+    fit.run()
+
+    model, place = learner.model, fit.place
+    facts = {"validation_losses": place.losses, "kept_epoch": place.kept_epoch, "rows": place.rows}
+    model.card = model.card.model_copy(update={**facts, "seconds": time.perf_counter() - started})
+    save_file(learner.optimiser_state(), destination / OPTIMISER)
+    with learner.averaged():
+        model.save(destination)
+    fit.checkpoint.unlink(missing_ok=True)
+    return model.card
+
+
+def _prepare(folder: SampleFolder) -> tuple[Learner, Survey]:
+    manifest, learned = folder.manifest, folder.manifest.split.learned
+    device = choose_device(manifest.training.device)
+    parent = folder.root / manifest.parent if manifest.parent else None
+    earlier = Model.load(parent) if parent else None
+    found = survey(folder, learned, earlier.vocabulary if earlier else None)
+    card = Card(
+        name=manifest.model,
+        training=manifest.training,
+        features=manifest.features,
+        days=sorted({chunk.day.day for chunk in folder.chunks(learned)}),
+        fresh_on=earlier.card.fresh_on if earlier else manifest.days[-1].day,
+        seen_until=learned.end,
+        has_candidates=found.has_candidates or bool(earlier and earlier.card.has_candidates),
+        reference_position=found.top_position,
+        warm_started=earlier is not None,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(manifest.training.seed)
+        model = Model(card, found.vocabulary)
+    if earlier:
+        model.network.load_state_dict(earlier.network.state_dict())
+        model.embeddings.inherit(earlier.embeddings, earlier.vocabulary, model.vocabulary)
+    else:
+        model.network.start_at(math.log((found.clicks + 1) / (found.rows - found.clicks + 1)))
+    learner = Learner(model.to(device))
+    if parent:
+        learner.restore(load_file(parent / OPTIMISER))
+    return learner, found
+
+
+class Fit:
+    def __init__(self, folder: SampleFolder, learner: Learner, rows: int, checkpoint: Path) -> None:
+        self.learner, self.model, self.settings = learner, learner.model, learner.settings
+        self.stream = Stream(folder, self.model)
+        self.training = folder.chunks(folder.manifest.split.training)
+        self.validation = folder.chunks(folder.manifest.split.validation)
+        self.batch_rows = min(self.settings.batch_rows, max(FEWEST_BATCH_ROWS, rows // STEPS_WANTED))
+        self.checkpoint, self.saved_at = checkpoint, time.monotonic()
+        self.place = Place()
+        self.best: State = {}
+
+    def run(self) -> None:
+        if self.checkpoint.exists():
+            self._resume()
+        else:
+            self._judge_epoch(0)
+        while self.place.epoch <= self.settings.epochs and self.place.kept_epoch == self.place.epoch - 1:
+            self.learn(self.training, f"Training {self.model.card.name}, epoch {self.place.epoch}", resumable=True)
+            self._judge_epoch(self.place.epoch)
+            self.place.epoch, self.place.chunk = self.place.epoch + 1, 0
+        self.learner.restore(self.best)
+        # The validation pages have done their work, and are the newest that the model may see.
+        self.learn(self.validation, f"Training {self.model.card.name} on the newest pages")
+
+    def learn(self, chunks: list[Chunk], description: str, resumable: bool = False) -> None:
+        """One pass. Days go in order, so the newest are learned last; within a day, everything is shuffled."""
+        seed = [self.settings.seed, self.place.epoch]
+        random = np.random.default_rng(seed)
+        days = (list(day) for _, day in itertools.groupby(chunks, key=lambda chunk: chunk.day.day))
+        order = [day[place] for day in days for place in random.permutation(len(day))]
+        with bar(description, 100 * len(order)) as advance:
+            advance(100 * self.place.chunk)
+            for pages, catalog in self.stream(order[self.place.chunk :]):
+                self.place.chunk += 1
+                random = np.random.default_rng([*seed, self.place.chunk])
+                if self.settings.negatives < 1:
+                    pages = thin_negatives(pages, self.settings.negatives, random)
+                batches = cut_batches(pages, self.batch_rows, random)
+                for chosen in batches:
+                    self.learner.learn(self.model.batch(pages, chosen, catalog))
+                    advance(100 / len(batches))
+                self.place.rows += len(pages.labels)
+                if resumable and time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes:
+                    self._save_checkpoint()
+
+    def _judge_epoch(self, epoch: int) -> None:
+        total, rows = 0.0, 0
+        with self.learner.averaged():
+            for pages, catalog in self.stream(self.validation):
+                logits = self.model.logits(pages, catalog)
+                total += float(F.binary_cross_entropy_with_logits(logits, pages.labels, reduction="sum"))
+                rows += len(logits)
+        loss = total / rows if math.isfinite(total) else None
+        best = self.place.losses[self.place.kept_epoch] if epoch else None
+        self.place.losses.append(loss)
+        if best is None or (loss is not None and loss < best):
+            self.place.kept_epoch = epoch
+            self.best = {name: value.to("cpu", copy=True) for name, value in self.learner.state().items()}
+
+    def _save_checkpoint(self) -> None:
+        tensors = {f"now/{name}": value for name, value in self.learner.state().items()}
+        tensors |= {f"best/{name}": value for name, value in self.best.items()}
+        draft = self.checkpoint.with_suffix(".tmp")
+        save_file(tensors, draft, metadata={"place": self.place.model_dump_json()})
+        draft.replace(self.checkpoint)
+        self.saved_at = time.monotonic()
+
+    def _resume(self) -> None:
+        with safe_open(self.checkpoint, "pt") as saved:
+            self.place = Place.model_validate_json(saved.metadata()["place"])
+            self.learner.restore({name: saved.get_tensor(f"now/{name}") for name in self.learner.state()})
+            self.best = {name: saved.get_tensor(f"best/{name}").clone() for name in self.learner.state()}
+        log.info("Resuming %s from its checkpoint in epoch %d", self.model.card.name, self.place.epoch)

@@ -1,0 +1,80 @@
+"""One step of learning, and all the state that the next step depends on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from coclick.training.batches import Batch
+from coclick.training.model import Model
+
+State = dict[str, Tensor]
+
+# A bias has far to go and few steps to get there; what it leaves unlearned would be put down to the items.
+POSITION_SPEED_UP = 10
+# The weights that are kept are an average over about this many steps, which steadies the calibration.
+AVERAGED_STEPS = 50
+
+
+class Learner:
+    def __init__(self, model: Model) -> None:
+        self.model, self.settings = model, model.card.training
+        self.weights = dict(model.network.named_parameters())
+        rate = self.settings.learning_rate
+        groups = [
+            {"params": [weight for name, weight in self.weights.items() if name != "position_bias"]},
+            {"params": [self.weights["position_bias"]], "lr": rate * POSITION_SPEED_UP},
+        ]
+        self.adam = torch.optim.Adam(groups, lr=rate, fused=True)
+        for weight in self.weights.values():
+            moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
+            self.adam.state[weight] = {"step": weight.new_zeros(()), **moments}
+        self.averages = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        self.steps = torch.zeros((), dtype=torch.int64)
+        self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported()
+
+    def learn(self, batch: Batch) -> None:
+        with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
+            logits = self.model(batch)
+        # Each kept negative stands for those that were dropped, so the probabilities stay true.
+        weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.settings.negatives)
+        F.binary_cross_entropy_with_logits(logits, batch.labels, weights, reduction="sum").backward()
+        self.adam.step()
+        self.adam.zero_grad()
+        self.model.embeddings.step(self.settings.embedding_learning_rate)
+        self.steps += 1
+        share = max(1 / AVERAGED_STEPS, 4 / (int(self.steps) + 3))
+        with torch.no_grad():
+            torch._foreach_lerp_(list(self.averages.values()), list(self.weights.values()), share)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Let the model be its averaged self."""
+        self._swap_averages()
+        try:
+            yield
+        finally:
+            self._swap_averages()
+
+    def optimiser_state(self) -> State:
+        return {
+            f"adam.{name}.{part}": value
+            for name, weight in self.weights.items()
+            for part, value in self.adam.state[weight].items()
+        }
+
+    def state(self) -> State:
+        """The tensors themselves, not copies."""
+        averages = {f"average.{name}": value for name, value in self.averages.items()}
+        return self.model.state_dict() | self.optimiser_state() | averages | {"steps": self.steps}
+
+    def restore(self, saved: State) -> None:
+        own = self.state()
+        for name, value in saved.items():
+            own[name].copy_(value)
+
+    def _swap_averages(self) -> None:
+        for name, weight in self.weights.items():
+            weight.data, self.averages[name] = self.averages[name], weight.data

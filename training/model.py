@@ -1,0 +1,87 @@
+"""A model: its vocabulary, vectors and network, and the folder that it is saved as. Nothing in it is a pickle."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from coclick.errors import CoclickError
+from coclick.model_inputs import MODEL_INPUTS
+from coclick.training.batches import Batch, cut_batches, make_batch
+from coclick.training.card import Card
+from coclick.training.embeddings import Embeddings
+from coclick.training.encoding import ITEM_COLUMNS, PAGE_COLUMNS, Catalog, Pages, encode_catalog, encode_pages
+from coclick.training.models import build_network
+from coclick.training.models.base import Vectors
+from coclick.training.vocabulary import Vocabulary
+
+WEIGHTS = "weights.safetensors"
+VOCABULARY = "vocabulary.json"
+SCORING_ROWS = 2048
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise CoclickError('training.device is "cuda", but PyTorch finds no card here. Set it to "auto" or "cpu".')
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Model(nn.Module):
+    def __init__(self, card: Card, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.card, self.vocabulary = card, vocabulary
+        config = card.training.network
+        self.network = build_network(card.name, config)
+        self.embeddings = Embeddings(vocabulary.rows, config.width)
+        inputs = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
+        self.depth = config.depth if "neighbors" in inputs else 0
+        self.page_columns = ["event_time", *PAGE_COLUMNS, *sorted(inputs - {"neighbors"})]
+        self.item_columns = [*ITEM_COLUMNS, "neighbors"] if self.depth else ITEM_COLUMNS
+
+    @property
+    def device(self) -> torch.device:
+        return self.embeddings.vectors.device
+
+    def catalog(self, items: pa.Table) -> Catalog:
+        neighbors = self.card.training.network.neighbors if self.depth else 0
+        return encode_catalog(items, self.vocabulary, neighbors).to(self.device)
+
+    def pages(self, pages: pa.Table, catalog: Catalog) -> Pages:
+        return encode_pages(pages.select(self.page_columns), catalog, self.vocabulary).to(self.device)
+
+    def batch(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
+        return make_batch(pages, chosen, catalog, self.depth)
+
+    def forward(self, batch: Batch) -> Tensor:
+        terms = (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
+        vectors = Vectors(
+            items=self.embeddings(batch.item_bags),
+            user=self.embeddings(batch.user_bags),
+            query=self.embeddings(batch.terms) / terms,
+        )
+        return self.network(batch, vectors)
+
+    @torch.no_grad()
+    def logits(self, pages: Pages, catalog: Catalog) -> Tensor:
+        """One for each shown item, in order."""
+        logits = torch.empty_like(pages.labels)
+        for chosen in cut_batches(pages, SCORING_ROWS):
+            batch = self.batch(pages, chosen, catalog)
+            shown = batch.targets != 0
+            logits[batch.rows[shown]] = self(batch)[shown]
+        return logits
+
+    def save(self, folder: Path) -> None:
+        save_file(self.state_dict(), folder / WEIGHTS)
+        self.vocabulary.save(folder / VOCABULARY)
+        self.card.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        # Built on no device, since drawing weights that the file will replace would waste time and memory.
+        with torch.device("meta"):
+            model = cls(Card.load(folder), Vocabulary.load(folder / VOCABULARY))
+        model.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+        return model

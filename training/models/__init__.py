@@ -1,0 +1,11 @@
+"""The networks, one to a file. To add one, write its file and name it in coclick/model_inputs.py."""
+
+from importlib import import_module
+
+from coclick.settings import Network
+from coclick.training.models.base import CtrNetwork
+
+
+def build_network(name: str, config: Network) -> CtrNetwork:
+    """The class NAME, in capitals, from the file NAME.py."""
+    return getattr(import_module(f"{__name__}.{name}"), name.upper())(config)

@@ -1,0 +1,81 @@
+"""Decision-Making Context Interaction Network (Li et al., AAAI 2023). Equation 12 is CtrNetwork.forward.
+
+Shapes: B any batch, K items of a context; the rest as in base.py.
+"""
+
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from coclick.settings import Network
+from coclick.training.batches import Batch, take
+from coclick.training.models.base import CtrNetwork
+from coclick.training.models.parts import Relevance, masked_softmax
+
+
+class Projections(nn.Module):
+    """Attention's W^Q, W^K and W^V. Products of them are taken first, so no key or value is ever projected."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.Q, self.K, self.V = (nn.Parameter(torch.randn(width, width) / width**0.5) for _ in range(3))
+
+    def scores(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return queries @ (self.Q @ self.K.T / len(self.Q) ** 0.5) @ keys.mT
+
+
+class CIU(nn.Module):
+    """Context Interaction Unit: equations 1 to 4 for a click and its page, 5 to 7 for an item and the candidates."""
+
+    def __init__(self, config: Network, top: int) -> None:
+        super().__init__()
+        self.top = top
+        self.relevance = Relevance(config.width, config.attention)
+        self.W = Projections(config.width)
+        self.O = nn.Parameter(torch.randn(config.width, config.width) / config.width**0.5)
+
+    def forward(self, x: Tensor, context: Tensor, items: Tensor) -> Tensor:
+        """x [B, T, D] refined by the items numbered in context [B, K]."""
+        keys, mask = take(items, context), context[:, None] != 0
+        f = self.relevance(x, keys)
+        if self.top < context.shape[1]:
+            best = f.detach().masked_fill(~mask, -torch.inf).topk(self.top, sorted=False).indices
+            mask = mask & torch.zeros_like(f, dtype=torch.bool).scatter_(2, best, True)
+        return masked_softmax(self.W.scores(x, keys) + f, mask) @ keys @ (self.W.V @ self.O) + x
+
+
+class AIAU(nn.Module):
+    """Adaptive Interest Aggregation Unit, equations 8 to 11."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.pair = nn.Linear(2 * width, width)
+        self.W = Projections(width)
+        self.output = nn.Linear(width, width)
+
+    def forward(self, targets: Tensor, clicks: Tensor, mask: Tensor) -> Tensor:
+        """Targets [P, T, D] and the clicks [P, S, D] where mask [P, S] holds, to [P, T, D]."""
+        of_target, of_click = self.pair.weight.chunk(2, dim=1)
+        xa = (F.linear(targets, of_target, self.pair.bias)[:, :, None] + F.linear(clicks, of_click)[:, None]).relu()
+        attention = masked_softmax(self.W.scores(xa, xa), mask[:, None, None])  # [P, T, S, S]
+        # The average of the attended vectors is the vectors under the averaged attention.
+        average = (mask / mask.sum(1, keepdim=True).clamp(min=1))[:, None, None]
+        return self.output((average @ attention @ xa).squeeze(2) @ self.W.V).relu()
+
+
+class DCIN(CtrNetwork):
+    layers: ClassVar = [256, 128]
+
+    def __init__(self, config: Network) -> None:
+        super().__init__(config)
+        self.explicit = CIU(config, config.k1)
+        self.implicit = CIU(config, config.k2)
+        self.aiau = AIAU(config.width)
+
+    def interest(self, batch: Batch, items: Tensor, targets: Tensor) -> Tensor:
+        clicks = take(items, batch.history)
+        augmented = self.explicit(clicks.flatten(0, 1)[:, None], batch.context.flatten(0, 1), items).view_as(clicks)
+        refined = self.implicit(targets, batch.candidates, items)
+        return self.aiau(refined, augmented, batch.history != 0)

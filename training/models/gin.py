@@ -1,0 +1,67 @@
+"""Graph Intention Network (Li et al., SIGIR 2019). Algorithm 3 is CtrNetwork.forward.
+
+Shapes: V nodes, K neighbours; the rest as in base.py.
+"""
+
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from coclick.settings import Network
+from coclick.training.batches import Batch, take
+from coclick.training.models.base import CtrNetwork
+from coclick.training.models.parts import Relevance, masked_softmax
+
+
+class Aggregate(nn.Module):
+    """Algorithm 2, for many nodes at once, with a weighted sum as its symmetric function."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.W = nn.Linear(width, width, bias=False)
+        self.z = nn.Parameter(torch.randn(2, width) / width**0.5)
+        self.M = nn.Linear(width, width)
+        self.B = nn.Linear(2 * width, width)
+
+    def forward(self, h: Tensor, neighbors: Tensor) -> Tensor:
+        """New vectors for the first V nodes of h, whose neighbours [V, K] are among all of them."""
+        nodes = len(neighbors)
+        # z . [W h_u || W h_v] is one number for u plus one for v.
+        as_node, as_neighbor = (self.z @ self.W.weight) @ h.T
+        alpha = masked_softmax((as_node[:nodes, None] + take(as_neighbor, neighbors)).relu(), neighbors != 0)
+        messages = self.M(h).relu()
+        n = F.embedding_bag(neighbors, messages, per_sample_weights=alpha.to(messages.dtype), mode="sum")
+        return self.B(torch.cat([h[:nodes], n], dim=1)).relu()
+
+
+class Diffusion(nn.Module):
+    """Algorithm 1, lines 9 to 16. make_batch() has found the sets of lines 1 to 8."""
+
+    def __init__(self, config: Network) -> None:
+        super().__init__()
+        self.hops = nn.ModuleList(Aggregate(config.width) for _ in range(config.depth))
+
+    def forward(self, batch: Batch, items: Tensor) -> Tensor:
+        """The history's clicks with their neighbourhoods folded in, [P, S, D]."""
+        h = items[: batch.reach[-1]]
+        for aggregate, nodes in zip(self.hops, reversed(batch.reach[:-1]), strict=True):
+            h = aggregate(h, batch.neighbors[:nodes])
+        return take(h, batch.history)
+
+
+class GIN(CtrNetwork):
+    layers: ClassVar = [256, 128, 64, 32]
+
+    def __init__(self, config: Network) -> None:
+        super().__init__(config)
+        self.diffusion = Diffusion(config)
+        self.score = Relevance(config.width, config.attention)
+
+    def interest(self, batch: Batch, items: Tensor, targets: Tensor) -> Tensor:
+        """Algorithm 1, lines 17 to 19. The clicks are a set, so a repeated one counts once."""
+        clicks = self.diffusion(batch, items)
+        repeated = (batch.history[:, :, None] == batch.history[:, None]).tril(-1).any(2)
+        in_set = (batch.history != 0) & ~repeated
+        return masked_softmax(self.score(targets, clicks), in_set[:, None]) @ clicks

@@ -1,0 +1,116 @@
+"""A folder of samples: Parquet files by day, and samples.json, which says what to learn from them and how."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from coclick.errors import CoclickError
+from coclick.settings import Features, ModelName, Training
+
+MANIFEST = "samples.json"
+DAWN = datetime(1970, 1, 1, tzinfo=UTC)
+
+# Read as dictionaries, so that each distinct id is looked up once for a whole row group.
+ID_LISTS = [
+    "item_ids.list.element",
+    "history.list.element",
+    "candidates.list.element",
+    "context.list.element.list.element",
+    "neighbors.list.element",
+]
+
+
+class SampleDay(BaseModel):
+    day: date
+    samples: list[str]
+    items: list[str]  # the item features of the day before
+
+
+class Period(BaseModel, frozen=True):
+    """Pages timed from `start`, and before `end`."""
+
+    start: datetime
+    end: datetime
+
+
+class Split(BaseModel, frozen=True):
+    training: Period
+    validation: Period  # chooses the epoch, and is then learned too
+    holdout: Period  # only the gate reads it
+
+    @property
+    def learned(self) -> Period:
+        return Period(start=self.training.start, end=self.validation.end)
+
+
+class Manifest(BaseModel):
+    model: ModelName
+    parent: str | None = None  # the folder of the model to warm-start from
+    days: list[SampleDay]
+    split: Split
+    features: Features
+    training: Training
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The pages of one row group that fall in a period: as much as training holds in memory at once."""
+
+    day: SampleDay
+    path: Path
+    row_group: int
+    period: Period
+    at_most: int
+
+    def read(self, columns: list[str]) -> pa.Table:
+        with pq.ParquetFile(self.path, read_dictionary=_id_lists(self.path)) as file:
+            pages = file.read_row_group(self.row_group, list(dict.fromkeys(["event_time", *columns])))
+        times = pages["event_time"]
+        inside = pc.and_(pc.greater_equal(times, self.period.start), pc.less(times, self.period.end))
+        return pages if pc.all(inside).as_py() else pages.filter(inside)
+
+
+def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
+    """The chunks that hold a period's pages, oldest first."""
+    found = []
+    for day in days:
+        for path in (root / name for name in day.samples):
+            metadata = pq.read_metadata(path)
+            column = metadata.schema.names.index("event_time")
+            for number in range(metadata.num_row_groups):
+                group = metadata.row_group(number)
+                times = group.column(column).statistics
+                if group.num_rows and times.min < period.end and times.max >= period.start:
+                    found.append(Chunk(day, path, number, period, group.num_rows))
+    return found
+
+
+def read_items(paths: list[Path], columns: list[str] | None = None) -> pa.Table:
+    return pa.concat_tables(pq.ParquetFile(path, read_dictionary=_id_lists(path)).read(columns) for path in paths)
+
+
+def _id_lists(path: Path) -> list[str]:
+    return [column.path for column in pq.read_metadata(path).schema if column.path in ID_LISTS]
+
+
+@dataclass(frozen=True)
+class SampleFolder:
+    root: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, root: Path) -> "SampleFolder":
+        if not (root / MANIFEST).is_file():
+            raise CoclickError(f"{root} is not a folder of samples: it has no {MANIFEST}.")
+        return cls(root, Manifest.model_validate_json((root / MANIFEST).read_bytes()))
+
+    def chunks(self, period: Period) -> list[Chunk]:
+        return chunks(self.root, self.manifest.days, period)
+
+    def items(self, day: SampleDay, columns: list[str] | None = None) -> pa.Table:
+        return read_items([self.root / name for name in day.items], columns)
