@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from coclick.training.vocabulary import Vocabulary
 
 INITIAL_SPREAD = 0.05
+# Keeps a row that was met once, faintly, from taking a full step.
+SQUARES_FLOOR = 1e-2
 
 
 class Embeddings(nn.Module):
@@ -35,8 +37,7 @@ class Embeddings(nn.Module):
                 rows, gradient = _gradient_by_row(bags, sums.grad)
                 squares = self.squares.index_select(0, rows) + gradient.square().mean(1)
                 self.squares.index_copy_(0, rows, squares)
-                # The constant keeps a row that was met once, faintly, from taking a full step.
-                steps = gradient.mul_((-learning_rate * (squares + 1e-2).rsqrt())[:, None])
+                steps = gradient.mul_((-learning_rate * (squares + SQUARES_FLOOR).rsqrt())[:, None])
                 self.vectors.index_copy_(0, rows, steps.add_(self.vectors.index_select(0, rows)))
         self.vectors[0] = 0
         self._used.clear()

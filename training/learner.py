@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -23,7 +24,7 @@ class Learner:
         self.model, self.settings = model, model.card.training
         self.weights = dict(model.network.named_parameters())
         rate = self.settings.learning_rate
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weight for name, weight in self.weights.items() if name != "position_bias"]},
             {"params": [self.weights["position_bias"]], "lr": rate * POSITION_SPEED_UP},
         ]

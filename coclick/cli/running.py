@@ -37,7 +37,7 @@ def run(
     settings = Settings.load(home)
     steps.run(settings, days, until, reingest, full_retrain)
     live = OnlineStore(settings).live_release()
-    print(_release_line(live and live.model_dump(mode="json")))
+    print(_release_line(live.model_dump(mode="json") if live else None))
 
 
 @app.command()

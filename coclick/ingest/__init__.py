@@ -14,7 +14,8 @@ from coclick.settings import Settings
 from coclick.storage.engine import Engine, connect, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Delivery, Partition
+from coclick.storage.records import Delivery, Fact, Partition
+from coclick.storage.schemas import LAKE_FORMAT
 
 
 def ingest(settings: Settings, days: Collection[date] = (), reingest: bool = False) -> dict[str, int]:
@@ -53,7 +54,10 @@ class _Run:
         self.engine, self.lake, self.named, self.replaced = engine, lake, named, replaced
         self.settings = lake.settings
         self.known = lake.ledger.all(Delivery)
-        self.stamps = {(each.log, each.file, each.stamp) for each in self.known}
+        self.by_stamp = {(each.log, each.file, each.stamp): each for each in self.known}
+        # Empty files are all alike, and each may stand for a day of its own.
+        filled = [each for each in self.known if each.accepted or each.duplicates or each.quarantined]
+        self.by_content = {(each.log, each.content): each for each in filled}
         self.quarantine = Quarantine(engine, lake)
         self.days = set(logged_days(lake)) - replaced
         self.partitions: list[Partition] = []
@@ -69,25 +73,11 @@ class _Run:
                 f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
                 "or point logs.path at them."
             )
-        start = self.settings.logs.start
-        cut_short = {(each.log, each.file) for each in self.known if each.start and each.start > start}
-        contents = {
-            (each.log, each.content) for each in self.known if each.accepted or each.duplicates or each.quarantined
-        }
         for file in track(files, "Reading logs"):
-            if (file.log, file.name) in cut_short:
-                self.quarantine.reconsider(file)
-            elif self._is_untouched(file) or self._is_repeat(file, contents):
-                if self.replaced:
-                    self.read.append(logs[file.log].stage(file, only=self.replaced))
-                continue
-            delivery = logs[file.log].stage(file)
-            self.read.append(delivery)
-            self.records.append(delivery)
-            if delivery.duplicates or delivery.quarantined:
-                contents.add((file.log, file.content))
+            self._read_events_of(file, logs[file.log])
 
         self.days |= logs["clicks"].days | logs["page_views"].days
+        start = self.settings.logs.start
         if missing := sorted(self.named - self.days):
             raise CoclickError(
                 f"There are no logs for {missing[0]} in {self.settings.logs_path}"
@@ -127,17 +117,37 @@ class _Run:
                     partition.basis = partition.version
                     changed[log, day] = partition
         if changed or self.records:
-            self.lake.commit(list(changed.values()), also=self.records)
+            facts = [
+                Fact(name="lake_format", value=str(LAKE_FORMAT)),
+                Fact(name="timezone", value=self.settings.timezone.key),
+            ]
+            self.lake.commit(list(changed.values()), also=[*self.records, *facts])
+
+    def _read_events_of(self, file: LogFile, events: EventIngest) -> None:
+        earlier = self.by_stamp.get((file.log, file.name, file.stamp)) or self._as_repeat(file)
+        cut_short = earlier and earlier.start and earlier.start > self.settings.logs.start
+        if earlier and not cut_short:
+            if self.replaced:
+                self.read.append(events.stage(file, only=self.replaced))
+            return
+        delivery = events.stage(file)
+        if earlier:
+            self.quarantine.reconsider(file)
+            # The new record replaces the old one, and the rows accepted then are no duplicates.
+            delivery.accepted, delivery.duplicates = earlier.accepted, delivery.duplicates - earlier.accepted
+        self.read.append(delivery)
+        self.records.append(delivery)
+        if delivery.duplicates or delivery.quarantined:
+            self.by_content[file.log, file.content] = delivery
+
+    def _as_repeat(self, file: LogFile) -> Delivery | None:
+        """Its record, if these very bytes were read before under any name. They need not be hashed again."""
+        if not (original := self.by_content.get((file.log, file.content))):
+            return None
+        record = original if original.file == file.name else file.delivery()
+        record.stamp, record.start = file.stamp, original.start
+        self.records.append(record)
+        return record
 
     def _is_untouched(self, file: LogFile) -> bool:
-        return (file.log, file.name, file.stamp) in self.stamps
-
-    def _is_repeat(self, file: LogFile, contents: set[tuple[str, str]]) -> bool:
-        """Whether these very bytes were read before, under any name. If so, they need not be hashed again."""
-        if (file.log, file.content) not in contents:
-            return False
-        key = (file.log, file.name, file.content)
-        record = next((each for each in self.known if (each.log, each.file, each.content) == key), file.delivery())
-        record.stamp = file.stamp
-        self.records.append(record)
-        return True
+        return (file.log, file.name, file.stamp) in self.by_stamp

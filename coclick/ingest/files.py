@@ -50,7 +50,7 @@ class LogFile:
         return None
 
     def delivery(self) -> Delivery:
-        return Delivery(log=self.log, file=self.name, content=self.content, stamp=self.stamp)
+        return Delivery(log=self.log, file=self.name, content=self.content, stamp=self.stamp, start=None)
 
     def unreadable(self, cause: object, remedy: str = "Mend it or move it out of the logs") -> CoclickError:
         return CoclickError(f"Cannot read {self.path}: {cause}. {remedy}, and run again; nothing was stored.")

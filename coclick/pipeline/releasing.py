@@ -1,5 +1,6 @@
 """Releases: a day's features are written as a new generation, and one move of the pointer makes them live."""
 
+import itertools
 import uuid
 from datetime import date, timedelta
 from typing import TYPE_CHECKING
@@ -112,7 +113,7 @@ def _remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> No
     releases = sorted(lake.ledger.all(PastRelease), key=lambda release: release.released_at)
     earlier = [release.generation for release in releases if release.generation != live.generation]
     kept = {live.generation, *earlier[-1:]}
-    for release, successor in zip(releases, releases[1:], strict=False):
+    for release, successor in itertools.pairwise(releases):
         if successor.released_at > now() - READER_GRACE:
             kept.add(release.generation)
     for generation in lake.ledger.all(Generation, Generation.id.not_in(kept)):

@@ -55,7 +55,7 @@ def ingest(settings: Settings, days: list[date], reingest: bool = False) -> dict
 
 
 def check(settings: Settings, days: list[date]) -> dict[str, Any]:
-    """Judge the logs, and fail if one of these days (or any, if none is named) does not pass. Gives the last profile."""
+    """Judge the logs, and fail if one of these days (any, if none is named) does not pass. Gives the last profile."""
     with exclusive(settings, "build"):
         judged = check_days(Lake(settings), max(days, default=None))
     judged = [day for day in judged if day.day in days or not days]
@@ -96,7 +96,7 @@ def train(settings: Settings, model: str, full: bool = False) -> str | None:
 
 def validate(settings: Settings, model: str) -> dict[str, Any] | None:
     judged = validate_model(Lake(settings), model)
-    return judged and judged.summary()
+    return judged.summary() if judged else None
 
 
 def promote(settings: Settings) -> Release | None:

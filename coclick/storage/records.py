@@ -24,7 +24,7 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Record(MappedAsDataclass, DeclarativeBase, kw_only=True):
+class Record(MappedAsDataclass, DeclarativeBase):
     type_annotation_map: ClassVar = {
         int: BigInteger,
         datetime: UtcTime,
@@ -52,7 +52,7 @@ class Delivery(Record):
     file: Mapped[str] = mapped_column(primary_key=True)
     content: Mapped[str] = mapped_column(primary_key=True)
     stamp: Mapped[str]  # size and time of change, so that an untouched file is not even hashed
-    start: Mapped[date | None] = mapped_column(default=None)  # logs.start, if it turned rows away
+    start: Mapped[date | None]  # logs.start, if it turned rows away
     accepted: Mapped[int] = mapped_column(default=0)
     duplicates: Mapped[int] = mapped_column(default=0)
     quarantined: Mapped[int] = mapped_column(default=0)
@@ -69,8 +69,8 @@ class Partition(Record):
     files: Mapped[list[str]]
     rows: Mapped[int]
     version: Mapped[str]  # changes when the rows do
+    basis: Mapped[str]  # changes with anything that it descends from, except late events
     inputs: Mapped[str] = mapped_column(default="")  # the query, its settings and its inputs' versions
-    basis: Mapped[str]  # like `inputs`, all the way back to the logs, but blind to late events
     built_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 

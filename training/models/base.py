@@ -55,7 +55,7 @@ class CtrNetwork(nn.Module):
         targets = take(vectors.items, batch.targets)
         page = torch.cat([vectors.query, vectors.user, batch.page_features], dim=1)
         row = torch.cat([targets, self.interest(batch, vectors.items, targets), batch.row_features], dim=2)
-        logits = self.head(self.from_row(row).add_(self.from_page(page)[:, None])).squeeze(2).float()
+        logits = self.head(self.from_row(row).add_(self.from_page(page)[:, None])).squeeze(2)
         if self.config.position:
             logits = logits + take(self.position_bias, batch.positions.clamp(max=LAST_POSITION))
         return logits

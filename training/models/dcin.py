@@ -61,7 +61,7 @@ class AIAU(nn.Module):
         xa = (F.linear(targets, of_target, self.pair.bias)[:, :, None] + F.linear(clicks, of_click)[:, None]).relu()
         attention = masked_softmax(self.W.scores(xa, xa), mask[:, None, None])  # [P, T, S, S]
         # The average of the attended vectors is the vectors under the averaged attention.
-        average = (mask / mask.sum(1, keepdim=True).clamp(min=1))[:, None, None]
+        average = (mask.to(xa.dtype) / mask.sum(1, keepdim=True).clamp(min=1))[:, None, None]
         return self.output((average @ attention @ xa).squeeze(2) @ self.W.V).relu()
 
 

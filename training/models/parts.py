@@ -3,6 +3,7 @@
 Shapes: B any batch, T queries, K keys, D width, A the width of an attention MLP's hidden layer.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 def mlp(widths: Sequence[int]) -> nn.Sequential:
     """A ReLU and a linear layer for each step from one width to the next."""
     layers = nn.Sequential()
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(widths):
         layers.extend([nn.ReLU(inplace=True), nn.Linear(inputs, outputs)])
     return layers
 

@@ -1,0 +1,37 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from coclick.simulation import Shop
+from tests.homes import Home, march
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+for variable in [name for name in os.environ if name.startswith(("COCLICK_", "MLFLOW_"))]:
+    del os.environ[variable]
+
+SMALL_SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4)
+QUICK = {"training__epochs": 1, "training__network__width": 16}
+
+
+@pytest.fixture
+def home(tmp_path):
+    # Characters that mean something to a shell, to SQL and to a glob.
+    return Home(tmp_path / "a shop's [home] $day")
+
+
+@pytest.fixture(scope="session")
+def live_shop(tmp_path_factory):
+    """A simulated shop with live models, up to 4 March. Tests that change it take `shop` instead."""
+    home = Home(tmp_path_factory.mktemp("shop")).configure(**QUICK)
+    SMALL_SHOP.write(home.logs, march(4))
+    return home.run(until=None)
+
+
+@pytest.fixture
+def shop(live_shop, tmp_path):
+    return live_shop.copy(tmp_path / "shop")

@@ -1,0 +1,101 @@
+"""Small made-up catalogs, pages and models, for tests of the networks."""
+
+from datetime import UTC, date, datetime
+
+import pyarrow as pa
+import torch
+
+from coclick.serving.ranker import REQUEST
+from coclick.settings import Features, Network, Training
+from coclick.training.card import Card
+from coclick.training.columns import Index
+from coclick.training.model import Model
+from coclick.training.vocabulary import Vocabulary, Words
+
+ITEMS = [f"i{number}" for number in range(30)]
+NOW = datetime(2026, 3, 2, tzinfo=UTC)
+
+
+def vocabulary_of(**fields):
+    words = {name: Words(Index(values), torch.zeros(len(values)).numpy()) for name, values in fields.items()}
+    return Vocabulary(words, {})
+
+
+def new_model(name, seed=0, **network):
+    """With every weight drawn at random, so that no term hides behind a zero."""
+    card = Card(
+        name=name,
+        training=Training(network=Network(**{"width": 8, "attention": 6, "layers": [12, 7], **network})),
+        features=Features(),
+        days=[],
+        fresh_on=date(2026, 3, 1),
+        seen_until=NOW,
+        has_candidates=True,
+        reference_position=1,
+    )
+    torch.manual_seed(seed)
+    model = Model(card, vocabulary_of(item=ITEMS, user=["u1", "u2"], term=["red", "shoes"]))
+    model.embeddings.vectors[1:].normal_()
+    for weight in model.network.parameters():
+        weight.data.normal_(0, 0.3)
+    return model
+
+
+def item_table(neighbors):
+    count = len(ITEMS)
+    return pa.table(
+        {
+            "item_id": ITEMS,
+            "neighbors": pa.array([neighbors.get(item, []) for item in ITEMS], pa.list_(pa.string())),
+            "neighbor_weights": pa.array(
+                [range(len(neighbors.get(item, [])), 0, -1) for item in ITEMS], pa.list_(pa.int64())
+            ),
+            "item_impressions": [10 + 5 * number for number in range(count)],
+            "item_clicks": list(range(count)),
+            "item_ctr": [0.05 + number / 200 for number in range(count)],
+            "item_categories": pa.array([[]] * count, REQUEST.field("user_categories").type),
+            "item_numbers": pa.array([[]] * count, REQUEST.field("user_numbers").type),
+        }
+    )
+
+
+def page(items, history=(), context=None, candidates=(), **others):
+    return {
+        "event_time": NOW,
+        "user_id": "u1",
+        "query": "red shoes",
+        "item_ids": list(items),
+        "positions": [1] * len(items),
+        "labels": [place % 2 == 0 for place in range(len(items))],
+        "history": list(history),
+        "history_times": [int(NOW.timestamp() * 1000) - 10**6 * place**2 for place in range(len(history))],
+        "context": context or [[] for _ in history],
+        "candidates": list(candidates),
+        **others,
+    }
+
+
+def random_graph(random):
+    return {item: random.sample(ITEMS, random.randint(0, 4)) for item in ITEMS}
+
+
+def random_page(random):
+    history = random.choices(ITEMS, k=random.randint(0, 5))
+    items = random.sample(ITEMS, random.randint(1, 4))
+    context = [random.sample(ITEMS, random.randint(0, 5)) for _ in history]
+    positions = [random.randint(0, 9) for _ in items]
+    return page(items, history, context, random.sample(ITEMS, random.randint(0, 7)), positions=positions)
+
+
+def encode(model, pages, graph=None):
+    catalog = model.catalog(item_table(graph or {}))
+    return model.pages(pa.Table.from_pylist(pages, REQUEST), catalog), catalog
+
+
+def batch_of(model, pages, graph=None):
+    encoded, catalog = encode(model, pages, graph)
+    return model.batch(encoded, torch.arange(len(pages), device=model.device), catalog)
+
+
+def logits(model, pages, graph=None):
+    return model.logits(*encode(model, pages, graph))

@@ -1,0 +1,1 @@
+"""Slow, plain statements of what the fast code must compute."""

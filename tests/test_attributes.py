@@ -1,0 +1,64 @@
+import pytest
+
+from coclick import CoclickError
+
+
+def described(home):
+    return home.rows("SELECT item_id, categories, numbers FROM items ORDER BY day, item_id")
+
+
+def colours(home):
+    """Item A's colour, by the day that the features serve."""
+    query = "SELECT right(serves_day, 1), item_categories['colour'] FROM item_features WHERE item_id = 'A'"
+    return dict(home.rows(query))
+
+
+def test_columns_are_sorted_into_categories_and_numbers(home):
+    home.write_day(1)
+    home.write("items/items.csv", "Item ID;Price;zip;brand_id;size;it's\nA;9,5;0123;4;38;x\nB;n/a;4567;5;40;\nB;1;;;;")
+    assert home.configure(logs__items__categorical=["size"]).ingest()["duplicates"] == 1
+    assert described(home) == [
+        ("A", {"brand_id": "4", "it's": "x", "size": "38", "zip": "0123"}, {"price": 9.5}),
+        ("B", {}, {"price": 1.0}),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [('item_id,price\nA,"1,234"', "decimals or thousands"), ("item_id,price\nA,ask", "logs.items.numeric")],
+)
+def test_a_doubtful_number_is_refused(home, content, cause):
+    home.write_day(1)
+    home.write("items/items.csv", content)
+    with pytest.raises(CoclickError, match=cause):
+        home.configure(logs__items__numeric=["price"]).ingest()
+    assert not list(home.path.glob("lake/**/*.parquet"))
+
+
+def test_a_day_sees_the_snapshot_in_force_when_it_began(home):
+    for day in (1, 2, 3):
+        home.write_day(day)
+    home.write("items/2026-03-02.csv", "item_id,colour\nA,red")
+    home.write("items/dt=2026-03-03/part-0.csv", "item_id,colour\nA,blue")
+    assert colours(home.run()) == {"1": "red", "2": "red", "3": "blue", "4": "blue"}
+
+
+def test_an_overwritten_snapshot_makes_no_earlier_day_stale(home):
+    home.write_day(1)
+    home.write_day(2)
+    home.write("items/items.csv", "item_id,colour\nA,red")
+    before = home.run().build_times()
+    home.write("items/items.csv", "item_id,colour\nA,blue")
+    after = home.run().build_times()
+
+    assert colours(home) == {"1": "red", "2": "red", "3": "blue"}
+    assert {key for key in before if before[key] != after[key]} == {("item_features", 2)}
+
+
+def test_an_empty_export_does_not_wipe_the_attributes(home):
+    home.write_day(1)
+    home.write("items/items.csv", "item_id,colour\nA,red")
+    home.ingest()
+    home.write("items/items.csv", "item_id,colour\n")
+    with pytest.raises(CoclickError, match="describes no items"):
+        home.ingest()

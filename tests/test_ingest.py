@@ -1,0 +1,221 @@
+import gzip
+import json
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from coclick import CoclickError
+from tests.homes import march
+
+HEADER = "user_id,item_id,event_time"
+NOON = "2026-03-01T12:00:00Z"
+IDS = ["007", "18446744073709551616", "18446744073709551617", "7", "NA"]
+CLEAN = f'{HEADER},query\nu1,A,{NOON},"red, big; shoes"\nu2,007,2026-03-01T12:00:01Z,\n'
+
+
+def as_parquet(rows):
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.Table.from_pylist(rows), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def as_json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def as_text(separator):
+    return lambda rows: "\n".join(separator.join(cells) for cells in [rows[0], *(row.values() for row in rows)])
+
+
+FORMATS = {
+    "a.csv": as_text(","),
+    "a.tsv": as_text("\t"),
+    "a.csv.gz": lambda rows: gzip.compress(as_text(",")(rows).encode()),
+    "a.jsonl": as_json_lines,
+    "a.jsonl.zst": lambda rows: pa.compress(as_json_lines(rows).encode(), "zstd", asbytes=True),
+    "dt=1/a.parquet": as_parquet,
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_ids_stay_as_they_are_spelled(home, name):
+    home.write(f"clicks/{name}", FORMATS[name]([{"user_id": "u", "item_id": item, "event_time": NOON} for item in IDS]))
+    home.ingest()
+    assert home.rows("SELECT item_id FROM clicks ORDER BY 1") == [(item,) for item in IDS]
+
+
+def test_typed_files_give_the_same_ids_and_times(home):
+    home.configure(timezone="Asia/Tokyo")
+    noon = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    home.write("clicks/a.jsonl", as_json_lines([{"user_id": 1, "item_id": 2**64 + 1, "event_time": noon.timestamp()}]))
+    home.write("clicks/b.parquet", as_parquet([{"user_id": 2, "item_id": 7.0, "event_time": noon}]))
+    home.write("clicks/c.parquet", as_parquet([{"user_id": 3, "item_id": 7, "event_time": datetime(2026, 3, 1, 21)}]))
+    home.ingest()
+    found = home.rows("SELECT user_id, item_id, event_time FROM clicks ORDER BY 1")
+    assert found == [("1", str(2**64 + 1), noon), ("2", "7", noon), ("3", "7", noon)]
+
+
+def test_every_spelling_of_an_instant_falls_on_its_day(home):
+    spellings = ["2026-03-11T01:00+02:00", "2026-03-11 01:00:00 +0200", "2026-03-10T23:00:00.000Z", "2026/3/10 23:00"]
+    spellings += ["2026-03-10 23:00:00 UTC", "2026-03-10 23:00:00", "1773183600.0"]
+    spellings += [str(1773183600 * 1000**power) for power in range(4)]
+    home.write_csv("clicks/a.csv", HEADER, [("u", place, time) for place, time in enumerate(spellings)])
+    home.ingest()
+    found = home.rows("SELECT day, event_time FROM clicks")
+    assert found == [(march(10), datetime(2026, 3, 10, 23, tzinfo=UTC))] * len(spellings)
+
+
+def test_a_zone_name_does_not_leak_into_the_next_row(home):
+    home.write_csv("clicks/a.csv", HEADER, [("u", "A", "2026-03-01 12:00:00 EST"), ("u", "B", "2026-03-01 12:00:00")])
+    assert home.ingest()["quarantined"] == 1
+    assert home.rows("SELECT item_id, hour(event_time) FROM clicks") == [("B", 12)]
+
+
+def test_a_time_that_could_be_either_way_round_needs_its_format(home):
+    home.write_csv("clicks/a.csv", HEADER, [("u", "A", "01/03/2026 12:00")])
+    with pytest.raises(CoclickError, match=r"line 2.*logs\.time_format"):
+        home.ingest()
+    home.configure(logs__time_format="%d/%m/%Y %H:%M").ingest()
+    assert home.rows("SELECT day FROM clicks") == [(march(1),)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "Click export\n\n" + CLEAN.replace("\nu2", "\n\n,,,\n \nu2") + "\n\n",
+        CLEAN.replace(HEADER, " User ID ,ITEM_ID,eventTime"),
+        f'query;extra;event_time;item_id;user_id\n"red, big; shoes";1;{NOON};A ; u1\n;2;2026-03-01T12:00:01Z;007;u2',
+    ],
+)
+def test_files_as_people_save_them_read_like_a_clean_one(home, saved):
+    home.write("clicks/clean.csv", CLEAN)
+    home.ingest()
+    before = home.versions()
+    home.write("clicks/saved.csv", saved)
+    home.write("clicks/_SUCCESS", "")
+    home.write("clicks/.saved.csv.crc", b"\xff")
+    assert home.ingest() == {"accepted": 0, "duplicates": 2, "quarantined": 0}
+    assert home.versions() == before
+
+
+@pytest.mark.parametrize("listed", ['"[""007"", 7, ""A""]"', "\"['007', '7', 'A']\"", "007|7|A", '"007, 7, A"'])
+def test_a_page_may_be_one_row_with_a_list(home, listed):
+    home.write("page_views/a.csv", f"request_id,user_id,event_time,item_ids\nr,u,{NOON},{listed}\n")
+    home.ingest()
+    assert home.rows("SELECT position, item_id FROM page_views ORDER BY 1") == [(1, "007"), (2, "7"), (3, "A")]
+
+
+def test_every_row_is_accounted_for(home):
+    rows = [f"u,i{number},{NOON},q" for number in range(95)]
+    rows[3] = f'u,i3,{NOON},"two\nlines"'
+    lines = [f"{HEADER},query", *rows[:10], "", "u,short", *rows[10:], "u,A,soon,q", *rows[:3]]
+    home.write("clicks/a.csv", "\n".join(lines))
+
+    assert home.ingest() == {"accepted": 95, "duplicates": 3, "quarantined": 2}
+    assert home.status()["rows"]["clicks"] == {"accepted": 95, "duplicates": 3, "quarantined": 2}
+    assert home.rows("SELECT file, line, reason, record FROM quarantine ORDER BY line") == [
+        ("clicks/a.csv", 14, "malformed row: missing columns", "u,short"),
+        ("clicks/a.csv", 100, "event_time cannot be read", "u,A,soon,q"),
+    ]
+
+
+def test_bad_rows_of_json_and_parquet_are_located(home):
+    good, bad = ({"user_id": "u", "item_id": item, "event_time": NOON} for item in ("A", None))
+    home.write("clicks/a.jsonl", as_json_lines([good]) + "\n{cut\n[1]\n" + as_json_lines([bad]))
+    home.write("clicks/b.parquet", as_parquet([good, bad]))
+    home.ingest()
+    assert home.rows("SELECT file, line, reason FROM quarantine ORDER BY ALL") == [
+        ("clicks/a.jsonl", 3, "malformed row: not a JSON object"),
+        ("clicks/a.jsonl", 4, "malformed row: not a JSON object"),
+        ("clicks/a.jsonl", 5, "item_id is empty"),
+        ("clicks/b.parquet", 2, "item_id is empty"),
+    ]
+
+
+MANY = (HEADER + "\n" + "".join(f"u,i{number},{NOON}\n" for number in range(5000))).encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("z.csv.gz", gzip.compress(MANY)[:-2000], "Truncated"),
+        ("z.csv", "user_id,thing,event_time\nu,A,1", r"no column item_id.*\[logs.clicks.columns\]"),
+        ("z.csv", MANY + f"u,café,{NOON}\n".encode("cp1252"), r"logs\.encoding"),
+        ("z.csv", f'{HEADER}\nu,"A,{NOON}\nu,B,{NOON}\n', "quote that opens on line 2"),
+        ("z.parquet", as_parquet([{"user_id": "u"}])[:-20], "z.parquet"),
+        ("z.json", '[\n{"user_id": "u",\n"item_id": "A"}\n]', "one object a line"),
+    ],
+    ids=["truncated", "column", "encoding", "quote", "parquet", "json"],
+)
+def test_an_unreadable_file_is_named_and_nothing_is_stored(home, name, content, cause):
+    home.write_day(1)
+    home.ingest()
+    before = home.stored()
+    home.write_day(2)
+    home.write(f"clicks/{name}", content)
+    with pytest.raises(CoclickError, match=cause) as raised:
+        home.ingest()
+    assert name in str(raised.value)
+    assert home.stored() == before
+
+
+def test_columns_and_encoding_can_be_stated(home):
+    home.write("clicks/a.csv", f'uid,"it\'s ""item""",event_time\nu,café,{NOON}'.encode("cp1252"))
+    home.configure(
+        logs__encoding="cp1252", logs__clicks__columns__user_id="uid", logs__clicks__columns__item_id='it\'s "item"'
+    )
+    home.ingest()
+    assert home.rows("SELECT user_id, item_id FROM clicks") == [("u", "café")]
+
+
+def test_strays_are_quarantined_and_open_no_gap(home):
+    home.write_day(1)
+    home.write_csv("clicks/strays.csv", HEADER, [("u", "A", 0), ("u", "A", "2099-01-01T00:00:00Z")])
+    assert [day["state"] for day in home.run().status()["days"]] == ["built"]
+    reasons = home.rows("SELECT day, reason FROM quarantine ORDER BY line")
+    assert reasons == [(None, "event_time is before logs.start"), (None, "event_time is in the future")]
+
+
+def test_an_earlier_start_brings_back_what_it_turned_away(home):
+    home.write_day(1)
+    home.write_day(2)
+    assert home.configure(logs__start=march(2)).ingest()["quarantined"] == 15
+    home.configure(logs__start=march(1)).ingest()
+    assert home.status()["rows"]["clicks"] == {"accepted": 12, "duplicates": 0, "quarantined": 0}
+    assert home.rows("FROM quarantine") == []
+    assert not any(home.ingest().values())
+
+
+def test_ingest_only_adds(home):
+    first = f"{HEADER}\nu,A,{NOON}\nu,,{NOON}\n"
+    path = home.write("clicks/clicks.csv", first)
+    home.ingest()
+    before = home.versions()
+    home.write("clicks/again.csv", first)
+    assert not any(home.ingest().values())
+    assert home.versions() == before
+
+    path.write_text(f"{first}u,B,{NOON}\n")
+    home.ingest()
+    path.write_text(f"{HEADER}\nu,C,2026-03-02T12:00:00Z\n")
+    (home.logs / "clicks/again.csv").unlink()
+    home.ingest()
+    assert home.rows("SELECT day(day), item_id FROM clicks ORDER BY ALL") == [(1, "A"), (1, "B"), (2, "C")]
+    assert home.rows("SELECT line FROM quarantine") == [(3,)]
+
+
+def test_reingest_replaces_one_day_and_no_other(home):
+    home.write_day(1)
+    home.write_day(2, pages=10)
+    home.write_csv("clicks/bad.csv", HEADER, [("u", "", "2026-03-02T12:00:00Z")])
+    before = home.run().versions()
+    (home.logs / "clicks/bad.csv").unlink()
+    home.write_day(2, pages=2)
+
+    after = home.run(days=[march(2)], reingest=True).versions()
+    assert home.rows("SELECT day(day), count(*) FROM samples GROUP BY ALL ORDER BY ALL") == [(1, 9), (2, 6)]
+    assert home.rows("FROM quarantine") == []
+    assert {day for table, day in before if before[table, day] != after[table, day]} == {2}

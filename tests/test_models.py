@@ -1,0 +1,145 @@
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from coclick.model_inputs import MODEL_INPUTS
+from coclick.training.batches import cut_batches, thin_negatives
+from coclick.training.embeddings import SQUARES_FLOOR, Embeddings
+from coclick.training.learner import Learner
+from coclick.training.models.base import Vectors
+from tests.pages import ITEMS, batch_of, encode, logits, new_model, page, random_graph, random_page, vocabulary_of
+from tests.reference import papers
+
+every_model = pytest.mark.parametrize("name", MODEL_INPUTS)
+randoms = st.randoms(use_true_random=True)
+
+
+@pytest.mark.parametrize("name", ["gin", "dcin"])
+@settings(max_examples=20)
+@given(random=randoms, depth=st.integers(0, 2), neighbors=st.integers(1, 4), k1=st.integers(1, 5), k2=st.integers(1, 7))
+def test_outputs_and_gradients_equal_the_papers(name, random, depth, neighbors, k1, k2):
+    model = new_model(name, random.randrange(1000), depth=depth, neighbors=neighbors, k1=k1, k2=k2).double()
+    graph, pages = random_graph(random), [random_page(random) for _ in range(3)]
+    network, table = model.network, model.embeddings.vectors.clone().requires_grad_()
+    batch = batch_of(model, pages, graph)
+    batch = replace(batch, page_features=batch.page_features.double(), row_features=batch.row_features.double())
+    vectors = Vectors(*(table[bags].sum(1) for bags in (batch.item_bags, batch.user_bags, batch.terms)))
+    fast = network(batch, vectors)[batch.targets != 0]
+
+    def x(item):
+        return table[model.vocabulary.unknown["item"] + 1 + ITEMS.index(item)]
+
+    literal = []
+    for p, each in enumerate(pages):
+        for t, (item, position) in enumerate(zip(each["item_ids"], each["positions"], strict=True)):
+            if name == "gin":
+                h = papers.graph_intention_discovery(network, x, item, each["history"], lambda u: graph[u][:neighbors])
+            else:
+                h = papers.decision_context_interest(
+                    network, x, item, each["history"], each["context"], each["candidates"]
+                )
+            features = [vectors.query[p], vectors.user[p], batch.page_features[p], x(item), h, batch.row_features[p, t]]
+            literal.append(papers.click_probability(network, features, position))
+    assert_close(fast.sigmoid(), torch.stack(literal))
+
+    labels = batch.labels[batch.targets != 0].double()
+    losses = F.binary_cross_entropy_with_logits(fast, labels), papers.cross_entropy(labels, literal)
+    weights = [table, *network.parameters()]
+    assert_close(*(torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True) for loss in losses))
+
+
+@every_model
+def test_a_page_scores_the_same_alone_or_padded_in_a_batch(name):
+    random = Random(1)
+    model, graph = new_model(name), random_graph(random)
+    short = page(["i3"], ["i1", "i2"], [["i4"], []], ["i3", "i5"])
+    long = page(ITEMS[:9], ITEMS + ITEMS[:20], [ITEMS[:10]] * 50, ITEMS)
+    alone = logits(model, [short], graph)
+    assert_close(model(batch_of(model, [long, short], graph))[1, :1], alone)
+    for history in (["i1", "i7"], ["i7", "i2"]):
+        assert logits(model, [short | {"history": history}], graph) != alone
+
+
+@every_model
+def test_empty_inputs_give_finite_scores_and_gradients(name):
+    for lone in (page(["i1"], user_id=None, query=None), page(["never-seen"], ["i2", "nor-this"])):
+        model = new_model(name)
+        scores = model(batch_of(model, [lone]))
+        scores.sum().backward()
+        assert scores.isfinite().all()
+        assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None)
+
+
+@every_model
+def test_swapping_the_items_asked_for_only_swaps_their_scores(name):
+    model, graph = new_model(name), random_graph(Random(2))
+    asked = page(ITEMS[:5], ITEMS[5:9], [ITEMS[9:12]] * 4, ITEMS[:15])
+    assert_close(logits(model, [asked | {"item_ids": ITEMS[4::-1]}], graph).flip(0), logits(model, [asked], graph))
+
+
+@given(bags=st.lists(st.lists(st.integers(0, 9), min_size=3, max_size=3), min_size=1, max_size=20))
+def test_the_sparse_update_equals_dense_row_wise_adagrad(bags):
+    torch.manual_seed(0)
+    sparse, bags, direction = Embeddings(10, 4), torch.tensor(bags, dtype=torch.int32), torch.randn(len(bags), 4)
+    dense, squares = sparse.vectors.clone(), torch.zeros(10)
+    for _ in range(2):
+        (sparse(bags) * direction).square().sum().backward()
+        sparse.step(0.1)
+        dense.requires_grad_()
+        (gradient,) = torch.autograd.grad((dense[bags].sum(1) * direction).square().sum(), dense)
+        squares += gradient.square().mean(1)
+        dense = dense.detach() - 0.1 * gradient / (squares + SQUARES_FLOOR).sqrt()[:, None]
+        dense[0] = 0
+    assert_close(sparse.vectors, dense)
+
+
+def test_a_warm_start_keeps_the_vectors_of_known_ids():
+    before, after = vocabulary_of(item=["B", "C", "gone"]), vocabulary_of(item=["A", "B", "C"], user=["u"])
+    earlier, later = Embeddings(before.rows, 4), Embeddings(after.rows, 4)
+    later.inherit(earlier, before, after)
+
+    def vectors(embeddings, vocabulary, *ids):
+        return embeddings.vectors[vocabulary.rows_of("item", pa.array(ids))]
+
+    assert torch.equal(vectors(later, after, "B", "C", "?"), vectors(earlier, before, "B", "C", "?"))
+    assert len(torch.cat([vectors(later, after, "A", "B", "?"), later.vectors[:1]]).unique(dim=0)) == 4
+    assert not later.vectors[0].any()
+
+
+@settings(max_examples=30)
+@given(random=randoms, batch_rows=st.integers(1, 30), share=st.sampled_from([1, 0.5, 0.01]))
+def test_batches_hold_every_click_once(random, batch_rows, share):
+    model, pages = new_model("dcin"), [random_page(random) for _ in range(random.randint(1, 12))]
+    encoded, catalog = encode(model, pages)
+    generator = np.random.default_rng(0)
+    thinned = thin_negatives(encoded, share, generator)
+    batches = [model.batch(thinned, chosen, catalog) for chosen in cut_batches(thinned, batch_rows, generator)]
+    rows = torch.cat([batch.rows[batch.targets != 0] for batch in batches])
+    assert sorted(rows.tolist()) == list(range(len(thinned.labels)))
+    assert torch.equal(thinned.shown[thinned.labels > 0], encoded.shown[encoded.labels > 0])
+    assert share < 1 or len(rows) == len(encoded.labels)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+@every_model
+def test_a_card_scores_as_the_cpu_does_and_learns(name):
+    random = Random(3)
+    graph, pages = random_graph(random), [random_page(random) for _ in range(20)]
+    on_cpu, on_card = new_model(name), new_model(name).to("cuda")
+    assert_close(logits(on_card, pages, graph).cpu(), logits(on_cpu, pages, graph), atol=1e-2, rtol=1e-2)
+
+    def loss():
+        return F.binary_cross_entropy_with_logits(logits(on_card, pages, graph), encode(on_card, pages)[0].labels)
+
+    before, learner = loss(), Learner(on_card)
+    for _ in range(20):
+        learner.learn(batch_of(on_card, pages, graph))
+    assert loss() < before
