@@ -25,7 +25,7 @@ def new_model(name, seed=0, **network):
     """With every weight drawn at random, so that no term hides behind a zero."""
     card = Card(
         name=name,
-        training=Training(network=Network(**{"width": 8, "attention": 6, "layers": [12, 7], **network})),
+        training=Training(network=Network(**{"width": 8, "attention": 32, "layers": [12, 7], **network})),
         features=Features(),
         days=[],
         fresh_on=date(2026, 3, 1),

@@ -23,15 +23,20 @@ def test_columns_are_sorted_into_categories_and_numbers(home):
     ]
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [('item_id,price\nA,"1,234"', "decimals or thousands"), ("item_id,price\nA,ask", "logs.items.numeric")],
-)
-def test_a_doubtful_number_is_refused(home, content, cause):
+def test_numbers_are_read_as_spreadsheets_save_them(home):
     home.write_day(1)
-    home.write("items/items.csv", content)
-    with pytest.raises(CoclickError, match=cause):
-        home.configure(logs__items__numeric=["price"]).ingest()
+    spellings = ["1299.5", "1,299.50", "1.299,5", "1 299,5", "$1,299.50", "1299,50 €"]
+    cells = [*spellings * 4, "#DIV/0!", "ask us"]
+    home.write_csv("items/items.csv", "item_id,price", [(f"{place:02}", cell) for place, cell in enumerate(cells)])
+    home.ingest()
+    assert [numbers for _, _, numbers in described(home)] == [{"price": 1299.5}] * 24 + [{}] * 2
+
+
+def test_a_doubtful_number_is_refused(home):
+    home.write_day(1)
+    home.write("items/items.csv", 'item_id,price\nA,"1,234"\nB,5')
+    with pytest.raises(CoclickError, match="decimals or thousands"):
+        home.ingest()
     assert not list(home.path.glob("lake/**/*.parquet"))
 
 

@@ -1,1 +1,7 @@
 """Training: a folder of samples in, a model folder out. It needs no Airflow, Feast or DuckDB."""
+
+import os
+
+# By default PyTorch's threads spin for milliseconds while they wait for each other. Beside any other busy process,
+# such as Airflow's scheduler or a second model, that makes training many times slower. It is read when torch loads.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")

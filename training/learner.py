@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.optim.adam import adam
 
 from coclick.training.batches import Batch
 from coclick.training.model import Model
@@ -20,18 +20,15 @@ AVERAGED_STEPS = 50
 
 
 class Learner:
+    """Row-wise AdaGrad for the embeddings, and fused Adam for the rest."""
+
     def __init__(self, model: Model) -> None:
         self.model, self.settings = model, model.card.training
         self.weights = dict(model.network.named_parameters())
-        rate = self.settings.learning_rate
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for name, weight in self.weights.items() if name != "position_bias"]},
-            {"params": [self.weights["position_bias"]], "lr": rate * POSITION_SPEED_UP},
-        ]
-        self.adam = torch.optim.Adam(groups, lr=rate, fused=True)
-        for weight in self.weights.values():
-            moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
-            self.adam.state[weight] = {"step": weight.new_zeros(()), **moments}
+        self.moments = {
+            name: {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight), "steps": weight.new_zeros(())}
+            for name, weight in self.weights.items()
+        }
         self.averages = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.steps = torch.zeros((), dtype=torch.int64)
         self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported()
@@ -41,13 +38,14 @@ class Learner:
             logits = self.model(batch)
         # Each kept negative stands for those that were dropped, so the probabilities stay true.
         weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.settings.negatives)
-        F.binary_cross_entropy_with_logits(logits, batch.labels, weights, reduction="sum").backward()
-        self.adam.step()
-        self.adam.zero_grad()
-        self.model.embeddings.step(self.settings.embedding_learning_rate)
-        self.steps += 1
-        share = max(1 / AVERAGED_STEPS, 4 / (int(self.steps) + 3))
+        F.binary_cross_entropy_with_logits(logits.float(), batch.labels, weights, reduction="sum").backward()
         with torch.no_grad():
+            rate = self.settings.learning_rate
+            self._adam([name for name in self.weights if name != "position_bias"], rate)
+            self._adam(["position_bias"], rate * POSITION_SPEED_UP)
+            self.model.embeddings.step(self.settings.embedding_learning_rate)
+            self.steps += 1
+            share = max(1 / AVERAGED_STEPS, 4 / (int(self.steps) + 3))
             torch._foreach_lerp_(list(self.averages.values()), list(self.weights.values()), share)
 
     @contextmanager
@@ -60,11 +58,7 @@ class Learner:
             self._swap_averages()
 
     def optimiser_state(self) -> State:
-        return {
-            f"adam.{name}.{part}": value
-            for name, weight in self.weights.items()
-            for part, value in self.adam.state[weight].items()
-        }
+        return {f"adam.{name}.{part}": value for name, parts in self.moments.items() for part, value in parts.items()}
 
     def state(self) -> State:
         """The tensors themselves, not copies."""
@@ -75,6 +69,20 @@ class Learner:
         own = self.state()
         for name, value in saved.items():
             own[name].copy_(value)
+
+    def _adam(self, names: list[str], rate: float) -> None:
+        # The function, since the Adam class imports torch's compiler, which takes seconds.
+        gradients = {name: gradient for name in names if (gradient := self.weights[name].grad) is not None}
+        weights: list[Tensor] = [self.weights[name] for name in gradients]
+        means, squares, steps = (
+            [self.moments[name][part] for name in gradients] for part in ("mean", "square", "steps")
+        )
+        adam(
+            weights, list(gradients.values()), means, squares, [], steps, fused=True,
+            lr=rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+        for weight in weights:
+            weight.grad = None
 
     def _swap_averages(self) -> None:
         for name, weight in self.weights.items():

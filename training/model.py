@@ -80,8 +80,8 @@ class Model(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
-        # Built on no device, since drawing weights that the file will replace would waste time and memory.
-        with torch.device("meta"):
+        # The weights that are drawn here are thrown away, and must not disturb the caller's random numbers.
+        with torch.random.fork_rng(devices=[]):
             model = cls(Card.load(folder), Vocabulary.load(folder / VOCABULARY))
         model.load_state_dict(load_file(folder / WEIGHTS), assign=True)
         return model

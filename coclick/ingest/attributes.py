@@ -7,13 +7,15 @@ from coclick.ingest.columns import Columns, plain
 from coclick.ingest.files import LogFile
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
+from coclick.progress import counted, log
 from coclick.settings import AttributeLog
-from coclick.storage.engine import Engine, literal
+from coclick.storage.engine import Engine, literal, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
 from coclick.storage.schemas import UNDATED
 
-NO_NUMBER = "('na', 'n/a', '#n/a', 'nan', 'null', 'none', '-')"
+# A few spoilt cells must not turn a price into a category from one night to the next. They become gaps.
+MOST_WORDS = 0.05
 
 
 def by_snapshot(files: list[LogFile]) -> dict[date | None, list[LogFile]]:
@@ -102,30 +104,22 @@ class AttributeIngest:
 
     def _numeric(self, file: LogFile) -> list[str]:
         """The columns that hold numbers: those that the settings say do, and those that plainly do."""
-        columns = self.engine.rows(f"""
-            SELECT
-                key,
-                count(number(value)),
-                min(value) FILTER (number(value) IS NULL AND lower(value) NOT IN {NO_NUMBER}),
-                bool_or(regexp_matches(value, '^0\\d')),
-                min(value) FILTER (contains(value, ',')),
-                bool_and(regexp_full_match(value, '-?[1-9]\\d{{0,2}}(,\\d{{3}})+(\\.\\d+)?')) FILTER (contains(value, ','))
-            FROM (SELECT unnest(map_entries(cells), recursive := true) FROM standing)
-            WHERE value IS NOT NULL
-            GROUP BY key""")
         numeric = []
-        for name, numbers, word, padded, with_comma, could_be_thousands in columns:
-            if plain(name) in map(plain, self.stated.categorical):
+        for name, numbers, words, word, padded, doubtful in self.engine.rows(query_text("ingest/attribute_columns")):
+            is_code = padded or name == "id" or name.endswith("_id")
+            is_number = numbers and words <= MOST_WORDS * numbers and not is_code
+            if plain(name) in map(plain, self.stated.categorical) or not (
+                is_number or plain(name) in map(plain, self.stated.numeric)
+            ):
                 continue
-            if could_be_thousands:
+            if doubtful:
                 raise file.unreadable(
-                    f"the comma in {name} = {with_comma} could mark decimals or thousands",
+                    f"the comma in {name} = {doubtful} could mark decimals or thousands",
                     f"Save numbers without thousands separators, or list it in logs.{self.log}.categorical",
                 )
-            stated = plain(name) in map(plain, self.stated.numeric)
-            if stated and word is not None:
-                raise file.unreadable(f"{name} is listed in logs.{self.log}.numeric, but holds {word[:50]!r}")
-            is_code = padded or name == "id" or name.endswith("_id")
-            if stated or (numbers and word is None and not is_code):
-                numeric.append(name)
+            if words:
+                log.warning(
+                    "%s: %s has %s that are no number, such as %r", file.name, name, counted(words, "cell"), word[:50]
+                )
+            numeric.append(name)
         return numeric

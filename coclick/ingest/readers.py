@@ -4,6 +4,7 @@ as they are spelled and one parser serves every format."""
 import csv
 import io
 import itertools
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -209,5 +210,5 @@ def _open(engine: Engine, file: LogFile, columns: Columns, encoding: str) -> Rea
         ):
             shutil.copyfileobj(text, copy, 1 << 20)
     with path.open(encoding="utf-8") as text:
-        is_json = text.read(4096).lstrip().startswith(("{", "[{", "[\n"))
+        is_json = re.match(r"((#|//|```).*\n|\s)*(\{|\[\s*\{)", text.read(4096))
     return JsonLines(engine, file, path) if is_json else Delimited(engine, file, path, columns)

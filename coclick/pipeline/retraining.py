@@ -136,7 +136,9 @@ def _fit(settings: Settings, samples: Path, destination: Path) -> Card:
         folder = SampleFolder.open(samples)
         # A resumed run keeps its samples, but the device may be just what the operator has mended.
         folder.manifest.training = folder.manifest.training.model_copy(update={"device": settings.training.device})
-        return train(folder, destination)
+        # One model uses every core, so two at once would only be slower.
+        with exclusive(settings, "training"):
+            return train(folder, destination)
 
     destination.mkdir(parents=True, exist_ok=True)
     words = [

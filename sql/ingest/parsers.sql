@@ -41,5 +41,21 @@ CASE
     ELSE try_cast(text AS VARCHAR[])
 END;
 
+-- A mark groups thousands where the other mark follows it, or where it comes twice.
+CREATE MACRO plain_digits(text) AS
+CASE
+    WHEN regexp_full_match(text, '-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})') THEN replace(text, ',', '')
+    WHEN regexp_full_match(text, '-?\d{1,3}(\.\d{3})+,\d+') THEN replace(replace(text, '.', ''), ',', '.')
+    WHEN regexp_full_match(text, '-?\d{1,3}(\p{Zs}\d{3})+([.,]\d+)?')
+        THEN replace(regexp_replace(text, '\p{Zs}', '', 'g'), ',', '.')
+    ELSE replace(text, ',', '.')
+END;
+
 CREATE MACRO number(text) AS
-CASE WHEN isfinite(try_cast(replace(text, ',', '.') AS DOUBLE)) THEN try_cast(replace(text, ',', '.') AS DOUBLE) END;
+CASE
+    WHEN regexp_full_match(text, '-?\d{1,15}(\.\d+)?') THEN text::DOUBLE
+    ELSE list_filter(
+        [try_cast(plain_digits(regexp_replace(text, '\p{Zs}?\p{Sc}\p{Zs}?', '')) AS DOUBLE)],
+        lambda value: isfinite(value)
+    )[1]
+END;
