@@ -3,7 +3,19 @@
 Settings and the Feast definitions need this without importing torch. The networks are in training/models/.
 """
 
-MODEL_INPUTS: dict[str, frozenset[str]] = {
-    "gin": frozenset({"neighbors"}),
-    "dcin": frozenset({"context", "candidates"}),
+MODEL_INPUTS: dict[str, set[str]] = {
+    "dnn": set(),
+    "nfm": set(),
+    "din": set(),
+    "dien": set(),
+    "dsin": set(),
+    "dfn": {"earlier_pages"},
+    "cim": {"candidates"},
+    "racp": {"earlier_pages"},
+    "gin": {"neighbors"},
+    "dcin": {"context", "candidates"},
+    "gdcin": {"neighbors", "context", "candidates"},
 }
+
+# A user's earlier pages are not in the online store, so the models that read them are for experiments only.
+ONLINE_MODELS = [name for name, inputs in MODEL_INPUTS.items() if "earlier_pages" not in inputs]

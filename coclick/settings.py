@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from coclick.errors import CoclickError
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
 
 SETTINGS_FILE = "coclick.toml"
 
@@ -22,8 +22,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _known_model(name: str) -> str:
-    if name not in MODEL_INPUTS:
-        raise ValueError(f"there is no model {name!r}; choose from {', '.join(MODEL_INPUTS)}")
+    if name not in ONLINE_MODELS:
+        fault = f"{name} is for experiments only" if name in MODEL_INPUTS else f"there is no model {name!r}"
+        raise ValueError(f"{fault}; choose from {', '.join(ONLINE_MODELS)}")
     return name
 
 
@@ -100,6 +101,7 @@ class Network(Section):
     neighbors: PositiveInt = 20
     k1: PositiveInt = 3
     k2: PositiveInt = 10
+    without: Literal["explicit", "implicit", "aiau"] | None = None
 
 
 class Training(Section):

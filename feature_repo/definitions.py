@@ -11,7 +11,7 @@ from typing import Any
 from feast import Entity, FeatureService, FeatureView, Field, FileSource, ValueType
 from feast.types import Array, Float64, Int64, Map, String
 
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
 from coclick.online.layout import VIEWS, offline_folder
 
 TYPES = {
@@ -73,6 +73,7 @@ def define(home: Path) -> dict[str, Any]:
             ],
         )
         for model, inputs in MODEL_INPUTS.items()
+        if model in ONLINE_MODELS
     }
     groups = {"entity": entities, "view": views, "service": services}
     return {f"{name}_{kind}": value for kind, group in groups.items() for name, value in group.items()}

@@ -13,6 +13,9 @@ from coclick.training.model import Model
 from coclick.training.vocabulary import Vocabulary, Words
 
 ITEMS = [f"i{number}" for number in range(30)]
+SAMPLE = REQUEST.append(pa.field("earlier_items", REQUEST.field("context").type)).append(
+    pa.field("earlier_clicks", pa.list_(pa.list_(pa.bool_())))
+)
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
 
 
@@ -60,6 +63,7 @@ def item_table(neighbors):
 
 
 def page(items, history=(), context=None, candidates=(), **others):
+    context = context or [[] for _ in history]
     return {
         "event_time": NOW,
         "user_id": "u1",
@@ -69,8 +73,10 @@ def page(items, history=(), context=None, candidates=(), **others):
         "labels": [place % 2 == 0 for place in range(len(items))],
         "history": list(history),
         "history_times": [int(NOW.timestamp() * 1000) - 10**6 * place**2 for place in range(len(history))],
-        "context": context or [[] for _ in history],
+        "context": context,
         "candidates": list(candidates),
+        "earlier_items": [[click, *around] for click, around in zip(history, context, strict=True)],
+        "earlier_clicks": [[True] + [False] * len(around) for around in context],
         **others,
     }
 
@@ -89,7 +95,7 @@ def random_page(random):
 
 def encode(model, pages, graph=None):
     catalog = model.catalog(item_table(graph or {}))
-    return model.pages(pa.Table.from_pylist(pages, REQUEST), catalog), catalog
+    return model.pages(pa.Table.from_pylist(pages, SAMPLE), catalog), catalog
 
 
 def batch_of(model, pages, graph=None):

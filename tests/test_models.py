@@ -31,7 +31,8 @@ def test_outputs_and_gradients_equal_the_papers(name, random, depth, neighbors, 
     network, table = model.network, model.embeddings.vectors.clone().requires_grad_()
     batch = batch_of(model, pages, graph)
     batch = replace(batch, page_features=batch.page_features.double(), row_features=batch.row_features.double())
-    vectors = Vectors(*(table[bags].sum(1) for bags in (batch.item_bags, batch.user_bags, batch.terms)))
+    items, user, query = (table[bags].sum(1) for bags in (batch.item_bags, batch.user_bags, batch.terms))
+    vectors = Vectors(items, items[batch.targets], user, query)
     fast = network(batch, vectors)[batch.targets != 0]
 
     def x(item):
@@ -65,7 +66,7 @@ def test_a_page_scores_the_same_alone_or_padded_in_a_batch(name):
     alone = logits(model, [short], graph)
     assert_close(model(batch_of(model, [long, short], graph))[1, :1], alone)
     for history in (["i1", "i7"], ["i7", "i2"]):
-        assert logits(model, [short | {"history": history}], graph) != alone
+        assert logits(model, [page(["i3"], history, [["i4"], []], ["i3", "i5"])], graph) != alone
 
 
 @every_model

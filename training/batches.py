@@ -27,6 +27,8 @@ class Batch:
     ages: Tensor  # [P, S]
     context: Tensor  # [P, S, X]
     candidates: Tensor  # [P, C]
+    earlier_items: Tensor  # [P, earlier pages, their items]
+    earlier_clicks: Tensor  # likewise
     # Items are numbered outward from the clicks, so those within h hops of one are the first reach[h].
     reach: list[int]
     neighbors: Tensor  # [reach[-2], K]
@@ -84,7 +86,8 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
         neighbors.append(take(catalog.neighbors, frontier))
         frontier = numbering.add(neighbors[-1])
         reach.append(numbering.count)
-    numbering.add(targets, context, candidates)
+    earlier = take(pages.earlier_items, chosen)
+    numbering.add(targets, context, candidates, earlier)
 
     clicked = history != PADDING
     repeats = ((targets[:, :, None] == history[:, None]).sum(2) * (targets > UNKNOWN)).log1p()
@@ -99,6 +102,8 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
         ages=ages,
         context=numbering(context),
         candidates=numbering(candidates),
+        earlier_items=numbering(earlier),
+        earlier_clicks=take(pages.earlier_clicks, chosen),
         reach=reach,
         neighbors=numbering(torch.cat(neighbors)),
         page_features=torch.cat([take(pages.user_statistics, chosen), activity], dim=1),

@@ -22,6 +22,12 @@ MOST_TERMS = 16
 
 PAGE_COLUMNS = ["user_id", "query", "item_ids", "positions", "labels", "history", "history_times"]
 PAGE_COLUMNS += ["user_impressions", "user_clicks", "user_ctr", "user_categories", "user_numbers"]
+INPUT_COLUMNS = {
+    "context": ["context"],
+    "candidates": ["candidates"],
+    "earlier_pages": ["earlier_items", "earlier_clicks"],
+    "neighbors": [],
+}
 ITEM_COLUMNS = ["item_id", "item_impressions", "item_clicks", "item_ctr", "item_categories", "item_numbers"]
 
 
@@ -62,6 +68,8 @@ class Pages(Tensors):
     ages: Tensor  # [P, S] seconds from each click to the page
     context: Tensor  # [P, S, X]
     candidates: Tensor  # [P, C]
+    earlier_items: Tensor  # [P, earlier pages, their items] newest first
+    earlier_clicks: Tensor  # likewise
     user_bags: Tensor  # [P, G]
     user_statistics: Tensor  # [P, STATISTICS]
     terms: Tensor  # [P, Q]
@@ -95,7 +103,7 @@ def encode_catalog(items: pa.Table, vocabulary: Vocabulary, neighbors: int) -> C
 
 
 def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> Pages:
-    """Encode samples, or a request laid out like one. Without `context` or `candidates`, those are empty."""
+    """Encode samples, or a request laid out like one. An input whose columns are absent is empty."""
 
     def id_lists(lists: pa.Array) -> np.ndarray:
         return padded(catalog.find(lists.flatten()), lengths(lists))
@@ -111,6 +119,11 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
     candidates = np.zeros((len(pages), 1), np.int32)
     if "candidates" in pages.column_names:
         candidates = id_lists(whole(pages["candidates"]))
+    earlier_items, earlier_clicks = np.zeros((len(pages), 1, 1), np.int32), np.zeros((len(pages), 1, 1), bool)
+    if "earlier_items" in pages.column_names:
+        earlier, flags = whole(pages["earlier_items"]), whole(pages["earlier_clicks"]).flatten()
+        earlier_items = padded(id_lists(earlier.flatten()), lengths(earlier))
+        earlier_clicks = padded(padded(floats(flags.flatten()) > 0, lengths(flags)), lengths(earlier))
     terms, term_counts = query_terms(pages["query"])
 
     arrays = {
@@ -123,6 +136,8 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
         "ages": padded(np.maximum(ages, 0).astype(np.float32), clicks),
         "context": context,
         "candidates": candidates,
+        "earlier_items": earlier_items,
+        "earlier_clicks": earlier_clicks,
         "user_bags": vocabulary.bags("user", pages),
         "terms": padded(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MOST_TERMS),
     }

@@ -43,7 +43,7 @@ def train(folder: SampleFolder, destination: Path) -> Card:
     """Fit the folder's model, afresh or from its parent, and save it. A checkpoint in `destination` is resumed."""
     started = time.perf_counter()
     destination.mkdir(parents=True, exist_ok=True)
-    learner, found = _prepare(folder)
+    learner, found = prepare(folder)
     fit = Fit(folder, learner, found.rows, destination / CHECKPOINT)
     fit.run()
 
@@ -57,7 +57,7 @@ def train(folder: SampleFolder, destination: Path) -> Card:
     return model.card
 
 
-def _prepare(folder: SampleFolder) -> tuple[Learner, Survey]:
+def prepare(folder: SampleFolder) -> tuple[Learner, Survey]:
     manifest, learned = folder.manifest, folder.manifest.split.learned
     device = choose_device(manifest.training.device)
     parent = folder.root / manifest.parent if manifest.parent else None

@@ -35,10 +35,13 @@ class Learner:
 
     def learn(self, batch: Batch) -> None:
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
-            logits = self.model(batch)
+            vectors = self.model.vectors(batch)
+            logits = self.model.network(batch, vectors)
+            auxiliary = self.model.network.auxiliary_loss(batch, vectors)
         # Each kept negative stands for those that were dropped, so the probabilities stay true.
         weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.settings.negatives)
-        F.binary_cross_entropy_with_logits(logits.float(), batch.labels, weights, reduction="sum").backward()
+        loss = F.binary_cross_entropy_with_logits(logits.float(), batch.labels, weights, reduction="sum")
+        (loss + auxiliary).backward()
         with torch.no_grad():
             rate = self.settings.learning_rate
             self._adam([name for name in self.weights if name != "position_bias"], rate)

@@ -9,10 +9,18 @@ from torch import Tensor, nn
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.training.batches import Batch, cut_batches, make_batch
+from coclick.training.batches import Batch, cut_batches, make_batch, take
 from coclick.training.card import Card
 from coclick.training.embeddings import Embeddings
-from coclick.training.encoding import ITEM_COLUMNS, PAGE_COLUMNS, Catalog, Pages, encode_catalog, encode_pages
+from coclick.training.encoding import (
+    INPUT_COLUMNS,
+    ITEM_COLUMNS,
+    PAGE_COLUMNS,
+    Catalog,
+    Pages,
+    encode_catalog,
+    encode_pages,
+)
 from coclick.training.models import build_network
 from coclick.training.models.base import Vectors
 from coclick.training.vocabulary import Vocabulary
@@ -37,7 +45,11 @@ class Model(nn.Module):
         self.embeddings = Embeddings(vocabulary.rows, config.width)
         inputs = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
         self.depth = config.depth if "neighbors" in inputs else 0
-        self.page_columns = ["event_time", *PAGE_COLUMNS, *sorted(inputs - {"neighbors"})]
+        self.page_columns = [
+            "event_time",
+            *PAGE_COLUMNS,
+            *(column for name in sorted(inputs) for column in INPUT_COLUMNS[name]),
+        ]
         self.item_columns = [*ITEM_COLUMNS, "neighbors"] if self.depth else ITEM_COLUMNS
 
     @property
@@ -54,14 +66,13 @@ class Model(nn.Module):
     def batch(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
         return make_batch(pages, chosen, catalog, self.depth)
 
+    def vectors(self, batch: Batch) -> Vectors:
+        items = self.embeddings(batch.item_bags)
+        query = self.embeddings(batch.terms) / (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
+        return Vectors(items, take(items, batch.targets), self.embeddings(batch.user_bags), query)
+
     def forward(self, batch: Batch) -> Tensor:
-        terms = (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
-        vectors = Vectors(
-            items=self.embeddings(batch.item_bags),
-            user=self.embeddings(batch.user_bags),
-            query=self.embeddings(batch.terms) / terms,
-        )
-        return self.network(batch, vectors)
+        return self.network(batch, self.vectors(batch))
 
     @torch.no_grad()
     def logits(self, pages: Pages, catalog: Catalog) -> Tensor:

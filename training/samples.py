@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from coclick.errors import CoclickError
-from coclick.settings import Features, ModelName, Training
+from coclick.settings import Features, Training
 
 MANIFEST = "samples.json"
 DAWN = datetime(1970, 1, 1, tzinfo=UTC)
@@ -21,6 +21,7 @@ ID_LISTS = [
     "history.list.element",
     "candidates.list.element",
     "context.list.element.list.element",
+    "earlier_items.list.element.list.element",
     "neighbors.list.element",
 ]
 
@@ -49,7 +50,7 @@ class Split(BaseModel, frozen=True):
 
 
 class Manifest(BaseModel):
-    model: ModelName
+    model: str
     parent: str | None = None  # the folder of the model to warm-start from
     days: list[SampleDay]
     split: Split

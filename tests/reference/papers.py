@@ -30,7 +30,7 @@ def graph_intention_discovery(network, x, ad, pre_clicks, N):
     h = {0: {u: x(u) for u in S[0]}}
     for k in range(1, K + 1):
         h[k] = {v: aggregate(network.diffusion.hops[k - 1], h[k - 1][v], [h[k - 1][u] for u in N(v)]) for v in S[k]}
-    a = softmax([relevance(network.score, x(ad), h[K][c]) for c in S[K]])
+    a = softmax([relevance(network.attention.relevance, x(ad), h[K][c]) for c in S[K]])
     return sum((a_c * h[K][c] for a_c, c in zip(a, S[K], strict=True)), torch.zeros_like(x(ad)))
 
 

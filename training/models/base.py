@@ -20,42 +20,53 @@ LAST_POSITION = 200
 @dataclass(frozen=True)
 class Vectors:
     items: Tensor  # [U, D]
+    targets: Tensor  # [P, T, D]
     user: Tensor  # [P, D]
     query: Tensor  # [P, D]
 
 
 class CtrNetwork(nn.Module):
-    """A model is its interest(): what the user's behaviour says about each item shown."""
+    """Most models are just their interests(): what the user's behaviour says about each item shown."""
 
     layers: ClassVar[list[int]] = [256, 128, 64]
-    # The width of interest(), in multiples of D.
-    interests: ClassVar[int] = 1
+    # How many vectors of width D the MLP is given for a page (query, user), and for a row (item, interests).
+    page_vectors: ClassVar[int] = 2
+    row_vectors: ClassVar[int] = 2
 
     def __init__(self, config: Network) -> None:
         super().__init__()
         self.config = config
         widths = config.layers or self.layers
         # The MLP's first layer in two halves, so that the page's half is computed once a page.
-        self.from_page = nn.Linear(2 * config.width + PAGE_FEATURES, widths[0])
-        self.from_row = nn.Linear((1 + self.interests) * config.width + ROW_FEATURES, widths[0], bias=False)
+        self.from_page = nn.Linear(self.page_vectors * config.width + PAGE_FEATURES, widths[0])
+        self.from_row = nn.Linear(self.row_vectors * config.width + ROW_FEATURES, widths[0], bias=False)
         self.head = mlp([*widths, 1])
         # Added last and apart, so that being shown first is not mistaken for being good.
         self.position_bias = nn.Parameter(torch.zeros(LAST_POSITION + 1))
 
-    def start_at(self, logit: float) -> None:
-        """Begin by predicting the overall click rate."""
-        nn.init.constant_(self.head.get_parameter(f"{len(self.head) - 1}.bias"), logit)
-
-    def interest(self, batch: Batch, items: Tensor, targets: Tensor) -> Tensor:
-        """From items [U, D] and targets [P, T, D] to [P, T, interests * D]."""
-        raise NotImplementedError
-
-    def forward(self, batch: Batch, vectors: Vectors) -> Tensor:
+    def forward(self, batch: Batch, x: Vectors) -> Tensor:
         """Logits, [P, T]."""
-        targets = take(vectors.items, batch.targets)
-        page = torch.cat([vectors.query, vectors.user, batch.page_features], dim=1)
-        row = torch.cat([targets, self.interest(batch, vectors.items, targets), batch.row_features], dim=2)
-        logits = self.head(self.from_row(row).add_(self.from_page(page)[:, None])).squeeze(2)
+        logits = self.score(batch, x)
         if self.config.position:
             logits = logits + take(self.position_bias, batch.positions.clamp(max=LAST_POSITION))
         return logits
+
+    def score(self, batch: Batch, x: Vectors) -> Tensor:
+        return self.predict(batch, [x.query, x.user], [x.targets, *self.interests(batch, x)])
+
+    def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
+        """Each [P, T, D], or [P, 1, D] if it is the same for the whole page."""
+        raise NotImplementedError
+
+    def auxiliary_loss(self, batch: Batch, x: Vectors) -> Tensor | float:
+        """Added to the cross entropy, which is summed over the rows."""
+        return 0.0
+
+    def predict(self, batch: Batch, of_page: list[Tensor], of_row: list[Tensor]) -> Tensor:
+        page = torch.cat([*of_page, batch.page_features], dim=1)
+        row = torch.cat([*torch.broadcast_tensors(*of_row), batch.row_features], dim=2)
+        return self.head(self.from_row(row).add_(self.from_page(page)[:, None])).squeeze(2)
+
+    def start_at(self, logit: float) -> None:
+        """Begin by predicting the overall click rate."""
+        nn.init.constant_(self.head.get_parameter(f"{len(self.head) - 1}.bias"), logit)

@@ -1,4 +1,4 @@
-"""Decision-Making Context Interaction Network (Li et al., AAAI 2023). Equation 12 is CtrNetwork.forward.
+"""Decision-Making Context Interaction Network (Li et al., AAAI 2023). Equation 12 is CtrNetwork.score.
 
 Shapes: B any batch, K items of a context; the rest as in base.py.
 """
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from coclick.settings import Network
 from coclick.training.batches import Batch, take
-from coclick.training.models.base import CtrNetwork
+from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import Relevance, masked_softmax
 
 
@@ -74,8 +74,22 @@ class DCIN(CtrNetwork):
         self.implicit = CIU(config, config.k2)
         self.aiau = AIAU(config.width)
 
-    def interest(self, batch: Batch, items: Tensor, targets: Tensor) -> Tensor:
-        clicks = take(items, batch.history)
-        augmented = self.explicit(clicks.flatten(0, 1)[:, None], batch.context.flatten(0, 1), items).view_as(clicks)
-        refined = self.implicit(targets, batch.candidates, items)
-        return self.aiau(refined, augmented, batch.history != 0)
+    def clicks(self, batch: Batch, x: Vectors) -> Tensor:
+        return take(x.items, batch.history)
+
+    def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
+        """The paper's ablations put a plain sum in the place of one unit."""
+        clicks, mask, without = self.clicks(batch, x), batch.history != 0, self.config.without
+        if without == "explicit":
+            augmented = clicks + take(x.items, batch.context).sum(2)
+        else:
+            augmented = self.explicit(clicks.flatten(0, 1)[:, None], batch.context.flatten(0, 1), x.items).view_as(
+                clicks
+            )
+        if without == "implicit":
+            refined = x.targets + take(x.items, batch.candidates).sum(1, keepdim=True)
+        else:
+            refined = self.implicit(x.targets, batch.candidates, x.items)
+        if without == "aiau":
+            return [refined + (augmented * mask[..., None]).sum(1, keepdim=True)]
+        return [self.aiau(refined, augmented, mask)]

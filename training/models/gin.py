@@ -1,4 +1,4 @@
-"""Graph Intention Network (Li et al., SIGIR 2019). Algorithm 3 is CtrNetwork.forward.
+"""Graph Intention Network (Li et al., SIGIR 2019). Algorithm 3 is CtrNetwork.score.
 
 Shapes: V nodes, K neighbours; the rest as in base.py.
 """
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from coclick.settings import Network
 from coclick.training.batches import Batch, take
-from coclick.training.models.base import CtrNetwork
-from coclick.training.models.parts import Relevance, masked_softmax
+from coclick.training.models.base import CtrNetwork, Vectors
+from coclick.training.models.parts import TargetAttention, masked_softmax
 
 
 class Aggregate(nn.Module):
@@ -57,11 +57,9 @@ class GIN(CtrNetwork):
     def __init__(self, config: Network) -> None:
         super().__init__(config)
         self.diffusion = Diffusion(config)
-        self.score = Relevance(config.width, config.attention)
+        self.attention = TargetAttention(config)
 
-    def interest(self, batch: Batch, items: Tensor, targets: Tensor) -> Tensor:
+    def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
         """Algorithm 1, lines 17 to 19. The clicks are a set, so a repeated one counts once."""
-        clicks = self.diffusion(batch, items)
         repeated = (batch.history[:, :, None] == batch.history[:, None]).tril(-1).any(2)
-        in_set = (batch.history != 0) & ~repeated
-        return masked_softmax(self.score(targets, clicks), in_set[:, None]) @ clicks
+        return [self.attention(x.targets, self.diffusion(batch, x.items), (batch.history != 0) & ~repeated)]

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from coclick.settings import Network
+
 
 def mlp(widths: Sequence[int]) -> nn.Sequential:
     """A ReLU and a linear layer for each step from one width to the next."""
@@ -39,3 +41,50 @@ class Relevance(nn.Module):
         hidden += F.linear(queries, of_query + of_difference, self.hidden.bias)[:, :, None]
         hidden += F.linear(keys, of_key - of_difference)[:, None]
         return self.output(hidden.relu_()).squeeze(-1)
+
+
+class TargetAttention(nn.Module):
+    """The keys' weighted sum for each target, the weights being a softmax of their relevance to it."""
+
+    def __init__(self, config: Network) -> None:
+        super().__init__()
+        self.relevance = Relevance(config.width, config.attention)
+
+    def weights(self, targets: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        return masked_softmax(self.relevance(targets, keys), mask[:, None])
+
+    def forward(self, targets: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+        """[B, T, D], and the keys [B, K, D] where mask [B, K] holds, to [B, T, D]."""
+        return self.weights(targets, keys, mask) @ keys
+
+
+class SelfAttention(nn.Module):
+    """A one-head transformer block."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.projections = nn.Linear(width, 3 * width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, width), mlp([width, width]))
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        """x [B, K, D], each attending to those where mask [B, K or 1, K] holds."""
+        queries, keys, values = self.projections(x).chunk(3, dim=2)
+        x = x + masked_softmax(queries @ keys.mT / x.shape[2] ** 0.5, mask) @ values
+        return x + self.feed_forward(x)
+
+
+def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
+    """Over the last axis but one of x [..., K, D], where mask [..., K] holds. With nothing there, it is zero."""
+    return (x * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
+
+
+def reverse(x: Tensor, mask: Tensor) -> Tensor:
+    """Turn each sequence of x [B, K, D] round, leaving its padding at the end."""
+    places = mask.sum(1, keepdim=True) - 1 - torch.arange(mask.shape[1], device=mask.device)
+    return x.gather(1, places.clamp(min=0)[..., None].expand_as(x)) * mask[..., None]
+
+
+def bi_interaction(fields: Sequence[Tensor]) -> Tensor:
+    """The sum of the products of every pair of fields."""
+    stacked = torch.stack(torch.broadcast_tensors(*fields))
+    return (stacked.sum(0).square() - stacked.square().sum(0)) / 2
