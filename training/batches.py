@@ -43,10 +43,10 @@ class Numbering:
     """Gives the catalog's rows consecutive numbers as they are added. A mark for each row is quicker than a sort."""
 
     def __init__(self, catalog: Catalog) -> None:
-        self.numbers = catalog.bags.new_zeros(len(catalog.bags), dtype=torch.int64)
+        self.numbers = catalog.bags.new_zeros(len(catalog.bags))
         self.waiting = torch.ones_like(self.numbers, dtype=torch.bool)
         self.waiting[PADDING] = False
-        self.added = [self.numbers.new_zeros(1)]
+        self.added = [self.numbers.new_zeros(1).long()]
         self.count = 1
 
     def add(self, *groups: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ class Numbering:
             marks.index_fill_(0, rows.flatten().long(), True)
         new = marks.logical_and_(self.waiting).nonzero().squeeze(1)
         self.waiting.index_fill_(0, new, False)
-        self.numbers.index_copy_(0, new, torch.arange(self.count, self.count + len(new), device=new.device))
+        self.numbers.index_copy_(0, new, torch.arange(self.count, self.count + len(new)).to(self.numbers))
         self.added.append(new)
         self.count += len(new)
         return new
@@ -115,10 +115,13 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
 
 
 def cut_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:
-    """Which pages go together. Those of like size do, so that little of a batch is padding."""
+    """Which pages go together: those of like size, to save padding, and a user's own, which share their clicks."""
     sizes = pages.sizes.cpu().numpy()
-    order = np.flatnonzero(sizes) if random is None else random.permutation(np.flatnonzero(sizes))
-    order = order[np.argsort(np.ceil(2 * np.log2(sizes[order])), kind="stable")]
+    users = pages.users.cpu().numpy()
+    if random is not None:
+        users = random.permutation(len(users))[users]
+    order = np.flatnonzero(sizes)
+    order = order[np.lexsort((users[order], np.ceil(2 * np.log2(sizes[order]))))]
     ends = np.cumsum(sizes[order])
     total = int(ends[-1]) if len(ends) else 0
     numbers = (ends - 1) * max(1, round(total / batch_rows)) // max(total, 1)

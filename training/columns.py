@@ -28,6 +28,13 @@ def lengths(lists: pa.Array) -> np.ndarray:
     return np.diff(lists.offsets.to_numpy())
 
 
+def numbered(ids: Column) -> np.ndarray:
+    """Numbers from 0 up, the same for the same id. Each missing id gets a number of its own."""
+    encoded = whole(ids).dictionary_encode()
+    missing = encoded.is_null().to_numpy(zero_copy_only=False)
+    return np.where(missing, len(encoded.dictionary) + missing.cumsum() - 1, encoded.indices.fill_null(0))
+
+
 def padded(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np.ndarray:
     """Consecutive runs of `values`, one to a row, filled out with zeros. There is always at least one column."""
     width = int(sizes.max(initial=1))

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from coclick.training.sparse import gradient_by_row
 from coclick.training.vocabulary import Vocabulary
 
 INITIAL_SPREAD = 0.05
@@ -34,11 +35,11 @@ class Embeddings(nn.Module):
     def step(self, learning_rate: float) -> None:
         for bags, sums in self._used:
             if sums.grad is not None:
-                rows, gradient = _gradient_by_row(bags, sums.grad)
-                squares = self.squares.index_select(0, rows) + gradient.square().mean(1)
+                rows, gradient = gradient_by_row(bags, sums.grad)
+                squares = self.squares.index_select(0, rows) + gradient.norm(dim=1).square() / gradient.shape[1]
                 self.squares.index_copy_(0, rows, squares)
-                steps = gradient.mul_((-learning_rate * (squares + SQUARES_FLOOR).rsqrt())[:, None])
-                self.vectors.index_copy_(0, rows, steps.add_(self.vectors.index_select(0, rows)))
+                rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt()
+                self.vectors.index_copy_(0, rows, self.vectors.index_select(0, rows).addcmul_(gradient, rates[:, None]))
         self.vectors[0] = 0
         self._used.clear()
 
@@ -47,10 +48,3 @@ class Embeddings(nn.Module):
         rows, new = (torch.from_numpy(array) for array in ours.rows_in(theirs))
         self.vectors = earlier.vectors[rows] + self.vectors * new[:, None]
         self.squares = earlier.squares[rows] * ~new
-
-
-def _gradient_by_row(bags: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows in the bags, and for each the sum of the gradients of the bags that hold it."""
-    ordered, places = bags.flatten().sort(stable=True)
-    rows, counts = ordered.unique_consecutive(return_counts=True)
-    return rows.long(), F.embedding_bag(places // bags.shape[1], gradient, counts.cumsum(0) - counts, mode="sum")

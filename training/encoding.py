@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from coclick.training.columns import Column, Index, floats, lengths, padded, query_terms, whole
+from coclick.training.columns import Column, Index, floats, lengths, numbered, padded, query_terms, whole
 from coclick.training.vocabulary import Vocabulary
 
 PADDING, UNKNOWN = 0, 1
@@ -70,6 +70,7 @@ class Pages(Tensors):
     candidates: Tensor  # [P, C]
     earlier_items: Tensor  # [P, earlier pages, their items] newest first
     earlier_clicks: Tensor  # likewise
+    users: Tensor  # [P] numbered from 0 within these pages
     user_bags: Tensor  # [P, G]
     user_statistics: Tensor  # [P, STATISTICS]
     terms: Tensor  # [P, Q]
@@ -138,6 +139,7 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
         "candidates": candidates,
         "earlier_items": earlier_items,
         "earlier_clicks": earlier_clicks,
+        "users": numbered(pages["user_id"]),
         "user_bags": vocabulary.bags("user", pages),
         "terms": padded(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MOST_TERMS),
     }

@@ -61,6 +61,8 @@ def prepare(folder: SampleFolder) -> tuple[Learner, Survey]:
     manifest, learned = folder.manifest, folder.manifest.split.learned
     device = choose_device(manifest.training.device)
     parent = folder.root / manifest.parent if manifest.parent else None
+    # Freeing one large block teaches glibc to keep a step's memory for the next, and not fault it in afresh.
+    torch.empty(31 << 20, dtype=torch.uint8)
     earlier = Model.load(parent) if parent else None
     found = survey(folder, learned, earlier.vocabulary if earlier else None)
     card = Card(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from coclick.training.columns import Index, floats, lengths, whole
+from coclick.training.columns import Index, floats, lengths, numbered, whole
 from coclick.training.metrics import Estimate, Outcomes, measure
 from coclick.training.model import Model
 from coclick.training.samples import Period, SampleFolder
@@ -35,11 +35,8 @@ class Holdout:
         labels, ctr, item_impressions = np.concatenate(rows, axis=1)
 
         page = np.repeat(np.arange(len(sizes)), sizes.astype(int))
-        named = pa.concat_arrays(users).dictionary_encode()
-        # A page with no user is a user of its own.
-        user = np.where(named.is_null(), len(named.dictionary) + np.arange(len(named)), named.indices.fill_null(0))
         self.pages = len(sizes)
-        self.outcomes = Outcomes(labels > 0, page, user[page])
+        self.outcomes = Outcomes(labels > 0, page, numbered(pa.concat_arrays(users))[page])
         self.baseline = np.where(np.isnan(ctr), self._earlier_ctr(), ctr) if np.isnan(ctr).any() else ctr
         self.slices = {
             "all": np.ones(len(page), bool),

@@ -115,3 +115,15 @@ class SampleFolder:
 
     def items(self, day: SampleDay, columns: list[str] | None = None) -> pa.Table:
         return read_items([self.root / name for name in day.items], columns)
+
+    def for_model(self, name: str, seed: int | None = None, **network: object) -> "SampleFolder":
+        """The same samples, for another model that starts from scratch, with some network settings changed."""
+        settings = self.manifest.training
+        changes = {
+            "network": settings.network.model_copy(update=network),
+            "seed": settings.seed if seed is None else seed,
+        }
+        training = settings.model_copy(update=changes)
+        return SampleFolder(
+            self.root, self.manifest.model_copy(update={"model": name, "parent": None, "training": training})
+        )

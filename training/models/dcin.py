@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from coclick.settings import Network
 from coclick.training.batches import Batch, take
 from coclick.training.models.base import CtrNetwork, Vectors
-from coclick.training.models.parts import Relevance, masked_softmax
+from coclick.training.models.parts import NO_SCORE, Relevance, masked_softmax
 
 
 class Projections(nn.Module):
@@ -22,8 +22,9 @@ class Projections(nn.Module):
         super().__init__()
         self.Q, self.K, self.V = (nn.Parameter(torch.randn(width, width) / width**0.5) for _ in range(3))
 
-    def scores(self, queries: Tensor, keys: Tensor) -> Tensor:
-        return queries @ (self.Q @ self.K.T / len(self.Q) ** 0.5) @ keys.mT
+    def query(self, x: Tensor) -> Tensor:
+        """Its dot product with an unprojected key is Q K^T / sqrt(D)."""
+        return x @ (self.Q @ self.K.T / len(self.Q) ** 0.5)
 
 
 class CIU(nn.Module):
@@ -36,14 +37,19 @@ class CIU(nn.Module):
         self.W = Projections(config.width)
         self.O = nn.Parameter(torch.randn(config.width, config.width) / config.width**0.5)
 
+    def scores(self, x: Tensor, context: Tensor, items: Tensor) -> Tensor:
+        """The relevance to x [B, T, D] of each item numbered in context [B, K], as [B, T, K]."""
+        return self.relevance(x, take(items, context)).masked_fill_(context[:, None] == 0, -torch.inf)
+
     def forward(self, x: Tensor, context: Tensor, items: Tensor) -> Tensor:
-        """x [B, T, D] refined by the items numbered in context [B, K]."""
-        keys, mask = take(items, context), context[:, None] != 0
-        f = self.relevance(x, keys)
-        if self.top < context.shape[1]:
-            best = f.detach().masked_fill(~mask, -torch.inf).topk(self.top, sorted=False).indices
-            mask = mask & torch.zeros_like(f, dtype=torch.bool).scatter_(2, best, True)
-        return masked_softmax(self.W.scores(x, keys) + f, mask) @ keys @ (self.W.V @ self.O) + x
+        # What is outside the top k has no weight and so no gradient. Only the rest is scored again, to be learned from.
+        with torch.no_grad():
+            best = self.scores(x, context, items).topk(min(self.top, context.shape[1]), sorted=False).indices
+        chosen = context.gather(1, best.flatten(1)).view(-1, best.shape[2])  # [B * T, k]
+        own, keys = x.flatten(0, 1)[:, None], take(items, chosen)
+        f = self.relevance(own, keys).squeeze(1)
+        weights = masked_softmax((self.W.query(own) * keys).sum(2) + f, chosen != 0)
+        return ((weights[..., None] * keys).sum(1) @ (self.W.V @ self.O)).view_as(x) + x
 
 
 class AIAU(nn.Module):
@@ -58,11 +64,13 @@ class AIAU(nn.Module):
     def forward(self, targets: Tensor, clicks: Tensor, mask: Tensor) -> Tensor:
         """Targets [P, T, D] and the clicks [P, S, D] where mask [P, S] holds, to [P, T, D]."""
         of_target, of_click = self.pair.weight.chunk(2, dim=1)
-        xa = (F.linear(targets, of_target, self.pair.bias)[:, :, None] + F.linear(clicks, of_click)[:, None]).relu()
-        attention = masked_softmax(self.W.scores(xa, xa), mask[:, None, None])  # [P, T, S, S]
+        xa = (F.linear(targets, of_target, self.pair.bias)[:, :, None] + F.linear(clicks, of_click)[:, None]).relu_()
+        # Keys by queries, [P, T, S, S]: a softmax over so short a last axis would be much slower.
+        attention = (xa @ self.W.query(xa).mT).add_(~mask[:, None, :, None] * NO_SCORE).softmax(2)
         # The average of the attended vectors is the vectors under the averaged attention.
-        average = (mask.to(xa.dtype) / mask.sum(1, keepdim=True).clamp(min=1))[:, None, None]
-        return self.output((average @ attention @ xa).squeeze(2) @ self.W.V).relu()
+        average = mask.to(xa.dtype) / mask.sum(1, keepdim=True).clamp(min=1)
+        weights = (attention * average[:, None, None]).sum(3, keepdim=True)
+        return self.output((weights * xa).sum(2) @ self.W.V).relu()
 
 
 class DCIN(CtrNetwork):

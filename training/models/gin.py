@@ -6,13 +6,13 @@ Shapes: V nodes, K neighbours; the rest as in base.py.
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings import Network
 from coclick.training.batches import Batch, take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import TargetAttention, masked_softmax
+from coclick.training.sparse import weighted_sums
 
 
 class Aggregate(nn.Module):
@@ -31,9 +31,8 @@ class Aggregate(nn.Module):
         # z . [W h_u || W h_v] is one number for u plus one for v.
         as_node, as_neighbor = (self.z @ self.W.weight) @ h.T
         alpha = masked_softmax((as_node[:nodes, None] + take(as_neighbor, neighbors)).relu(), neighbors != 0)
-        messages = self.M(h).relu()
-        n = F.embedding_bag(neighbors, messages, per_sample_weights=alpha.to(messages.dtype), mode="sum")
-        return self.B(torch.cat([h[:nodes], n], dim=1)).relu()
+        n = weighted_sums(self.M(h).relu_(), neighbors, alpha)
+        return self.B(torch.cat([h[:nodes], n], dim=1)).relu_()
 
 
 class Diffusion(nn.Module):

@@ -12,6 +12,9 @@ from torch import Tensor, nn
 
 from coclick.settings import Network
 
+# Finite, so that a softmax over nothing is too.
+NO_SCORE = -1e9
+
 
 def mlp(widths: Sequence[int]) -> nn.Sequential:
     """A ReLU and a linear layer for each step from one width to the next."""
@@ -23,7 +26,7 @@ def mlp(widths: Sequence[int]) -> nn.Sequential:
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
     """A softmax over the last axis where the mask holds. With nothing there, all weights are zero."""
-    return torch.where(mask, scores, -1e4).softmax(-1) * mask
+    return torch.where(mask, scores, NO_SCORE).softmax(-1) * mask
 
 
 class Relevance(nn.Module):
@@ -40,7 +43,7 @@ class Relevance(nn.Module):
         hidden = F.linear(queries[:, :, None] * keys[:, None], of_product)  # [B, T, K, A]
         hidden += F.linear(queries, of_query + of_difference, self.hidden.bias)[:, :, None]
         hidden += F.linear(keys, of_key - of_difference)[:, None]
-        return self.output(hidden.relu_()).squeeze(-1)
+        return hidden.relu_() @ self.output.weight[0] + self.output.bias
 
 
 class TargetAttention(nn.Module):

@@ -1,0 +1,118 @@
+"""torch-rechub's and DeepCTR-Torch's DIN, at their quickest: fused Adam, and rows that are already tensors.
+
+They get Coclick's layer sizes, its numbering of users and items, and its statistics, with position as a dense input.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from coclick.training.batches import take
+from coclick.training.model import Model
+from coclick.training.samples import Period, SampleFolder
+from coclick.training.streaming import Stream
+
+LEARNING_RATE = 0.003
+Rows = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Peer:
+    network: nn.Module
+    pack: Callable[[Rows], Rows]  # into the layout that it reads, before the clock starts
+    predict: Callable[[Rows], Tensor]
+
+
+def flat_rows(folder: SampleFolder, model: Model, period: Period) -> Rows:
+    """A row for each shown item, as CTR libraries want them."""
+    parts, first = [], model.vocabulary.unknown
+    for pages, catalog in Stream(folder, model)(folder.chunks(period)):
+        page = torch.repeat_interleave(pages.sizes)
+        ids = (catalog.bags[:, 0] - first["item"] + 1).clamp(min=0).long()
+        statistics = [take(catalog.statistics, pages.shown), pages.user_statistics[page]]
+        history = take(ids, F.pad(pages.history, (0, folder.manifest.features.history - pages.history.shape[1])))
+        parts.append(
+            {
+                "user": (pages.user_bags[page, 0] - first["user"]).long(),
+                "item": take(ids, pages.shown),
+                "history": history[page],
+                "dense": torch.cat([*statistics, pages.positions[:, None].float().log1p()], dim=1),
+                "label": pages.labels,
+            }
+        )
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def rechub(model: Model, rows: Rows) -> Peer:
+    from torch_rechub.basic.features import SequenceFeature, SparseFeature
+    from torch_rechub.models.ranking import DIN
+
+    config, sizes = model.network.config, model.vocabulary.sizes
+    network = DIN(
+        features=[SparseFeature("user", sizes["user"] + 1, config.width)],
+        history_features=[SequenceFeature("history", sizes["item"] + 2, config.width, "concat", shared_with="item")],
+        target_features=[SparseFeature("item", sizes["item"] + 2, config.width)],
+        mlp_params={"dims": config.layers},
+        attention_mlp_params={"dims": [config.attention], "activation": "relu"},
+    )
+    return Peer(network, lambda rows: rows, network)
+
+
+def deepctr(model: Model, rows: Rows) -> Peer:
+    # Importing it starts a thread that asks the network for its newest version.
+    with patch("threading.Thread.start"):
+        from deepctr_torch.inputs import DenseFeat, SparseFeat, VarLenSparseFeat
+        from deepctr_torch.models import DIN
+
+    config, sizes = model.network.config, model.vocabulary.sizes
+    clicked = SparseFeat("hist_item", sizes["item"] + 2, config.width, embedding_name="item")
+    columns = [
+        SparseFeat("user", sizes["user"] + 1, config.width),
+        SparseFeat("item", sizes["item"] + 2, config.width),
+        DenseFeat("dense", rows["dense"].shape[1]),
+        VarLenSparseFeat(clicked, rows["history"].shape[1], length_name="clicks"),
+    ]
+    sizing = {"dnn_hidden_units": config.layers, "att_hidden_size": [config.attention], "att_activation": "relu"}
+    network = DIN(columns, ["item"], **sizing, l2_reg_embedding=0, device=str(model.device))
+
+    def pack(rows: Rows) -> Rows:
+        cells = [rows["user"][:, None], rows["item"][:, None], rows["dense"], rows["history"]]
+        return {"x": torch.cat([*cells, (rows["history"] > 0).sum(1, keepdim=True)], dim=1), "label": rows["label"]}
+
+    return Peer(network, pack, lambda rows: network(rows["x"]).squeeze(1))
+
+
+PEERS = {"torch-rechub": rechub, "DeepCTR-Torch": deepctr}
+
+
+def run_peer(name: str, model: Model, training: Rows, holdout: Rows) -> tuple[float, np.ndarray]:
+    """The seconds that one epoch takes, and then the holdout's scores."""
+    torch.manual_seed(0)
+    peer, device = PEERS[name](model, training), model.device
+    peer.network.to(device)
+    training, holdout = peer.pack(training), peer.pack(holdout)
+    optimiser = torch.optim.Adam(peer.network.parameters(), LEARNING_RATE, fused=True)
+
+    def rows_at(rows: Rows, places: Tensor) -> Rows:
+        return {name: values.index_select(0, places) for name, values in rows.items()}
+
+    started = time.perf_counter()
+    for places in torch.randperm(len(training["label"]), device=device).split(model.card.training.batch_rows):
+        batch = rows_at(training, places)
+        loss = F.binary_cross_entropy(peer.predict(batch), batch["label"])
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    loss.item()  # waits for a card
+    seconds = time.perf_counter() - started
+
+    peer.network.eval()
+    with torch.no_grad():
+        batches = torch.arange(len(holdout["label"]), device=device).split(4096)
+        return seconds, torch.cat([peer.predict(rows_at(holdout, places)) for places in batches]).double().cpu().numpy()
