@@ -31,7 +31,7 @@ class Batch:
     earlier_clicks: Tensor  # likewise
     # Items are numbered outward from the clicks, so those within h hops of one are the first reach[h].
     reach: list[int]
-    neighbors: Tensor  # [reach[-2], K]
+    neighbors: Tensor  # [reach[-1], K]
     page_features: Tensor  # [P, PAGE_FEATURES]
     row_features: Tensor  # [P, T, ROW_FEATURES]
     rows: Tensor  # [P, T] places in Pages.shown
@@ -62,7 +62,7 @@ class Numbering:
         return new
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return take(self.numbers, rows)
+        return take(self.numbers, rows).long()
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
@@ -78,16 +78,14 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
     targets = take(pages.shown, rows) * is_shown
     history, ages = take(pages.history, chosen), take(pages.ages, chosen)
     context, candidates = take(pages.context, chosen), take(pages.candidates, chosen)
-
-    numbering = Numbering(catalog)
-    frontier = numbering.add(history)
-    reach, neighbors = [numbering.count], [catalog.neighbors[:1]]
-    for _ in range(depth):
-        neighbors.append(take(catalog.neighbors, frontier))
-        frontier = numbering.add(neighbors[-1])
-        reach.append(numbering.count)
     earlier = take(pages.earlier_items, chosen)
-    numbering.add(targets, context, candidates, earlier)
+
+    numbering, reached, reach, neighbors = Numbering(catalog), history, [], [catalog.neighbors[:1]]
+    for _ in range(depth):
+        reached = take(catalog.neighbors, numbering.add(reached))
+        reach.append(numbering.count)
+        neighbors.append(reached)
+    numbering.add(reached, targets, context, candidates, earlier)
 
     clicked = history != PADDING
     repeats = ((targets[:, :, None] == history[:, None]).sum(2) * (targets > UNKNOWN)).log1p()
@@ -105,7 +103,7 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
         earlier_items=numbering(earlier),
         earlier_clicks=take(pages.earlier_clicks, chosen),
         reach=reach,
-        neighbors=numbering(torch.cat(neighbors)),
+        neighbors=take(numbering.numbers, torch.cat(neighbors)),
         page_features=torch.cat([take(pages.user_statistics, chosen), activity], dim=1),
         row_features=torch.cat([take(catalog.statistics, targets), repeats[..., None]], dim=2),
         rows=rows,

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from coclick.training.sparse import gradient_by_row
 from coclick.training.vocabulary import Vocabulary
 
 INITIAL_SPREAD = 0.05
@@ -33,13 +32,11 @@ class Embeddings(nn.Module):
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
-        for bags, sums in self._used:
-            if sums.grad is not None:
-                rows, gradient = gradient_by_row(bags, sums.grad)
-                squares = self.squares.index_select(0, rows) + gradient.norm(dim=1).square() / gradient.shape[1]
-                self.squares.index_copy_(0, rows, squares)
-                rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt()
-                self.vectors.index_copy_(0, rows, self.vectors.index_select(0, rows).addcmul_(gradient, rates[:, None]))
+        rows, gradient = _gradient_by_row([(bags, sums.grad) for bags, sums in self._used if sums.grad is not None])
+        squares = self.squares.index_select(0, rows) + gradient.norm(dim=1).square() / gradient.shape[1]
+        self.squares.index_copy_(0, rows, squares)
+        rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt()
+        self.vectors.index_copy_(0, rows, self.vectors.index_select(0, rows).addcmul_(gradient, rates[:, None]))
         self.vectors[0] = 0
         self._used.clear()
 
@@ -48,3 +45,17 @@ class Embeddings(nn.Module):
         rows, new = (torch.from_numpy(array) for array in ours.rows_in(theirs))
         self.vectors = earlier.vectors[rows] + self.vectors * new[:, None]
         self.squares = earlier.squares[rows] * ~new
+
+
+def _gradient_by_row(used: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """The distinct rows in the bags, and for each the sum of the gradients of the bags that hold it."""
+    gradient = torch.cat([of_bags for _, of_bags in used])
+    numbers = torch.arange(len(gradient), dtype=torch.int32, device=gradient.device).split(
+        [len(bags) for bags, _ in used]
+    )
+    # Field by field, so that rows which lie together in the table are sorted from places that lie together.
+    holders = torch.cat([each.repeat(bags.shape[1]) for each, (bags, _) in zip(numbers, used, strict=True)])
+    ordered, places = torch.cat([bags.T.flatten() for bags, _ in used]).sort(stable=True)
+    rows, counts = ordered.unique_consecutive(return_counts=True)
+    starts = (counts.cumsum(0) - counts).int()
+    return rows.long(), F.embedding_bag(holders.index_select(0, places), gradient, starts, mode="sum")

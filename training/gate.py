@@ -8,7 +8,7 @@ import numpy as np
 
 from coclick.settings import Gate
 from coclick.training.holdout import Holdout
-from coclick.training.metrics import Estimate, calibration, log_loss, reliability
+from coclick.training.metrics import calibration, difference, log_loss, reliability, summaries
 from coclick.training.model import Model
 from coclick.training.samples import SampleFolder
 from coclick.training.splitting import too_small_to_judge
@@ -70,16 +70,6 @@ def _findings(holdout: Holdout, scores: dict[str, np.ndarray], limits: Gate) -> 
 
 
 def _compare(holdout: Holdout, scores: dict[str, np.ndarray], part: str) -> dict[str, Any]:
-    measured: dict[str, dict[str, Estimate | None]] = {
-        role: holdout.measure(each, part) for role, each in scores.items()
-    }
-    for role in (role for role in RIVALS if role in scores):
-        measured[f"new - {role}"] = {
-            name: ours - theirs if ours and (theirs := measured[role][name]) else None
-            for name, ours in measured["new"].items()
-        }
-    summaries = {
-        role: {name: estimate and estimate.summary() for name, estimate in estimates.items()}
-        for role, estimates in measured.items()
-    }
-    return {"rows": int(holdout.slices[part].sum()), **summaries}
+    measured = {role: holdout.measure(each, part) for role, each in scores.items()}
+    measured |= {f"new - {role}": difference(measured["new"], measured[role]) for role in RIVALS if role in scores}
+    return {"rows": int(holdout.slices[part].sum()), **{role: summaries(each) for role, each in measured.items()}}

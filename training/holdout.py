@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from coclick.training.columns import Index, floats, lengths, numbered, whole
-from coclick.training.metrics import Estimate, Outcomes, measure
+from coclick.training.metrics import Measured, Outcomes, measure
 from coclick.training.model import Model
 from coclick.training.samples import Period, SampleFolder
 from coclick.training.streaming import Stream
@@ -53,7 +53,7 @@ class Holdout:
         logits = [model.logits(pages, catalog) for pages, catalog in Stream(self.folder, model)(self.chunks)]
         return np.concatenate([each.double().sigmoid().cpu().numpy() for each in logits])
 
-    def measure(self, scores: np.ndarray, part: str = "all") -> dict[str, Estimate | None]:
+    def measure(self, scores: np.ndarray, part: str = "all") -> Measured:
         chosen = self.slices[part]
         return measure(self.outcomes.where(chosen), scores[chosen])
 

@@ -4,6 +4,7 @@ A user's rows are alike, so intervals take users as the independent units. Each 
 first-order effect on it, and the interval of a paired difference comes from the differences of those effects.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,8 +24,18 @@ class Estimate:
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.effects - other.effects)
 
+    @classmethod
+    def over_seeds(cls, runs: Sequence["Estimate"]) -> "Estimate":
+        """The mean of runs on the same rows. Each seed is one more independent effect, beside the users."""
+        values = np.array([run.value for run in runs])
+        of_seeds = (values - values.mean()) / np.sqrt(max(len(runs) * (len(runs) - 1), 1))
+        return cls(float(values.mean()), np.append(np.mean([run.effects for run in runs], axis=0), of_seeds))
+
     def summary(self) -> dict[str, float]:
         return {"value": self.value, "low": self.value - self.margin, "high": self.value + self.margin}
+
+
+Measured = dict[str, Estimate | None]
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ def mean_auc(outcomes: Outcomes, scores: np.ndarray, groups: np.ndarray) -> Esti
     return outcomes.estimate(value, shares * (wins - value))
 
 
-def measure(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Estimate | None]:
+def measure(outcomes: Outcomes, scores: np.ndarray) -> Measured:
     return {
         "log_loss": log_loss(outcomes, scores),
         "auc": auc(outcomes, scores),
@@ -86,6 +97,14 @@ def measure(outcomes: Outcomes, scores: np.ndarray) -> dict[str, Estimate | None
         "page_auc": mean_auc(outcomes, scores, outcomes.pages),
         "calibration": calibration(outcomes, scores),
     }
+
+
+def difference(ours: Measured, theirs: Measured) -> Measured:
+    return {name: own - other if own and (other := theirs[name]) else None for name, own in ours.items()}
+
+
+def summaries(measured: Measured) -> dict[str, dict[str, float] | None]:
+    return {name: estimate.summary() if estimate else None for name, estimate in measured.items()}
 
 
 def reliability(labels: np.ndarray, scores: np.ndarray, bins: int = 10) -> list[tuple[float, float]]:

@@ -10,19 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse invariant checks", module=__name__)
-
-
-def gradient_by_row(bags: Tensor, gradient: Tensor, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """The distinct rows in bags [B, K], and for each the weighted sum of the gradients [B, D] of the bags it is in."""
-    ordered, places = bags.flatten().sort(stable=True)
-    rows, counts = ordered.unique_consecutive(return_counts=True)
-    if weights is not None:
-        weights = weights.flatten().index_select(0, places)
-    holders = torch.arange(len(bags), device=bags.device).repeat_interleave(bags.shape[1]).index_select(0, places)
-    return rows.long(), F.embedding_bag(
-        holders, gradient, counts.cumsum(0) - counts, mode="sum", per_sample_weights=weights
-    )
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse invariant", module=__name__)
 
 
 def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
@@ -42,8 +30,14 @@ class _WeightedSums(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
         table, bags, weights = (saved.detach() for saved in context.saved_tensors)
         gradient = gradient.contiguous()
-        rows, sums = gradient_by_row(bags, gradient, weights)
+        # The table's gradient is the same kind of sum, with rows and bags the other way round.
+        places, counts = bags.flatten().argsort(stable=True), bags.flatten().bincount(minlength=len(table))
+        holders, shares = places.int() // bags.shape[1], weights.flatten().index_select(0, places)
+        of_table = F.embedding_bag(
+            holders, gradient, (counts.cumsum(0) - counts).int(), mode="sum", per_sample_weights=shares
+        )
+
         starts = torch.arange(len(bags) + 1, dtype=bags.dtype) * bags.shape[1]
-        pattern = torch.sparse_csr_tensor(starts, bags.flatten(), weights.flatten(), (len(bags), len(table)))
-        of_weights = torch.sparse.sampled_addmm(pattern, gradient, table.T, beta=0).values().view_as(weights)
-        return torch.zeros_like(table).index_copy_(0, rows, sums), None, of_weights
+        shape = len(bags), len(table)
+        pattern = torch.sparse_csr_tensor(starts, bags.flatten(), weights.flatten(), shape, check_invariants=False)
+        return of_table, None, torch.sparse.sampled_addmm(pattern, gradient, table.T, beta=0).values().view_as(weights)

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli import homes, queries, running
+from coclick.cli import homes, insight, queries, running
 from coclick.cli.terminal import Home, run_app
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (homes, running, queries):
+for commands in (homes, running, queries, insight):
     app.add_typer(commands.app)
 
 

@@ -12,7 +12,13 @@ from coclick.training.splitting import split_pages
 
 
 def export_samples(
-    lake: Lake, days: list[date], root: Path, model: str, parent: Path | None = None, seen: datetime = DAWN
+    lake: Lake,
+    days: list[date],
+    root: Path,
+    model: str,
+    parent: Path | None = None,
+    seen: datetime = DAWN,
+    share: float | None = None,
 ) -> SampleFolder:
     """Link the days' files into `root`, which costs no space and keeps them while the lake moves on.
 
@@ -37,7 +43,7 @@ def export_samples(
     # The last day's last pages may yet be clicked after midnight.
     settled = settings.end_of(days[-1]) - timedelta(minutes=settings.features.attribution_minutes)
     start = Card.load(parent).seen_until if parent else DAWN
-    split = split_pages(root, linked, settled, settings.gate.holdout, seen=seen, start=start)
+    split = split_pages(root, linked, settled, share or settings.gate.holdout, seen=seen, start=start)
     needed = [day for day in linked if settings.end_of(day.day) > start]
     for day in linked[: len(linked) - len(needed)]:
         for name in day.samples + day.items:

@@ -85,12 +85,12 @@ def require_clear(settings: Settings, last: date | None = None) -> None:
 
 
 def publish(settings: Settings) -> Release | None:
-    lake, days = _built_days(settings, "user_features")
+    lake, days = built_days(settings, "user_features")
     return publish_day(lake, days[-1]) if days else None
 
 
 def train(settings: Settings, model: str, full: bool = False) -> str | None:
-    lake, days = _built_days(settings, "samples")
+    lake, days = built_days(settings, "samples")
     return train_model(lake, days, model, full).id if days else None
 
 
@@ -103,7 +103,7 @@ def promote(settings: Settings) -> Release | None:
     return promote_models(Lake(settings))
 
 
-def _built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
+def built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
     """The lake between two builds, and its clear days that have been built as far as this table."""
     with exclusive(settings, "build"):
         lake = Lake(settings)

@@ -67,7 +67,7 @@ def decision_context_interest(network, x, target, clicks, pages, candidates):
 def click_probability(network, features, position):
     """GIN's Algorithm 3 and DCIN's equation 12: one MLP over everything. Then the position's bias."""
     first = torch.cat([network.from_page.weight, network.from_row.weight], dim=1)
-    logit = network.head(first @ torch.cat(features) + network.from_page.bias)[0]
+    logit = network.head((first @ torch.cat(features) + network.from_page.bias).relu())[0]
     return (logit + network.position_bias[position]).sigmoid()
 
 

@@ -65,7 +65,8 @@ class CtrNetwork(nn.Module):
     def predict(self, batch: Batch, of_page: list[Tensor], of_row: list[Tensor]) -> Tensor:
         page = torch.cat([*of_page, batch.page_features], dim=1)
         row = torch.cat([*torch.broadcast_tensors(*of_row), batch.row_features], dim=2)
-        return self.head(self.from_row(row).add_(self.from_page(page)[:, None])).squeeze(2)
+        hidden = self.from_row(row).add_(self.from_page(page)[:, None])
+        return self.head(hidden.relu_().flatten(0, 1)).view(hidden.shape[:2])
 
     def start_at(self, logit: float) -> None:
         """Begin by predicting the overall click rate."""

@@ -44,8 +44,8 @@ class Diffusion(nn.Module):
 
     def forward(self, batch: Batch, items: Tensor) -> Tensor:
         """The history's clicks with their neighbourhoods folded in, [P, S, D]."""
-        h = items[: batch.reach[-1]]
-        for aggregate, nodes in zip(self.hops, reversed(batch.reach[:-1]), strict=True):
+        h = items
+        for aggregate, nodes in zip(self.hops, reversed(batch.reach), strict=True):
             h = aggregate(h, batch.neighbors[:nodes])
         return take(h, batch.history)
 

@@ -17,11 +17,9 @@ NO_SCORE = -1e9
 
 
 def mlp(widths: Sequence[int]) -> nn.Sequential:
-    """A ReLU and a linear layer for each step from one width to the next."""
-    layers = nn.Sequential()
-    for inputs, outputs in itertools.pairwise(widths):
-        layers.extend([nn.ReLU(inplace=True), nn.Linear(inputs, outputs)])
-    return layers
+    """A linear layer from each width to the next, with ReLUs between them."""
+    layers = [layer for sizes in itertools.pairwise(widths) for layer in (nn.Linear(*sizes), nn.ReLU(inplace=True))]
+    return nn.Sequential(*layers[:-1])
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
@@ -67,7 +65,7 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.projections = nn.Linear(width, 3 * width)
-        self.feed_forward = nn.Sequential(nn.Linear(width, width), mlp([width, width]))
+        self.feed_forward = mlp([width, width, width])
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """x [B, K, D], each attending to those where mask [B, K or 1, K] holds."""

@@ -1,0 +1,92 @@
+"""Running the papers' studies on a home's samples. Nothing that is live changes."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from coclick.errors import CoclickError
+from coclick.model_inputs import MODEL_INPUTS
+from coclick.pipeline.export import export_samples
+from coclick.pipeline.steps import built_days
+from coclick.progress import track
+from coclick.settings import Settings
+from coclick.storage.engine import connect, literal, query_text
+from coclick.storage.lake import ROW_GROUP_ROWS, Lake
+from coclick.storage.records import now
+from coclick.storage.tables import shifted
+from coclick.training.samples import SampleFolder
+from coclick.training.splitting import CannotSplit
+
+EARLIER_PAGES = 5
+EARLIER_PAGE_ITEMS = 30
+
+
+def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[str], seeds: int) -> dict[str, Any]:
+    """Run the studies named (or all), the comparison with the models named (or all), and save the results."""
+    from coclick.training.studies import STUDIES, Lab, Variant
+
+    for kind, named, known in (("study", studies, STUDIES), ("model", models, MODEL_INPUTS)):
+        for name in set(named) - set(known):
+            raise CoclickError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
+    chosen = {name: STUDIES[name] for name in studies or (() if models else STUDIES)}
+    if models:
+        chosen["models"] = {name: Variant(name) for name in models}
+    needed = {name for study in chosen.values() for variant in study.values() for name in MODEL_INPUTS[variant.model]}
+
+    lake, days = built_days(settings, "samples")
+    if not days:
+        raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
+    (settings.home / "scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as root:
+        lab = Lab(experiment_folder(lake, days, Path(root), "earlier_pages" in needed), seeds)
+        results = {
+            "ran_at": now().isoformat(timespec="seconds"),
+            "seeds": seeds,
+            "freshness": settings.features.freshness,
+            "holdout": lab.holdout.describe(),
+            "baseline": lab.baseline(),
+            "studies": {name: lab.study(variants) for name, variants in chosen.items()},
+        }
+    path = settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json"
+    path.parent.mkdir(exist_ok=True)
+    path.with_suffix(".tmp").write_text(json.dumps(results, indent=2), encoding="utf-8")
+    path.with_suffix(".tmp").replace(path)
+    return results
+
+
+def saved_experiments(settings: Settings) -> list[dict[str, Any]]:
+    """Oldest first."""
+    return [json.loads(path.read_bytes()) for path in sorted((settings.home / "experiments").glob("*.json"))]
+
+
+def experiment_folder(lake: Lake, days: list[date], root: Path, with_earlier_pages: bool) -> SampleFolder:
+    """A folder of samples whose holdout is the last day, or as much of it as a fifth of all pages."""
+    try:
+        folder = export_samples(lake, days, root, "dnn", seen=lake.settings.start_of(days[-1]), share=1)
+    except CannotSplit as reason:
+        raise CoclickError(f"There is too little to experiment on: {reason}. Bring more logs.") from None
+    for day in track(folder.manifest.days if with_earlier_pages else [], "Adding earlier pages"):
+        for name in day.samples:
+            _add_earlier_pages(lake, day.day, root / name)
+    return folder
+
+
+def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:
+    settings, draft = lake.settings, samples.with_suffix(".tmp")
+    with connect(settings) as engine:
+        engine.expose("samples", "samples", [samples])
+        for table in ("pages", "behaviour"):
+            lake.expose(engine, table, shifted(day, range(-settings.graph.days, 1)))
+        engine.run(
+            f"COPY ({query_text('earlier_pages')}) TO {literal(draft)} "
+            f"(FORMAT parquet, ROW_GROUP_SIZE {ROW_GROUP_ROWS['samples']})",
+            day=day,
+            day_start=settings.start_of(day),
+            freshness=settings.features.freshness,
+            pages=EARLIER_PAGES,
+            page_items=EARLIER_PAGE_ITEMS,
+        )
+    draft.replace(samples)  # the link goes, and the lake's file stays as it was
