@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from coclick.training.batches import take
+from coclick.training.encoding import take
 from coclick.training.model import Model
 from coclick.training.samples import Period, SampleFolder
 from coclick.training.streaming import Stream

@@ -96,9 +96,11 @@ class Network(Section):
     width: PositiveInt = 32
     layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     attention: PositiveInt = 32
+    dropout: float = Field(0, ge=0, lt=1)
     position: bool = True
     depth: int = Field(2, ge=0, le=3)
     neighbors: PositiveInt = 20
+    co_clicks: bool = True
     k1: PositiveInt = 3
     k2: PositiveInt = 10
     without: Literal["explicit", "implicit", "aiau"] | None = None
@@ -112,8 +114,8 @@ class Training(Section):
     epochs: PositiveInt = 4
     batch_rows: PositiveInt = 1024
     learning_rate: float = Field(0.002, gt=0)
-    embedding_learning_rate: float = Field(0.05, gt=0)
-    min_count: PositiveInt = 5
+    embedding_learning_rate: float = Field(0.03, gt=0)
+    min_count: PositiveInt = 2
     evict_days: PositiveInt = 60
     negatives: float = Field(1, gt=0, le=1)
     checkpoint_minutes: float = Field(5, ge=0)

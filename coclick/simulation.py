@@ -4,7 +4,8 @@ What makes a click here, and which input reveals it:
 - an item's quality (its id and statistics) and its position;
 - whether it is in one of the user's niches. No attribute names a niche, but its items are clicked together (the graph);
 - its price beside the others on offer, and the request's leaning toward a brand (the candidates);
-- the user's favourite style, which the shop favours on their pages (the context of earlier clicks).
+- the user's favourite style, which is common in their first niche (the neighbours' attributes) and which the shop
+  favours on their pages (the context of earlier clicks).
 """
 
 from dataclasses import dataclass
@@ -57,13 +58,15 @@ class _World:
         items = self.niches * NICHE_ITEMS
         self.names = random.permutation(items)  # so that an id gives nothing away
         self.niche = np.arange(items) // NICHE_ITEMS
-        self.brand, self.style = random.integers(BRANDS, size=items), random.integers(STYLES, size=items)
+        self.brand = random.integers(BRANDS, size=items)
+        niche_style = random.integers(STYLES, size=self.niches)
+        self.style = np.where(random.random(items) < 0.4, niche_style[self.niche], random.integers(STYLES, size=items))
         self.quality = random.normal(0, 0.5, items)
         self.log_price = random.normal(0, 0.8, self.niches)[self.niche] + random.normal(0, 0.4, items)
         self.popularity = _skewed(self.niches, 0.6)
         self.activity = _skewed(shop.users, 0.3)
         self.user_niches = random.choice(self.niches, (shop.users, USER_NICHES), p=self.popularity)
-        self.user_style = random.integers(STYLES, size=shop.users)
+        self.user_style = niche_style[self.user_niches[:, 0]]
         self.eagerness = random.normal(0, 0.4, shop.users)
 
     def item_table(self) -> pa.Table:

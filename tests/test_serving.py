@@ -90,7 +90,10 @@ def test_served_scores_are_those_of_the_next_days_samples(live_shop, tmp_path_fa
     trained = model.logits(replace(encoded, positions=torch.ones_like(encoded.positions)), catalog).sigmoid()
 
     client = Client(live_shop.path)
-    asked = [(page["user_id"], page["item_ids"], page["query"], page["candidates"], name) for page in pages.to_pylist()]
+    asked = [
+        (page["user_id"], page["item_ids"], page["query"], page["candidates"], name, page["event_time"])
+        for page in pages.to_pylist()
+    ]
     with ThreadPoolExecutor(4) as threads:
         served = [
             score for ranked in threads.map(lambda request: client.rank(*request), asked) for score in ranked.scores

@@ -9,10 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coclick.training.encoding import PADDING, STATISTICS, UNKNOWN, Catalog, Pages
-
-PAGE_FEATURES = STATISTICS + 2
-ROW_FEATURES = STATISTICS + 1
+from coclick.training.encoding import PADDING, Catalog, Pages, take
+from coclick.training.signals import page_features, row_features
 
 
 @dataclass(frozen=True)
@@ -65,12 +63,7 @@ class Numbering:
         return take(self.numbers, rows).long()
 
 
-def take(table: Tensor, rows: Tensor) -> Tensor:
-    """table[rows], by the kernel that is quickest both forward and back."""
-    return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
-
-
-def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Batch:
+def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int, with_co_clicks: bool) -> Batch:
     sizes = take(pages.sizes, chosen)[:, None]
     slots = torch.arange(int(sizes.max()), device=sizes.device)
     is_shown = slots < sizes
@@ -87,10 +80,6 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
         neighbors.append(reached)
     numbering.add(reached, targets, context, candidates, earlier)
 
-    clicked = history != PADDING
-    repeats = ((targets[:, :, None] == history[:, None]).sum(2) * (targets > UNKNOWN)).log1p()
-    last_hour = (clicked & (ages < 3600)).sum(1)
-    activity = torch.stack([clicked.sum(1), last_hour], dim=1).log1p() / 2
     return Batch(
         item_bags=take(catalog.bags, torch.cat(numbering.added)),
         user_bags=take(pages.user_bags, chosen),
@@ -104,8 +93,8 @@ def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int) -> Ba
         earlier_clicks=take(pages.earlier_clicks, chosen),
         reach=reach,
         neighbors=take(numbering.numbers, torch.cat(neighbors)),
-        page_features=torch.cat([take(pages.user_statistics, chosen), activity], dim=1),
-        row_features=torch.cat([take(catalog.statistics, targets), repeats[..., None]], dim=2),
+        page_features=page_features(take(pages.user_statistics, chosen), history, ages, catalog),
+        row_features=row_features(targets, history, catalog, with_co_clicks),
         rows=rows,
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from coclick.training.vocabulary import Vocabulary
 
-INITIAL_SPREAD = 0.05
+INITIAL_SPREAD = 0.02
 # Keeps a row that was met once, faintly, from taking a full step.
 SQUARES_FLOOR = 1e-2
 

@@ -31,6 +31,11 @@ INPUT_COLUMNS = {
 ITEM_COLUMNS = ["item_id", "item_impressions", "item_clicks", "item_ctr", "item_categories", "item_numbers"]
 
 
+def take(table: Tensor, rows: Tensor) -> Tensor:
+    """table[rows], by the kernel that is quickest both forward and back."""
+    return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
+
+
 class Tensors:
     """A dataclass whose tensors move to a device together."""
 

@@ -126,6 +126,7 @@ class Fit:
             for pages, catalog in self.stream(order[self.place.chunk :]):
                 self.place.chunk += 1
                 random = np.random.default_rng([*seed, self.place.chunk])
+                torch.manual_seed(int(random.integers(2**62)))  # for dropout
                 if self.settings.negatives < 1:
                     pages = thin_negatives(pages, self.settings.negatives, random)
                 batches = cut_batches(pages, self.batch_rows, random)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.training.batches import Batch, cut_batches, make_batch, take
+from coclick.training.batches import Batch, cut_batches, make_batch
 from coclick.training.card import Card
 from coclick.training.embeddings import Embeddings
 from coclick.training.encoding import (
@@ -20,6 +20,7 @@ from coclick.training.encoding import (
     Pages,
     encode_catalog,
     encode_pages,
+    take,
 )
 from coclick.training.models import build_network
 from coclick.training.models.base import Vectors
@@ -64,7 +65,7 @@ class Model(nn.Module):
         return encode_pages(pages.select(self.page_columns), catalog, self.vocabulary).to(self.device)
 
     def batch(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
-        return make_batch(pages, chosen, catalog, self.depth)
+        return make_batch(pages, chosen, catalog, self.depth, self.depth > 0 and self.network.config.co_clicks)
 
     def vectors(self, batch: Batch) -> Vectors:
         items = self.embeddings(batch.item_bags)

@@ -15,9 +15,10 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse i
 
 def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
     """(table[bags] * weights[..., None]).sum(1), from [N, D], [B, K] and [B, K]."""
-    if table.is_cpu:
+    # A sparse matrix cannot have more entries in a row than it has columns.
+    if table.is_cpu and len(table) >= bags.shape[1]:
         return _WeightedSums.apply(table, bags, weights)
-    return F.embedding_bag(bags, table.float(), mode="sum", per_sample_weights=weights.float())
+    return F.embedding_bag(bags, table.to(weights.dtype), mode="sum", per_sample_weights=weights)
 
 
 class _WeightedSums(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """The client that ranking servers use."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -54,12 +55,18 @@ class Client:
         query: str | None = None,
         candidates: Iterable[Id] | None = None,
         model: str | None = None,
+        at: datetime | None = None,
     ) -> Ranking:
-        """A click probability for each item, in the order given. `candidates` defaults to the items."""
+        """A click probability for each item, in the order given.
+
+        `candidates` defaults to the items. `at` is the time of the request, for replaying one.
+        """
         edition, asked = self._live(), _ids(items, "items")
         ranker = edition.ranker(model)
         listed = asked if candidates is None else _ids(candidates, "candidates")
-        scores = ranker.score(self._user(edition, user), asked, query, listed)
+        # A stale release ranks as at the end of the day that it was made for: no sample had an older history.
+        at = at or min(datetime.now(UTC), self.settings.end_of(edition.release.day + timedelta(days=1)))
+        scores = ranker.score(self._user(edition, user), asked, query, listed, at)
         position = ranker.card.reference_position if ranker.card.training.network.position else None
         return Ranking(edition.info(), ranker.card.name, position, asked, scores)
 

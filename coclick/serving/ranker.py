@@ -1,6 +1,6 @@
 """Scoring a request, by laying it out as a sample and taking the path that training takes."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +36,12 @@ class Ranker:
         self.catalog = self.model.catalog(items)
         self.card = self.model.card
 
-    def score(self, user: dict[str, Any], items: list[str], query: str | None, candidates: list[str]) -> list[float]:
+    def score(
+        self, user: dict[str, Any], items: list[str], query: str | None, candidates: list[str], at: datetime
+    ) -> list[float]:
         request = {
             **user,
-            "event_time": datetime.now(UTC),
+            "event_time": at,
             "query": query,
             "item_ids": items,
             "positions": [self.card.reference_position] * len(items),

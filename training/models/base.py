@@ -4,14 +4,18 @@ Shapes: P pages, T shown items a page, S clicks of history, U distinct items, D 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings import Network
-from coclick.training.batches import PAGE_FEATURES, ROW_FEATURES, Batch, take
+from coclick.training.batches import Batch
+from coclick.training.encoding import take
 from coclick.training.models.parts import mlp
+from coclick.training.signals import PAGE_FEATURES, ROW_FEATURES
 
 # Positions past this share its bias.
 LAST_POSITION = 200
@@ -63,8 +67,9 @@ class CtrNetwork(nn.Module):
         return 0.0
 
     def predict(self, batch: Batch, of_page: list[Tensor], of_row: list[Tensor]) -> Tensor:
-        page = torch.cat([*of_page, batch.page_features], dim=1)
-        row = torch.cat([*torch.broadcast_tensors(*of_row), batch.row_features], dim=2)
+        dropout = partial(F.dropout, p=self.config.dropout, training=torch.is_grad_enabled())
+        page = torch.cat([*map(dropout, of_page), batch.page_features], dim=1)
+        row = torch.cat([*map(dropout, torch.broadcast_tensors(*of_row)), batch.row_features], dim=2)
         hidden = self.from_row(row).add_(self.from_page(page)[:, None])
         return self.head(hidden.relu_().flatten(0, 1)).view(hidden.shape[:2])
 

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings import Network
-from coclick.training.batches import Batch, take
+from coclick.training.batches import Batch
+from coclick.training.encoding import take
 from coclick.training.models.base import Vectors
 from coclick.training.models.din import DIN
 from coclick.training.models.parts import SelfAttention, masked_mean

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings import Network
-from coclick.training.batches import Batch, take
+from coclick.training.batches import Batch
+from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import NO_SCORE, Relevance, masked_softmax
 

@@ -3,9 +3,11 @@
 from torch import Tensor, nn
 
 from coclick.settings import Network
-from coclick.training.batches import ROW_FEATURES, Batch, take
+from coclick.training.batches import Batch
+from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import TargetAttention, bi_interaction
+from coclick.training.signals import ROW_FEATURES
 
 
 class DFN(CtrNetwork):

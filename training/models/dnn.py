@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from coclick.training.batches import Batch, take
+from coclick.training.batches import Batch
+from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import masked_mean
 

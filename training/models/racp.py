@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from coclick.settings import Network
-from coclick.training.batches import Batch, take
+from coclick.training.batches import Batch
+from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import TargetAttention, masked_softmax
 
