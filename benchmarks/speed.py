@@ -18,6 +18,7 @@ from coclick.training.holdout import Holdout
 from coclick.training.model import Model
 from coclick.training.samples import SampleFolder
 
+REPEATS = 3
 LAYERS = [256, 128, 64]
 
 
@@ -36,24 +37,26 @@ def run_ours(folder: SampleFolder, holdout: Holdout) -> tuple[float, np.ndarray,
         return seconds, holdout.scores(learner.model), learner.model, started - began
 
 
-def compare(root: Path, models: Sequence[str] = ("din", "gin", "dcin"), repeats: int = 3) -> dict[str, Any]:
+def compare(
+    root: Path, models: Sequence[str] = ("din", "gin", "dcin"), peers: Sequence[str] = tuple(PEERS)
+) -> dict[str, Any]:
     """Every side takes its turn in each repeat, and the median time counts."""
     folder = SampleFolder.open(root)
     holdout, split = Holdout(folder), folder.manifest.split
-    times: dict[str, list[float]] = {name: [] for name in (*models, *PEERS)}
+    times: dict[str, list[float]] = {name: [] for name in (*models, *peers)}
     scores, preparing = {}, {}
-    for _ in range(repeats):
+    for _ in range(REPEATS):
         for name in models:
             seconds, scores[name], model, preparing[name] = run_ours(folder.for_model(name, layers=LAYERS), holdout)
             times[name].append(seconds)
         training, held = (flat_rows(folder, model, period) for period in (split.learned, split.holdout))
-        for name in PEERS:
+        for name in peers:
             seconds, scores[name] = run_peer(name, model, training, held)
             times[name].append(seconds)
 
     rows = len(training["label"])
     speeds = {name: rows / statistics.median(seconds) for name, seconds in times.items()}
-    peer = max(PEERS, key=speeds.__getitem__)
+    peer = max(peers, key=speeds.__getitem__)
     return {
         "device": model.card.device,
         "threads": torch.get_num_threads(),

@@ -68,12 +68,14 @@ class Index:
     def find(self, texts: Column) -> np.ndarray:
         """Each text's place, or -1."""
         texts = whole(texts)
-        if pa.types.is_dictionary(texts.type):
-            return self.find(texts.dictionary)[texts.indices.to_numpy()]
-        # Arrow hashes all the values on each call, which suits an epoch and would be too slow for a request.
+        # Arrow goes through all the values on each call, which suits an epoch and would be too slow for a request.
         if 100 * len(texts) < len(self):
             return np.array([self._places.get(text, -1) for text in texts.to_pylist()], np.int32)
-        return pc.index_in(texts, self.values).fill_null(-1).to_numpy()
+        encoded = texts.dictionary_encode()
+        found = pc.index_in(self.values, encoded.dictionary)
+        places = np.full(len(encoded.dictionary) + 1, -1, np.int32)
+        places[found.drop_null().to_numpy()] = pc.indices_nonzero(found.is_valid()).to_numpy()
+        return places[encoded.indices.fill_null(-1).to_numpy()]
 
     @cached_property
     def _places(self) -> dict[str, int]:

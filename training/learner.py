@@ -16,7 +16,7 @@ State = dict[str, Tensor]
 # A bias has far to go and few steps to get there; what it leaves unlearned would be put down to the items.
 POSITION_SPEED_UP = 10
 # The weights that are kept are an average over about this many steps, which steadies the calibration.
-AVERAGED_STEPS = 50
+AVERAGED_STEPS = 100
 
 
 class Learner:

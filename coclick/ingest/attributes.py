@@ -71,7 +71,9 @@ class AttributeIngest:
                     {{'key': entry.key, 'value': number(entry.value)}} FOR entry IN entries
                     IF list_contains($numeric::VARCHAR[], entry.key) AND number(entry.value) IS NOT NULL
                 ]) AS numbers
-            FROM (SELECT id, [entry FOR entry IN map_entries(cells) IF entry.value IS NOT NULL] AS entries FROM standing)"""
+            FROM (
+                SELECT id, [entry FOR entry IN map_entries(cells) IF entry.value IS NOT NULL] AS entries FROM standing
+            )"""
         return self.lake.write(self.engine, self.log, day, query, numeric=self._numeric(files[0])), deliveries
 
     def _stage(self, file: LogFile, number: int, day: date) -> Delivery:

@@ -1,0 +1,47 @@
+"""`python -m benchmarks [NAME...]` runs the benchmarks named, or all, and writes benchmarks/results/NAME.json."""
+
+import json
+import logging
+import sys
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmarks import memory, planted, ranklens
+from benchmarks.shops import LARGE, RESULTS, SMALL, built, last_days, rewritten
+
+
+def one_item_a_page(pages: pa.Table) -> pa.Table:
+    """The same rows, each on a page of its own, without the lists that DIN does not read."""
+    for name in ("context", "candidates"):
+        empty = pa.array([[]] * len(pages), pages[name].type)
+        pages = pages.set_column(pages.column_names.index(name), name, empty)
+    single = pages.take(pc.list_parent_indices(pages["item_ids"].combine_chunks()))
+    for name in ("item_ids", "positions", "labels"):
+        lists = pa.ListArray.from_arrays(range(len(single) + 1), pages[name].combine_chunks().flatten())
+        single = single.set_column(single.column_names.index(name), name, lists)
+    return single
+
+
+def speed() -> dict[str, Any]:
+    from benchmarks.speed import compare
+
+    large = last_days(built(LARGE, candidate_days=1), 1)
+    results = {"200k items": compare(large.root)}
+    peer = [results["200k items"]["faster_peer"]]
+    single = rewritten(large, "single", "samples.2*", one_item_a_page)
+    results["one item a page"] = compare(single.root, ["din"], peer)
+    results["20k items"] = compare(last_days(built(SMALL), 2).root, ["din"])
+    return results
+
+
+BENCHMARKS = {"speed": speed, "memory": memory.run, "planted": planted.run, "ranklens": ranklens.run}
+
+logging.basicConfig(format="%(message)s")
+logging.getLogger("coclick").setLevel(logging.INFO)
+RESULTS.mkdir(exist_ok=True)
+for name in sys.argv[1:] or BENCHMARKS:
+    path = RESULTS / f"{name}.json"
+    path.write_text(json.dumps(BENCHMARKS[name](), indent=2))
+    print(path)

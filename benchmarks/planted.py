@@ -1,0 +1,56 @@
+"""Whether GIN and DCIN find the signal that the simulated shop plants, and lose it when their input is shuffled."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.shops import built, rewritten
+from coclick.pipeline.experiments import experiment_folder
+from coclick.pipeline.steps import built_days
+from coclick.simulation import Shop
+from coclick.training.samples import SampleFolder
+from coclick.training.studies import Lab, Variant
+
+SHOP = Shop(items=4000, users=12_000, pages_a_day=10_000, days=8, seed=1)
+
+
+def shuffled(table: pa.Table, *columns: str) -> pa.Table:
+    order = np.random.default_rng(0).permutation(len(table))
+    for name in columns:
+        table = table.set_column(table.column_names.index(name), name, table[name].take(order))
+    return table
+
+
+def shuffle_neighbors(items: pa.Table) -> pa.Table:
+    return shuffled(items, "neighbors", "neighbor_weights")
+
+
+def shuffle_contexts(pages: pa.Table) -> pa.Table:
+    """Each click gets another click's context, and each request another's candidates."""
+    context = pages["context"].combine_chunks()
+    moved = shuffled(pa.table({"around": context.flatten()}), "around")["around"].combine_chunks()
+    context = pa.ListArray.from_arrays(context.offsets, moved)
+    return shuffled(pages.set_column(pages.column_names.index("context"), "context", context), "candidates")
+
+
+def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
+    """Each variant, with its difference from DIN."""
+    real = Lab(folder, seeds)
+    no_graph = Lab(rewritten(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
+    no_context = Lab(rewritten(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
+    din = real.result(Variant("din"), "din")
+    variants = {
+        "gin": (real, Variant("gin")),
+        "gin, neighbours shuffled": (no_graph, Variant("gin")),
+        "gin without co-click counts": (real, Variant("gin", {"co_clicks": False})),
+        "dcin": (real, Variant("dcin")),
+        "dcin, contexts shuffled": (no_context, Variant("dcin")),
+    }
+    return [din.row("din", None), *(lab.result(each, name).row(name, din) for name, (lab, each) in variants.items())]
+
+
+def run() -> dict[str, Any]:
+    settings = built(SHOP)
+    folder = experiment_folder(*built_days(settings, "samples"), settings.home / "planted", with_earlier_pages=False)
+    return {"variants": compare(folder, seeds=3)}

@@ -1,0 +1,52 @@
+"""Every model on the last day of RankLens (Metarank, CC BY-SA 4.0), with the choices made on the days before it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from benchmarks.shops import RESULTS
+from coclick.model_inputs import MODEL_INPUTS
+from coclick.pipeline import steps
+from coclick.pipeline.experiments import experiment_folder
+from coclick.settings import SETTINGS_FILE, Settings
+from coclick.training.samples import Period
+from coclick.training.studies import Lab, Variant
+
+LOGS = Path(os.environ.get("RANKLENS_LOGS", Path(__file__).parents[2] / "shared/data/ranklens/logs"))
+DROPOUTS = (0, 0.5)
+
+
+def run() -> dict[str, Any]:
+    if not LOGS.is_dir():
+        return {"skipped": f"there are no RankLens logs in {LOGS}; set RANKLENS_LOGS"}
+    home = RESULTS / "homes" / "ranklens"
+    home.mkdir(parents=True, exist_ok=True)
+    (home / SETTINGS_FILE).write_text(
+        f"logs.path = '{LOGS.resolve()}'\nfeatures.freshness = 'realtime'\ntraining.network.position = false\n"
+    )
+    settings = Settings.load(home)
+    steps.run(settings, until="features")
+    lake, days = steps.built_days(settings, "samples")
+
+    earlier = Lab(experiment_folder(lake, days[:-1], home / "earlier", with_earlier_pages=True), seeds=1)
+    losses = {
+        (model, dropout): loss.value
+        for model in MODEL_INPUTS
+        for dropout in DROPOUTS
+        if (loss := earlier.result(Variant(model, {"dropout": dropout}), model).measured["log_loss"])
+    }
+    best = {model: min(DROPOUTS, key=lambda dropout: losses[model, dropout]) for model in MODEL_INPUTS}
+
+    folder = experiment_folder(lake, days, home / "last", with_earlier_pages=True)
+    # The logs end here, so the labels of the last half hour are whole too, and the references were measured with them.
+    whole_day = Period(start=settings.start_of(days[-1]), end=settings.end_of(days[-1]))
+    folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": whole_day})
+    last = Lab(folder, seeds=3)
+    return {
+        "chosen": min(losses, key=losses.__getitem__)[0],
+        "earlier_losses": {f"{model}, dropout {dropout}": loss for (model, dropout), loss in losses.items()},
+        "dropout": best,
+        "holdout": last.holdout.describe(),
+        "baseline": last.baseline(),
+        "models": last.study({model: Variant(model, {"dropout": dropout}) for model, dropout in best.items()}),
+    }

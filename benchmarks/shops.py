@@ -1,0 +1,50 @@
+"""The simulated shops that the benchmarks train on. Each is built once, and kept under benchmarks/results/."""
+
+import shutil
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from coclick.digest import digest
+from coclick.pipeline import steps
+from coclick.pipeline.export import export_samples
+from coclick.settings import SETTINGS_FILE, Settings
+from coclick.simulation import Shop
+from coclick.storage.lake import ROW_GROUP_ROWS
+from coclick.training.samples import SampleFolder
+
+RESULTS = Path(__file__).with_name("results")
+
+LARGE = Shop(items=200_000, users=25_000, pages_a_day=120_000, candidates=60, days=7)
+SMALL = Shop(items=20_000, users=6000, pages_a_day=30_000, candidates=60, days=10)
+
+
+def built(shop: Shop, candidate_days: int | None = None) -> Settings:
+    """A home with the shop's tables. Days that only build up history can do without their candidates."""
+    home = RESULTS / "homes" / digest(repr(shop), candidate_days)
+    if not (home / SETTINGS_FILE).exists():
+        shop.write(home / "logs", date(2026, 3, 31))
+        for path in sorted(home.glob("logs/candidates/*"))[: -(candidate_days or shop.days)]:
+            path.unlink()
+        (home / SETTINGS_FILE).touch()
+    settings = Settings.load(home)
+    steps.run(settings, until="features")
+    return settings
+
+
+def last_days(settings: Settings, count: int) -> SampleFolder:
+    lake, days = steps.built_days(settings, "samples")
+    return export_samples(lake, days[-count:], settings.home / f"last-{count}", "din")
+
+
+def rewritten(folder: SampleFolder, name: str, files: str, change: Callable[[pa.Table], pa.Table]) -> SampleFolder:
+    """A copy of the folder in which the files that match a pattern are changed."""
+    root = folder.root.with_name(f"{folder.root.name}-{name}")
+    shutil.rmtree(root, ignore_errors=True)
+    shutil.copytree(folder.root, root)
+    for path in root.glob(files):
+        pq.write_table(change(pq.read_table(path)), path, row_group_size=ROW_GROUP_ROWS["samples"])
+    return SampleFolder.open(root)
