@@ -20,6 +20,8 @@ import pyarrow.parquet as pq
 
 from coclick.progress import track
 
+SIMULATED_NOTE = "SIMULATED.txt"
+
 CATEGORIES = ["shoes", "lamps", "jackets", "kettles", "backpacks", "chairs", "watches", "headphones", "tents", "rugs"]
 ADJECTIVES = ["best", "new", "cheap", "small", "large", "classic"]
 BRANDS, STYLES = 8, 6
@@ -39,6 +41,8 @@ class Shop:
 
     def write(self, logs: Path, last_day: date) -> None:
         """Write the logs of the days that end with `last_day`."""
+        logs.mkdir(parents=True, exist_ok=True)
+        (logs / SIMULATED_NOTE).write_text("These logs are simulated. No user, item or click is real.\n")
         world = _World(self)
         _save(world.item_table(), logs / "items" / "items.csv")
         _save(world.user_table(), logs / "users" / "users.csv")

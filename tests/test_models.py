@@ -12,9 +12,11 @@ from torch.testing import assert_close
 
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.training.batches import cut_batches, thin_negatives
+from coclick.training.columns import Index
 from coclick.training.embeddings import SQUARES_FLOOR, Embeddings
 from coclick.training.learner import Learner
 from coclick.training.models.base import Vectors
+from coclick.training.sparse import weighted_sums
 from tests.pages import ITEMS, batch_of, encode, logits, new_model, page, random_graph, random_page, vocabulary_of
 from tests.reference import papers
 
@@ -144,3 +146,52 @@ def test_a_card_scores_as_the_cpu_does_and_learns(name):
     for _ in range(20):
         learner.learn(batch_of(on_card, pages, graph))
     assert loss() < before
+
+
+@every_model
+def test_every_model_learns_in_bf16(name):
+    random = Random(3)
+    model, graph, pages = new_model(name), random_graph(random), [random_page(random) for _ in range(20)]
+    labels, learner = encode(model, pages)[0].labels, Learner(model)
+    learner.bf16 = True
+    before = F.binary_cross_entropy_with_logits(logits(model, pages, graph), labels)
+    for _ in range(5):
+        learner.learn(batch_of(model, pages, graph))
+    assert F.binary_cross_entropy_with_logits(logits(model, pages, graph), labels) < before
+
+
+@given(rows=st.integers(1, 8), bags=st.integers(1, 5), size=st.integers(1, 6))
+def test_weighted_sums_equal_the_plain_ones_with_their_gradients(rows, bags, size):
+    torch.manual_seed(0)
+    table, weights = torch.randn(rows, 3, requires_grad=True), torch.rand(bags, size, requires_grad=True)
+    chosen = torch.randint(rows, (bags, size), dtype=torch.int32)
+    fast, plain = weighted_sums(table, chosen, weights), (table[chosen] * weights[..., None]).sum(1)
+    assert_close(fast, plain)
+    assert_close(*(torch.autograd.grad(sums.square().sum(), [table, weights]) for sums in (fast, plain)))
+
+
+@settings(max_examples=30)
+@given(randoms)
+def test_the_counts_equal_plain_counting(random):
+    graph, pages = random_graph(random), [random_page(random) for _ in range(3)]
+    batch = batch_of(new_model("gin"), pages, graph)
+    counted = [
+        [
+            each["history"].count(item),
+            sum(click in graph[item] for click in each["history"]),
+            sum(item in graph[click] for click in each["history"]),
+        ]
+        for each in pages
+        for item in each["item_ids"]
+    ]
+    assert_close(batch.row_features[batch.targets != 0][:, 4:7].expm1(), torch.tensor(counted).float())
+
+
+@given(
+    st.lists(st.integers(0, 400).map(str), unique=True, max_size=300),
+    st.lists(st.none() | st.integers(0, 400).map(str)),
+)
+def test_an_index_finds_what_a_list_does(values, texts):
+    for known in (values, [str(number) for number in range(5000)]):
+        found = Index(known).find(pa.array(texts, pa.string()))
+        assert found.tolist() == [known.index(text) if text in known else -1 for text in texts]

@@ -54,7 +54,8 @@ class Numbering:
             marks.index_fill_(0, rows.flatten().long(), True)
         new = marks.logical_and_(self.waiting).nonzero().squeeze(1)
         self.waiting.index_fill_(0, new, False)
-        self.numbers.index_copy_(0, new, torch.arange(self.count, self.count + len(new)).to(self.numbers))
+        numbers = torch.arange(self.count, self.count + len(new), dtype=torch.int32, device=new.device)
+        self.numbers.index_copy_(0, new, numbers)
         self.added.append(new)
         self.count += len(new)
         return new

@@ -113,6 +113,7 @@ class Fit:
             self.place.epoch, self.place.chunk = self.place.epoch + 1, 0
         self.learner.restore(self.best)
         # The validation pages have done their work, and are the newest that the model may see.
+        self.place.epoch = 0
         self.learn(self.validation, f"Training {self.model.card.name} on the newest pages")
 
     def learn(self, chunks: list[Chunk], description: str, resumable: bool = False) -> None:

@@ -15,8 +15,8 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse i
 
 def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
     """(table[bags] * weights[..., None]).sum(1), from [N, D], [B, K] and [B, K]."""
-    # A sparse matrix cannot have more entries in a row than it has columns.
-    if table.is_cpu and len(table) >= bags.shape[1]:
+    # A sparse matrix cannot be bf16, nor have more entries in a row than it has columns.
+    if table.is_cpu and table.dtype != torch.bfloat16 and len(table) >= bags.shape[1]:
         return _WeightedSums.apply(table, bags, weights)
     return F.embedding_bag(bags, table.to(weights.dtype), mode="sum", per_sample_weights=weights)
 

@@ -1,4 +1,4 @@
-"""The papers' studies: variants of the models, each trained from scratch with several seeds and scored on one holdout."""
+"""The papers' studies: variants of the models, each trained with several seeds and scored on one holdout."""
 
 import tempfile
 from collections.abc import Sequence

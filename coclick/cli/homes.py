@@ -11,8 +11,6 @@ from coclick.errors import CoclickError
 
 app = typer.Typer()
 
-DEMO_NOTE = "README.txt"
-
 
 @app.command()
 def demo(
@@ -26,15 +24,13 @@ def demo(
     from coclick.pipeline import steps
     from coclick.progress import Stage
     from coclick.settings import SETTINGS_FILE, Settings
-    from coclick.simulation import Shop
+    from coclick.simulation import SIMULATED_NOTE, Shop
 
-    note = folder / "logs" / DEMO_NOTE
+    note = folder / "logs" / SIMULATED_NOTE
     if not note.exists() and folder.exists() and any(folder.iterdir()):
         raise CoclickError(f"{folder} is not empty. Name a new folder for the demo.")
     if not (folder / SETTINGS_FILE).exists():
         stage = Stage("simulate")
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text("These logs are simulated by `coclick demo`. No user, item or click is real.\n")
         sizes = {name: round(scale * getattr(Shop, name)) for name in ("items", "users", "pages_a_day")}
         shop = Shop(**sizes, days=days)
         shop.write(note.parent, last_day=(datetime.now(UTC) - timedelta(days=1, hours=1)).date())
@@ -51,6 +47,7 @@ Release {found.release.id} is live, on simulated logs. Try:
   coclick status
   coclick lookup --user u1 --items {items}
   coclick rank --user u1 --items {items} --query "new shoes"
+  coclick report
   coclick sql "SELECT * FROM neighbors ORDER BY weight DESC LIMIT 5"
 
 For your own logs: coclick init DIR --logs PATH""")

@@ -18,7 +18,17 @@ Home = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 EXTRAS = {
-    "pipeline": ("alembic", "duckdb", "feast", "filelock", "great_expectations", "sqlalchemy", "yaml"),
+    "pipeline": (
+        "alembic",
+        "duckdb",
+        "feast",
+        "filelock",
+        "great_expectations",
+        "jinja2",
+        "matplotlib",
+        "sqlalchemy",
+        "yaml",
+    ),
     "training": ("safetensors", "torch"),
 }
 

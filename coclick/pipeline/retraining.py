@@ -12,6 +12,7 @@ from coclick.online.layout import LiveModel, Release, model_folder
 from coclick.online.store import OnlineStore
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.releasing import release_models
+from coclick.pipeline.tracking import track_run
 from coclick.progress import Stage, counted
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
@@ -29,10 +30,12 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
     """Train a model on the days' samples, unless that has been done. A killed run goes on from its checkpoint."""
     settings, stage = lake.settings, Stage(f"train {name}")
     learned = settings.training.model_dump(exclude=NOT_LEARNED_FROM)
-    inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][days[-1]].basis, full)
-    run = TrainingRun(id=f"{name}.{days[-1]}.{inputs[:8]}", model=name, day=days[-1], inputs=inputs, state="trained")
+    inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][days[-1]].basis)
+    run_id = f"{name}.{days[-1]}.{inputs[:8]}{'.full' if full else ''}"
+    run = TrainingRun(id=run_id, model=name, day=days[-1], inputs=inputs, state="trained")
     with exclusive(settings, f"training-{name}"):
-        if done := lake.ledger.all(TrainingRun, TrainingRun.id == run.id):
+        # A full retrain stands for that day's ordinary one too.
+        if done := lake.ledger.all(TrainingRun, TrainingRun.id.startswith(run.id)):
             return done[0]
         _abandon_others(lake, run)
         samples, live = _samples_folder(settings, run), _live_folder(settings, name)
@@ -72,6 +75,7 @@ def validate_model(lake: Lake, name: str) -> TrainingRun | None:
             )
             lake.ledger.save(run)
             shutil.rmtree(samples.root)
+            track_run(run, model_folder(settings, run.id))
             aucs = run.measured("new", "auc"), run.measured("baseline", "auc")
             scored = "AUC {:.3f} against the baseline's {:.3f}; ".format(*aucs) if None not in aucs else ""
             stage.done(f"{run.state}: {scored}{'; '.join(run.reasons)}")

@@ -1,0 +1,1 @@
+"""The HTML report, and the tables that it shares with `coclick experiment`."""

@@ -1,0 +1,34 @@
+"""The report as one HTML page that loads nothing from anywhere."""
+
+from jinja2 import Environment, PackageLoader
+
+from coclick.online.store import OnlineStore
+from coclick.pipeline.status import status
+from coclick.report import sections
+from coclick.settings import Settings
+from coclick.simulation import SIMULATED_NOTE
+from coclick.storage.lake import Lake
+from coclick.storage.records import TrainingRun, now
+
+TEMPLATES = Environment(
+    loader=PackageLoader("coclick.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+
+
+def render(settings: Settings, item: str | None = None, request: str | None = None) -> str:
+    lake, release, state = Lake(settings), OnlineStore(settings).live_release(), status(settings)
+    runs = sorted(lake.ledger.all(TrainingRun), key=lambda run: (run.day, run.trained_at))
+    return TEMPLATES.get_template("page.html").render(
+        name=settings.home.name,
+        written_at=now(),
+        is_simulated=(settings.logs_path / SIMULATED_NOTE).exists(),
+        release=release,
+        blocked=state["blocked"],
+        days=state["days"][-sections.SHOWN_DAYS :],
+        graph=sections.graph_health(lake),
+        neighborhood=sections.neighborhood(lake, item),
+        metrics=sections.metrics_over_days(runs),
+        verdicts=[sections.verdict(run) for run in {run.model: run for run in runs}.values()],
+        experiments=sections.experiments(lake),
+        prediction=sections.prediction(lake, release, request),
+    )

@@ -1,0 +1,69 @@
+"""Measurements as tables of text."""
+
+from typing import Any
+
+Table = tuple[list[str], list[list[Any]]]
+
+METRICS = {
+    "log_loss": "Log loss",
+    "auc": "AUC",
+    "user_auc": "AUC per user",
+    "page_auc": "AUC per page",
+    "calibration": "Calibration",
+}
+ROLES = {
+    "new": "New model",
+    "live": "Live model",
+    "baseline": "Item CTR",
+    "new - live": "New less live",
+    "new - baseline": "New less item CTR",
+}
+
+
+def with_interval(estimate: dict[str, float] | None, signed: bool = False) -> str:
+    if not estimate:
+        return ""
+    return f"{estimate['value']:{'+' if signed else ''}.4f} ± {estimate['high'] - estimate['value']:.4f}"
+
+
+def experiment_caption(results: dict[str, Any]) -> str:
+    holdout = results["holdout"]
+    return (
+        f"Means over {results['seeds']} seed(s) on {holdout['pages']:,} held-out pages from {holdout['start']}, "
+        f"with {results['freshness']} histories. ± gives 95% intervals over users and seeds; "
+        "differences are paired, from each table's first model."
+    )
+
+
+def study_table(results: dict[str, Any], study: str) -> Table:
+    shown = ["auc", "page_auc", "log_loss"]
+    rows = [
+        [
+            row["variant"],
+            *(with_interval(row[metric]) for metric in shown),
+            with_interval(row["difference"] and row["difference"]["auc"], signed=True),
+            f"{row['seconds']:.0f} s" if row["seconds"] else "",
+        ]
+        for row in [*results["studies"][study], results["baseline"]]
+    ]
+    return [study, *(METRICS[metric] for metric in shown), "AUC difference", "Training"], rows
+
+
+def overall_table(slices: dict[str, Any]) -> Table:
+    rows = [
+        [words, *(with_interval(slices["all"][role][metric], signed=" - " in role) for metric in METRICS)]
+        for role, words in ROLES.items()
+        if role in slices["all"]
+    ]
+    return ["", *METRICS.values()], rows
+
+
+def slice_table(slices: dict[str, Any]) -> Table:
+    roles = [role for role in ("new", "new - baseline", "new - live") if role in slices["all"]]
+    columns = [(role, metric) for metric in ("auc", "log_loss") for role in roles]
+    rows = [
+        [name, part["rows"], *(with_interval(part[role][metric], signed=" - " in role) for role, metric in columns)]
+        for name, part in slices.items()
+        if name != "all"
+    ]
+    return ["", "Rows", *(f"{METRICS[metric]}: {ROLES[role].lower()}" for role, metric in columns)], rows

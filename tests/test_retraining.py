@@ -1,0 +1,113 @@
+"""Retraining day after day, through the pipeline."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from coclick import Client, CoclickError
+from coclick.online.layout import model_folder
+from coclick.storage.ledger import Ledger
+from coclick.storage.records import TrainingRun
+from coclick.training.card import Card
+from coclick.training.fitting import OPTIMISER
+from tests.conftest import QUICK, SMALL_SHOP
+from tests.homes import march
+
+ONE_MODEL = {**QUICK, "training__models": ["gin"]}
+
+
+@pytest.fixture(scope="module")
+def built_next_day(live_shop, tmp_path_factory):
+    home = live_shop.copy(tmp_path_factory.mktemp("next") / "shop")
+    replace(SMALL_SHOP, days=5).write(home.logs, march(5))
+    return home.run()
+
+
+@pytest.fixture
+def next_day(built_next_day, tmp_path):
+    """The live shop, with one more day of samples."""
+    return built_next_day.copy(tmp_path / "shop").configure(**ONE_MODEL)
+
+
+def live(home):
+    return model_folder(home.settings, home.status()["release"]["models"]["gin"]["id"])
+
+
+def last_run(home):
+    return max(Ledger(home.settings).all(TrainingRun), key=lambda run: run.trained_at)
+
+
+def test_a_warm_start_learns_just_what_the_live_model_has_not_seen(next_day):
+    parent = live(next_day)
+    child = live(next_day.run(None))
+    before, after = Card.load(parent), Card.load(child)
+
+    unseen = (
+        f"SELECT count(*) FROM samples WHERE event_time >= '{before.seen_until}' AND event_time < '{after.seen_until}'"
+    )
+    assert after.warm_started and [(after.rows,)] == next_day.rows(unseen)
+    steps = [load_file(folder / OPTIMISER)["adam.from_row.weight.steps"] for folder in (parent, child)]
+    assert steps[0] < steps[1] < 2 * steps[0]
+    slices = last_run(next_day).metrics["slices"]
+    assert {"all", "history 0", "history 1-4", "new users"} <= slices.keys()
+    change = slices["all"]["new - live"]["log_loss"]
+    assert change["low"] < change["value"] < change["high"]
+    assert Client(next_day.path).rank("u1", ["i1"]).model == "gin"
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [({}, {"full_retrain": True}), ({"training__full_every_days": 1}, {}), ({"training__network__depth": 1}, {})],
+    ids=["asked for", "scheduled", "new network"],
+)
+def test_a_full_retrain_starts_from_scratch(next_day, settings, options):
+    trained = last_run(next_day.configure(**ONE_MODEL, **settings).run(None, **options))
+    card = Card.load(model_folder(next_day.settings, trained.id))
+    assert (card.warm_started, card.days[0], card.fresh_on) == (False, march(1), march(5))
+    assert last_run(next_day.run(None)).id == trained.id
+
+
+@pytest.mark.parametrize(("rate", "reason"), [(1e30, "diverged"), (2, "above that of the live model")])
+def test_a_bad_model_leaves_the_live_one_serving(next_day, rate, reason):
+    before = live(next_day)
+    next_day.configure(**ONE_MODEL, training__learning_rate=rate).run(None)
+    assert last_run(next_day).state == "rejected" and reason in " ".join(last_run(next_day).reasons)
+    assert live(next_day) == before
+    assert Client(next_day.path).rank("u1", ["i1"], model="gin").release.day == "2026-03-05"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA card")
+def test_a_failed_training_holds_no_features_back(next_day):
+    with pytest.raises(CoclickError, match="no card"):
+        next_day.configure(**ONE_MODEL, training__device="cuda").run(None)
+    assert next_day.status()["release"]["day"] == "2026-03-05"
+    assert last_run(next_day.configure(**ONE_MODEL).run(None)).state == "promoted"
+
+
+def test_a_launcher_trains_elsewhere_from_the_folder_alone(next_day, tmp_path):
+    with pytest.raises(CoclickError, match=r"training\.launcher failed \(exit status 1\)"):
+        next_day.configure(**ONE_MODEL, training__launcher=["false"]).run(None)
+
+    train = f"{sys.executable} -m coclick.training in out"
+    script = f'cd {tmp_path} && cp -r "$1" in && {train} && cp out/* "$2"'
+    next_day.configure(**ONE_MODEL, training__launcher=["sh", "-c", script, "sh", "{samples}", "{model}"]).run(None)
+    assert last_run(next_day).state == "promoted"
+    assert Card.load(live(next_day)) == Card.load(tmp_path / "out")
+    assert str(tmp_path) not in (live(next_day) / "model.json").read_text()
+
+
+def test_runs_and_models_go_to_mlflow(next_day, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    trained = last_run(next_day.run(None))
+
+    import mlflow
+
+    (logged,) = mlflow.search_runs(experiment_names=["coclick"], output_format="list")
+    assert (logged.data.tags["verdict"], logged.data.params["network.width"]) == ("passed", "16")
+    assert logged.data.metrics["new.auc"] == trained.measured("new", "auc")
+    files = {each.path for each in mlflow.MlflowClient().list_artifacts(logged.info.run_id, "model")}
+    assert files == {f"model/{path.name}" for path in live(next_day).iterdir()}

@@ -1,0 +1,164 @@
+"""Fitting, from a folder of samples."""
+
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from coclick import Client
+from coclick.pipeline.export import export_samples
+from coclick.pipeline.steps import built_days
+from coclick.settings import Gate
+from coclick.training.columns import Index
+from coclick.training.fitting import CHECKPOINT, train
+from coclick.training.gate import judge
+from coclick.training.holdout import Holdout
+from coclick.training.learner import Learner
+from coclick.training.model import WEIGHTS, Model
+from coclick.training.samples import Period
+from coclick.training.vocabulary import Vocabulary, Words, survey
+from tests.conftest import QUICK
+from tests.homes import march
+
+
+@pytest.fixture(scope="module")
+def samples(live_shop, tmp_path_factory):
+    return export_samples(*built_days(live_shop.settings, "samples"), tmp_path_factory.mktemp("samples"), "dnn")
+
+
+def job(samples, model="dnn", network=None, **training):
+    folder = samples.for_model(model, **network or {})
+    folder.manifest.training = folder.manifest.training.model_copy(update=training)
+    return folder
+
+
+def weights(folder, destination):
+    train(folder, destination)
+    return (destination / WEIGHTS).read_bytes()
+
+
+def test_the_split_is_in_time_order_and_leaves_out_unsettled_pages(samples, live_shop):
+    split = samples.manifest.split
+    assert split.training.end == split.validation.start < split.validation.end == split.holdout.start
+    assert split.holdout.end == live_shop.settings.end_of(march(4)) - timedelta(minutes=30)
+    assert Holdout(samples).describe()["clicks"] >= 500
+
+
+@pytest.mark.parametrize("model", ["gin", "dcin"])
+def test_the_same_seed_gives_the_same_model(samples, tmp_path, model):
+    first, again, other = (
+        weights(job(samples, model, seed=seed), tmp_path / name) for name, seed in zip("abc", (1, 1, 2), strict=True)
+    )
+    assert first == again != other
+    assert {path.suffix for path in (tmp_path / "a").iterdir()} == {".json", ".safetensors"}
+
+
+def test_a_killed_fit_resumes_to_the_same_model(samples, tmp_path, monkeypatch):
+    folder = job(samples, network={"dropout": 0.3}, epochs=2, checkpoint_minutes=0, negatives=0.8)
+    steps, learn = [], Learner.learn
+
+    def counted(learner, batch):
+        steps.append(None)
+        if len(steps) == fatal_step:
+            raise KeyboardInterrupt
+        learn(learner, batch)
+
+    monkeypatch.setattr(Learner, "learn", counted)
+    fatal_step = None
+    undisturbed, all_steps = weights(folder, tmp_path / "whole"), len(steps)
+    fatal_step = all_steps * 7 // 4
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, tmp_path / "killed")
+    steps.clear()
+    assert weights(folder, tmp_path / "killed") == undisturbed
+    assert len(steps) < all_steps / 2
+    assert not (tmp_path / "killed" / CHECKPOINT).exists()
+
+
+def test_an_epoch_that_worsens_the_validation_loss_is_not_kept(samples, tmp_path):
+    card = train(job(samples, epochs=20, embedding_learning_rate=0.3), tmp_path / "long")
+    assert card.validation_losses[-1] > card.validation_losses[card.kept_epoch] == min(card.validation_losses)
+    stopped = weights(job(samples, epochs=card.kept_epoch, embedding_learning_rate=0.3), tmp_path / "short")
+    assert stopped == (tmp_path / "long" / WEIGHTS).read_bytes()
+
+
+def test_dropping_negatives_keeps_the_probabilities_true(samples, tmp_path):
+    whole, thinned = (train(job(samples, negatives=share), tmp_path / str(share)) for share in (1, 0.25))
+    holdout = Holdout(samples)
+    assert thinned.rows < whole.rows / 2
+    assert holdout.measure(holdout.scores(Model.load(tmp_path / "0.25")))["calibration"].value == pytest.approx(
+        1, abs=0.15
+    )
+
+
+def test_the_vocabulary_admits_by_count_and_evicts_by_age(samples):
+    today = march(4).toordinal()
+    earlier = Vocabulary({"item": Words(Index(["gone", "resting"]), np.array([today - 60, today - 59]))}, {})
+
+    def items(min_count):
+        found = survey(job(samples, min_count=min_count), samples.manifest.split.learned, earlier)
+        return set(found.vocabulary.words["item"].index.values.to_pylist())
+
+    assert {"resting"} < items(300) < items(2)
+    assert "gone" not in items(2)
+
+
+def test_a_holdout_of_one_class_or_already_seen_promotes_nothing(samples, tmp_path):
+    train(job(samples), tmp_path)
+    split = samples.manifest.split
+    tiny = Period(start=split.holdout.start, end=split.holdout.start + timedelta(microseconds=1))
+    for holdout, cause in [(tiny, "too small"), (split.validation, "already seen")]:
+        folder = job(samples)
+        folder.manifest.split = split.model_copy(update={"holdout": holdout})
+        verdict = judge(folder, tmp_path, None, Gate())
+        assert not verdict.passed and cause in verdict.reasons[0] and "slices" not in verdict.metrics
+
+
+def test_the_gate_turns_down_scores_that_are_all_too_high(samples, tmp_path):
+    train(job(samples), tmp_path)
+    model = Model.load(tmp_path)
+    model.network.position_bias.data += 0.6
+    model.save(tmp_path)
+    verdict = judge(samples, tmp_path, None, Gate(margin=1))
+    assert not verdict.passed and "clicks for each real one" in verdict.reasons[0]
+
+
+def write_pages(home, chance, order, pages=2500, days=3):
+    """Pages of six of twelve items. `order` ranks them, and `chance` gives each slot's chance of a click."""
+    random, views, clicks = np.random.default_rng(0), [], []
+    for page in range(pages * days):
+        time, user = 1772323200 + page * 86_400 // pages, f"u{random.integers(200)}"
+        for position, item in enumerate(order(random)[:6], 1):
+            views.append((page, user, time, item, position))
+            if random.random() < chance(item, position):
+                clicks.append((page, user, time + random.integers(-2, 3) * (page > 0), item))
+    home.write_csv("page_views/a.csv", "request_id,user_id,event_time,item_id,position", views)
+    home.write_csv("clicks/a.csv", "request_id,user_id,event_time,item_id", clicks)
+
+
+def test_random_labels_cannot_be_learned(home):
+    write_pages(home, lambda item, position: 0.2, lambda random: random.permutation(12))
+    home.configure(**QUICK, features__freshness="realtime", training__models=["gdcin"]).run(None)
+    assert home.status()["training"][0]["auc"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_being_shown_first_is_not_mistaken_for_being_good(home):
+    # All items are equally good, but the shop mostly shows the small numbers first.
+    write_pages(
+        home, lambda item, position: 0.5 / position, lambda random: np.argsort(np.arange(12) + random.normal(0, 3, 12))
+    )
+    home.configure(**QUICK, training__models=["dnn"]).run(None)
+    client = Client(home.path)
+    first, last = (client.lookup("u1", [item]).items[0].ctr for item in (0, 7))
+    assert first > 1.7 * last
+    assert client.rank("u1", range(8)).scores == pytest.approx([0.5] * 8, abs=0.07)
+
+
+def test_a_new_item_is_scored_by_its_attributes(home):
+    write_pages(
+        home, lambda item, position: 0.4 if item % 2 else 0.05, lambda random: random.choice(3000, 6, replace=False)
+    )
+    colours = [(item, "red" if item % 2 else "grey") for item in range(3002)]
+    home.write_csv("items/items.csv", "item_id,colour", colours)
+    home.configure(**QUICK, training__models=["dnn"]).run(None)
+    assert Client(home.path).rank("u1", [3000, 3001]).scores == pytest.approx([0.05, 0.4], abs=0.08)
