@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from datetime import datetime, timedelta
 from importlib.resources import files
 
 import pytest
@@ -88,6 +89,12 @@ import coclick.dags.ingest, coclick.dags.features, coclick.dags.retrain
 print({"torch", "feast", "duckdb", "great_expectations"} & set(sys.modules))"""
     environment = os.environ | {"AIRFLOW_HOME": str(home.path / "airflow"), "COCLICK_HOME": str(home.path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).endswith("set()\n")
+
+
+def test_the_nightly_run_is_for_the_day_before(airflow):
+    query = "SELECT next_dagrun_create_after, next_dagrun_partition_key FROM dag WHERE dag_id = 'coclick_ingest'"
+    ((starts, day),) = airflow.rows(query)
+    assert datetime.fromisoformat(starts) - datetime.fromisoformat(day) == timedelta(days=1, minutes=61)
 
 
 def test_a_day_goes_through_all_three_dags(airflow, live_shop):

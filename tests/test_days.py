@@ -75,6 +75,14 @@ def test_a_gap_stops_the_run_until_it_is_accepted(home):
     assert home.rows("SELECT DISTINCT history FROM samples WHERE day = '2026-03-03'") == [(["B", "A"],)]
 
 
+def test_a_lasting_fall_in_traffic_becomes_usual_once_accepted(home):
+    write_days(write_days(home, 1, pages=200), 2, 3, pages=20)
+    with pytest.raises(CoclickError, match="are usual"):
+        home.run()
+    accept(home.settings, [march(2), march(3)], "the campaign is over")
+    assert states(write_days(home, 4, pages=20).run()) == ["built"] * 4
+
+
 def test_a_day_with_no_logs_changes_nothing(home):
     before = write_days(home, 1).run().stored()
     with pytest.raises(CoclickError, match="no logs for 2026-03-09"):

@@ -149,7 +149,8 @@ def test_a_card_scores_as_the_cpu_does_and_learns(name):
 
 
 @every_model
-def test_every_model_learns_in_bf16(name):
+def test_every_model_learns_in_bf16(name, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # its LSTM needs a processor with bf16
     random = Random(3)
     model, graph, pages = new_model(name), random_graph(random), [random_page(random) for _ in range(20)]
     labels, learner = encode(model, pages)[0].labels, Learner(model)

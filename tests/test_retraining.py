@@ -52,7 +52,7 @@ def test_a_warm_start_learns_just_what_the_live_model_has_not_seen(next_day):
     steps = [load_file(folder / OPTIMISER)["adam.from_row.weight.steps"] for folder in (parent, child)]
     assert steps[0] < steps[1] < 2 * steps[0]
     slices = last_run(next_day).metrics["slices"]
-    assert {"all", "history 0", "history 1-4", "new users"} <= slices.keys()
+    assert sum(part["rows"] for name, part in slices.items() if name.startswith("history")) == slices["all"]["rows"]
     change = slices["all"]["new - live"]["log_loss"]
     assert change["low"] < change["value"] < change["high"]
     assert Client(next_day.path).rank("u1", ["i1"]).model == "gin"

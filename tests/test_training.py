@@ -44,6 +44,24 @@ def test_the_split_is_in_time_order_and_leaves_out_unsettled_pages(samples, live
     assert Holdout(samples).describe()["clicks"] >= 500
 
 
+def test_the_holdout_knows_its_baseline_and_who_is_new(samples, live_shop):
+    folder, end = job(samples), live_shop.settings.end_of(march(2))
+    two_days = Period(start=live_shop.settings.start_of(march(1)) + timedelta(hours=20), end=end)
+    folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": two_days})
+    holdout = Holdout(folder)
+    expected = live_shop.sql(f"""
+        SELECT coalesce(item_impressions, 0) = 0 AS "new items", user_impressions IS NULL AS "new users",
+            len(history) BETWEEN 1 AND 4 AS "history 1-4", item_ctr
+        FROM (SELECT *, unnest(item_ids) AS item_id, unnest(positions) AS position FROM sample_pages) AS shown
+        LEFT JOIN item_features ON shown.item_id = item_features.item_id AND shown.day = item_features.day + 1
+        WHERE event_time >= '{two_days.start}' AND event_time < '{end}' ORDER BY event_time, request_id, position""")
+    for part in ("new items", "new users", "history 1-4"):
+        assert holdout.slices[part].tolist() == [row[part] for row in expected]
+    # The first day has no statistics, and there the baseline is the rate so far.
+    so_far = live_shop.rows(f"SELECT avg(label) FROM samples WHERE event_time < '{two_days.start}'")[0][0]
+    assert holdout.baseline.tolist() == pytest.approx([row["item_ctr"] or so_far for row in expected])
+
+
 @pytest.mark.parametrize("model", ["gin", "dcin"])
 def test_the_same_seed_gives_the_same_model(samples, tmp_path, model):
     first, again, other = (

@@ -43,7 +43,7 @@ def check_day(lake: Lake, day: date, earlier: list[Check]) -> Check:
         for table, partitions in _read_by(lake, day).items():
             engine.expose(table, table, lake.paths(partitions))
         (profile,) = engine.run(query_text("ingest/profile"), day=day).to_arrow_table().to_pylist()
-    usual = [check.profile for check in earlier if not check.failures][-USUAL_OF_DAYS:]
+    usual = [check.profile for check in earlier][-USUAL_OF_DAYS:]
     failures = _unmet(profile, _bounds(profile, usual, lake.settings.checks))
     return Check(day=day, inputs=check_inputs(lake, day), profile=profile, failures=failures)
 

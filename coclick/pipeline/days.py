@@ -76,8 +76,12 @@ def check_days(lake: Lake, through: date | None = None) -> list[Day]:
     days = [day for day in calendar(lake) if day.day <= (through or date.max)]
     checks = {day.day: day.check for day in days}
     unchecked = [day.day for day in days if day.state == "unchecked"]
+    accepted = {day.day for day in days if day.state == "accepted"}
     for day in track(unchecked, "Checking logs"):
-        earlier = [check for other, check in checks.items() if other < day and check]
+        # Accepted days count as usual too, so that a lasting fall in traffic stops failing.
+        earlier = [
+            each for other, each in checks.items() if other < day and each and (other in accepted or not each.failures)
+        ]
         checks[day] = check = check_day(lake, day, earlier)
         lake.ledger.save(check)
     if not unchecked:

@@ -6,10 +6,12 @@ from typing import Any, Literal
 from coclick.errors import CoclickError
 from coclick.ingest import ingest as ingest_logs
 from coclick.online.layout import Release
+from coclick.online.store import OnlineStore
 from coclick.pipeline.building import STAGES, Builder
-from coclick.pipeline.days import BlockedDay, calendar, check_days, clear_days, raise_if_blocked
+from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked
 from coclick.pipeline.releasing import publish_day
 from coclick.pipeline.retraining import promote_models, train_model, validate_model
+from coclick.progress import log
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
@@ -40,7 +42,8 @@ def run(
             train(settings, model, full_retrain)
             validate(settings, model)
         promote(settings)
-    require_clear(settings, last)
+    if waiting := [day.day for day in require_clear(settings, last) if day.state == "unfinished" and not days]:
+        log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
 
 
 def ingest(settings: Settings, days: list[date], reingest: bool = False) -> dict[str, int]:
@@ -73,8 +76,8 @@ def build(settings: Settings, stage: str, last: date | None = None) -> int:
     return rows
 
 
-def require_clear(settings: Settings, last: date | None = None) -> None:
-    """Fail if a day up to `last` failed its checks or is missing."""
+def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
+    """Give the calendar, unless a day up to `last` failed its checks or is missing."""
     days = calendar(Lake(settings))
     raise_if_blocked(days, last)
     if not days:
@@ -82,6 +85,7 @@ def require_clear(settings: Settings, last: date | None = None) -> None:
             f"The logs in {settings.logs_path} have no usable events. "
             'See why with `coclick sql "SELECT reason, count(*) FROM quarantine GROUP BY ALL"`.'
         )
+    return days
 
 
 def publish(settings: Settings) -> Release | None:
@@ -91,7 +95,11 @@ def publish(settings: Settings) -> Release | None:
 
 def train(settings: Settings, model: str, full: bool = False) -> str | None:
     lake, days = built_days(settings, "samples")
-    return train_model(lake, days, model, full).id if days else None
+    live = OnlineStore(settings).live_release()
+    # A backfill that stops short of the live day has nothing newer to teach.
+    if not days or (live and live.day > days[-1] and model in live.models):
+        return None
+    return train_model(lake, days, model, full).id
 
 
 def validate(settings: Settings, model: str) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """The lake: immutable Parquet files by table and day. A partition is replaced by moving its pointer in the ledger."""
 
+import os
 import uuid
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
@@ -52,6 +53,9 @@ class Lake:
         try:
             copy = f"COPY (SELECT $day AS day, {columns} FROM ({query})) TO {literal(path)} ({options})"
             engine.run(copy, **{**values, "day": day})
+            # On the disk before the ledger names it: after a power cut, the logs may no longer be there to read.
+            with path.open("rb") as written:
+                os.fsync(written.fileno())
             stored = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
             rows, checksum = engine.row(f"SELECT count(*), sum(hash(hash(stored))) FROM {stored} AS stored")
         except BaseException:
