@@ -50,4 +50,6 @@ def row_features(targets: Tensor, history: Tensor, catalog: Catalog, with_co_cli
 
 def _matches(wanted: Tensor, among: Tensor) -> Tensor:
     """How often each of wanted [B, M] is in its row of among [B, N]."""
-    return (wanted[:, :, None] == among[:, None]).sum(2, dtype=torch.int32)
+    # Compared straight into integers, since summing booleans would first copy them.
+    equal = wanted.new_empty(*wanted.shape, among.shape[1])
+    return torch.eq(wanted[:, :, None], among[:, None], out=equal).sum(2, dtype=equal.dtype)

@@ -66,4 +66,4 @@ def slice_table(slices: dict[str, Any]) -> Table:
         for name, part in slices.items()
         if name != "all"
     ]
-    return ["", "Rows", *(f"{METRICS[metric]}: {ROLES[role].lower()}" for role, metric in columns)], rows
+    return ["", "Rows", *(f"{ROLES[role]}: {METRICS[metric]}" for role, metric in columns)], rows

@@ -28,12 +28,12 @@ class Aggregate(nn.Module):
 
     def forward(self, h: Tensor, neighbors: Tensor) -> Tensor:
         """New vectors for the first V nodes of h, whose neighbours [V, K] are among all of them."""
-        nodes = len(neighbors)
+        own = h[: len(neighbors)]
         # z . [W h_u || W h_v] is one number for u plus one for v.
-        as_node, as_neighbor = (self.z @ self.W.weight) @ h.T
-        alpha = masked_softmax((as_node[:nodes, None] + take(as_neighbor, neighbors)).relu(), neighbors != 0)
+        of_node, of_neighbor = self.z @ self.W.weight
+        alpha = masked_softmax(((own @ of_node)[:, None] + take(h @ of_neighbor, neighbors)).relu(), neighbors != 0)
         n = weighted_sums(self.M(h).relu_(), neighbors, alpha)
-        return self.B(torch.cat([h[:nodes], n], dim=1)).relu_()
+        return self.B(torch.cat([own, n], dim=1)).relu_()
 
 
 class Diffusion(nn.Module):
