@@ -45,19 +45,18 @@ def new_model(name, seed=0, **network):
 
 
 def item_table(neighbors):
-    count = len(ITEMS)
+    """Items beyond ITEMS are in the graph, but have no statistics and no vectors."""
+    ids = list(dict.fromkeys([*ITEMS, *neighbors]))
+    clicks = [ITEMS.index(item) if item in ITEMS else None for item in ids]
     return pa.table(
         {
-            "item_id": ITEMS,
-            "neighbors": pa.array([neighbors.get(item, []) for item in ITEMS], pa.list_(pa.string())),
-            "neighbor_weights": pa.array(
-                [range(len(neighbors.get(item, [])), 0, -1) for item in ITEMS], pa.list_(pa.int64())
-            ),
-            "item_impressions": [10 + 5 * number for number in range(count)],
-            "item_clicks": list(range(count)),
-            "item_ctr": [0.05 + number / 200 for number in range(count)],
-            "item_categories": pa.array([[]] * count, REQUEST.field("user_categories").type),
-            "item_numbers": pa.array([[]] * count, REQUEST.field("user_numbers").type),
+            "item_id": ids,
+            "neighbors": pa.array([neighbors.get(item, []) for item in ids], pa.list_(pa.string())),
+            "item_impressions": [count and 10 + 5 * count for count in clicks],
+            "item_clicks": clicks,
+            "item_ctr": [count and 0.05 + count / 200 for count in clicks],
+            "item_categories": pa.array([[]] * len(ids), REQUEST.field("user_categories").type),
+            "item_numbers": pa.array([[]] * len(ids), REQUEST.field("user_numbers").type),
         }
     )
 

@@ -196,3 +196,38 @@ def test_an_index_finds_what_a_list_does(values, texts):
     for known in (values, [str(number) for number in range(5000)]):
         found = Index(known).find(pa.array(texts, pa.string()))
         assert found.tolist() == [known.index(text) if text in known else -1 for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("name", "network", "where"),
+    [
+        ("gin", {"depth": 1, "co_clicks": False}, "a neighbour"),
+        ("gin", {"depth": 2, "co_clicks": False}, "a neighbour's neighbour"),
+        ("dcin", {}, "the context"),
+        ("dcin", {}, "the candidates"),
+    ],
+)
+def test_a_signal_that_only_one_input_carries_is_learned_from_it(name, network, where):
+    """The label says whether i1 or i2 is there. The items in between have no vectors, so nothing can be memorised."""
+    random, graph = Random(0), {}
+
+    def pages(first, shuffled=False):
+        for number in range(first, first + 64):
+            label = random.random() < 0.5
+            sign = "i1" if (random.random() < 0.5 if shuffled else label) else "i2"
+            click, between = f"click{number}", f"between{number}"
+            graph[click] = [between, sign] if where == "a neighbour" else [between]
+            graph[between] = [sign] if where == "a neighbour's neighbour" else []
+            context, candidates = ([sign] * (where == place) for place in ("the context", "the candidates"))
+            yield page(["i0"], [click], [context], candidates, labels=[label])
+
+    model = new_model(name, **network)
+    learner, training = Learner(model), batch_of(model, list(pages(0)), graph)
+    for _ in range(300):
+        learner.learn(training)
+
+    def accuracy(unseen):
+        return np.mean((logits(model, unseen, graph) > 0).numpy() == [each["labels"][0] for each in unseen])
+
+    assert accuracy(list(pages(100))) > 0.95
+    assert accuracy(list(pages(200, shuffled=True))) < 0.7
