@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import subprocess
+import sys
 from random import Random
 from xml.etree import ElementTree
 
@@ -15,6 +17,7 @@ from coclick.pipeline.experiments import EARLIER_PAGES, experiment_folder, run_e
 from coclick.pipeline.steps import built_days
 from coclick.report.page import render
 from coclick.simulation import Shop
+from coclick.training.model import Model
 from coclick.training.studies import STUDIES
 from tests.homes import march
 from tests.pages import logits, new_model, random_graph, random_page
@@ -39,6 +42,12 @@ def test_the_command_prints_tables_and_json(shop):
     assert json.loads(printed)["studies"]["models"][0]["variant"] == "dnn"
     with pytest.raises(CoclickError, match="no study 'k3'"):
         run_experiment(shop.settings, ["k3"], [], 1)
+
+
+def test_a_folder_of_samples_trains_anywhere(live_shop, tmp_path):
+    live_shop.start("samples", tmp_path / "samples", "--model", "dfn").communicate()
+    subprocess.run([sys.executable, "-m", "coclick.training", "samples", "model"], cwd=tmp_path, check=True)
+    assert Model.load(tmp_path / "model").card.name == "dfn"
 
 
 @pytest.mark.parametrize("study", ["depth", "ablations", "k1"])

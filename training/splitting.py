@@ -59,8 +59,9 @@ def split_pages(
         raise CannotSplit(reason)
 
     unseen = times[~held & (times >= _micros(start))]
-    if not len(unseen):
-        raise CannotSplit("no page before the holdout is new to the live model")
+    if not len(unseen) or unseen[0] == unseen[-1]:
+        raise CannotSplit("too few pages before the holdout are new to the live model")
+    # Row groups give an upper bound, which matters only where the pages read above do not reach back to `start`.
     learned = sum(chunk.at_most for chunk in chunks(root, days, Period(start=start, end=holdout_start)))
     if len(unseen) < (~held).sum() or len(times) == sum(chunk.at_most for chunk in everything):
         learned = len(unseen)

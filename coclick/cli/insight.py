@@ -1,4 +1,4 @@
-"""Commands that show how well the models do."""
+"""Commands for working on the models."""
 
 from pathlib import Path
 from typing import Annotated
@@ -34,6 +34,20 @@ def experiment(
     for name in results["studies"]:
         print()
         print_table(*study_table(results, name))
+
+
+@app.command()
+def samples(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to make.")],
+    model: Annotated[str, typer.Option(help="The model that it is for.")] = "gin",
+    home: Home = None,
+) -> None:
+    """Write a folder of samples, for `python -m coclick.training` on any host."""
+    from coclick.pipeline.experiments import save_samples
+    from coclick.settings import Settings
+
+    save_samples(Settings.load(home), folder, model)
+    print(folder)
 
 
 @app.command()

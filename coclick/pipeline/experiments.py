@@ -1,8 +1,10 @@
 """Running the papers' studies on a home's samples. Nothing that is live changes."""
 
 import json
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from coclick.storage.engine import connect, literal, query_text
 from coclick.storage.lake import ROW_GROUP_ROWS, Lake
 from coclick.storage.records import now
 from coclick.storage.tables import shifted
-from coclick.training.samples import SampleFolder
+from coclick.training.samples import MANIFEST, SampleFolder
 from coclick.training.splitting import CannotSplit
 
 EARLIER_PAGES = 5
@@ -28,20 +30,13 @@ def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[
     """Run the studies named (or all), the comparison with the models named (or all), and save the results."""
     from coclick.training.studies import STUDIES, Lab, Variant
 
-    for kind, named, known in (("study", studies, STUDIES), ("model", models, MODEL_INPUTS)):
-        for name in set(named) - set(known):
-            raise CoclickError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
+    _require_known("study", studies, STUDIES)
+    _require_known("model", models, MODEL_INPUTS)
     chosen = {name: STUDIES[name] for name in studies or (() if models else STUDIES)}
     if models:
         chosen["models"] = {name: Variant(name) for name in models}
-    needed = {name for study in chosen.values() for variant in study.values() for name in MODEL_INPUTS[variant.model]}
-
-    lake, days = built_days(settings, "samples")
-    if not days:
-        raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
-    (settings.home / "scratch").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as root:
-        lab = Lab(experiment_folder(lake, days, Path(root), "earlier_pages" in needed), seeds)
+    with _scratch_folder(settings, {each.model for study in chosen.values() for each in study.values()}) as folder:
+        lab = Lab(folder, seeds)
         results = {
             "ran_at": now().isoformat(timespec="seconds"),
             "seeds": seeds,
@@ -55,6 +50,18 @@ def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[
     path.with_suffix(".tmp").write_text(json.dumps(results, indent=2), encoding="utf-8")
     path.with_suffix(".tmp").replace(path)
     return results
+
+
+def save_samples(settings: Settings, destination: Path, model: str) -> None:
+    """The folder that an experiment would train the model on."""
+    _require_known("model", [model], MODEL_INPUTS)
+    if destination.exists():
+        raise CoclickError(f"{destination} exists already. Name a new folder.")
+    with _scratch_folder(settings, [model]) as folder:
+        (folder.root / MANIFEST).write_text(
+            folder.for_model(model).manifest.model_dump_json(indent=2), encoding="utf-8"
+        )
+        shutil.copytree(folder.root, destination)
 
 
 def saved_experiments(settings: Settings) -> list[dict[str, Any]]:
@@ -72,6 +79,22 @@ def experiment_folder(lake: Lake, days: list[date], root: Path, with_earlier_pag
         for name in day.samples:
             _add_earlier_pages(lake, day.day, root / name)
     return folder
+
+
+def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise CoclickError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
+
+
+@contextmanager
+def _scratch_folder(settings: Settings, models: Iterable[str]) -> Iterator[SampleFolder]:
+    lake, days = built_days(settings, "samples")
+    if not days:
+        raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
+    (settings.home / "scratch").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as root:
+        yield experiment_folder(lake, days, Path(root), any("earlier_pages" in MODEL_INPUTS[name] for name in models))
 
 
 def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:
