@@ -30,6 +30,10 @@ randoms = st.randoms(use_true_random=True)
 def test_outputs_and_gradients_equal_the_papers(name, random, depth, neighbors, k1, k2):
     model = new_model(name, random.randrange(1000), depth=depth, neighbors=neighbors, k1=k1, k2=k2).double()
     graph, pages = random_graph(random), [random_page(random) for _ in range(3)]
+    pages.insert(
+        1,
+        pages[1] | {"item_ids": pages[0]["item_ids"], "positions": pages[0]["positions"], "labels": pages[0]["labels"]},
+    )
     network, table = model.network, model.embeddings.vectors.clone().requires_grad_()
     batch = batch_of(model, pages, graph)
     batch = replace(batch, page_features=batch.page_features.double(), row_features=batch.row_features.double())

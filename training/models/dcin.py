@@ -92,9 +92,7 @@ class DCIN(CtrNetwork):
         if without == "explicit":
             augmented = clicks + take(x.items, batch.context).sum(2)
         else:
-            augmented = self.explicit(clicks.flatten(0, 1)[:, None], batch.context.flatten(0, 1), x.items).view_as(
-                clicks
-            )
+            augmented = self._augment(batch, x, clicks)
         if without == "implicit":
             refined = x.targets + take(x.items, batch.candidates).sum(1, keepdim=True)
         else:
@@ -102,3 +100,13 @@ class DCIN(CtrNetwork):
         if without == "aiau":
             return [refined + (augmented * mask[..., None]).sum(1, keepdim=True)]
         return [self.aiau(refined, augmented, mask)]
+
+    def _augment(self, batch: Batch, x: Vectors, clicks: Tensor) -> Tensor:
+        """The explicit CIU. A user's pages lie together, and it is run once for those with the same clicks."""
+        behaviour = torch.cat([batch.history, batch.context.flatten(1)], dim=1)
+        is_new = F.pad((behaviour[1:] != behaviour[:-1]).any(1), (1, 0), value=True)
+        firsts = is_new.nonzero().squeeze(1)
+        augmented = self.explicit(
+            take(clicks, firsts).flatten(0, 1)[:, None], take(batch.context, firsts).flatten(0, 1), x.items
+        )
+        return take(augmented.view(-1, *clicks.shape[1:]), is_new.cumsum(0) - 1)
