@@ -29,9 +29,8 @@ def speed() -> dict[str, Any]:
 
     large = last_days(built(LARGE, candidate_days=1), 1)
     results = {"200k items": compare(large.root)}
-    peer = [results["200k items"]["faster_peer"]]
     single = rewritten(large, "single", "samples.2*", one_item_a_page)
-    results["one item a page"] = compare(single.root, ["din"], peer)
+    results["one item a page"] = compare(single.root, ["din"])
     results["20k items"] = compare(last_days(built(SMALL), 2).root, ["din"])
     return results
 

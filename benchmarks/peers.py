@@ -1,6 +1,7 @@
 """torch-rechub's and DeepCTR-Torch's DIN, at their quickest: fused Adam, and rows that are already tensors.
 
-They get Coclick's layer sizes, its numbering of users and items, and its statistics, with position as a dense input.
+They get Coclick's layer sizes and its numbering of users and items. DeepCTR-Torch also gets the CTR statistics and the
+position; torch-rechub's DIN takes no dense inputs.
 """
 
 import time

@@ -37,26 +37,24 @@ def run_ours(folder: SampleFolder, holdout: Holdout) -> tuple[float, np.ndarray,
         return seconds, holdout.scores(learner.model), learner.model, started - began
 
 
-def compare(
-    root: Path, models: Sequence[str] = ("din", "gin", "dcin"), peers: Sequence[str] = tuple(PEERS)
-) -> dict[str, Any]:
+def compare(root: Path, models: Sequence[str] = ("din", "gin", "dcin")) -> dict[str, Any]:
     """Every side takes its turn in each repeat, and the median time counts."""
     folder = SampleFolder.open(root)
     holdout, split = Holdout(folder), folder.manifest.split
-    times: dict[str, list[float]] = {name: [] for name in (*models, *peers)}
+    times: dict[str, list[float]] = {name: [] for name in (*models, *PEERS)}
     scores, preparing = {}, {}
     for _ in range(REPEATS):
         for name in models:
             seconds, scores[name], model, preparing[name] = run_ours(folder.for_model(name, layers=LAYERS), holdout)
             times[name].append(seconds)
         training, held = (flat_rows(folder, model, period) for period in (split.learned, split.holdout))
-        for name in peers:
+        for name in PEERS:
             seconds, scores[name] = run_peer(name, model, training, held)
             times[name].append(seconds)
 
     rows = len(training["label"])
     speeds = {name: rows / statistics.median(seconds) for name, seconds in times.items()}
-    peer = max(peers, key=speeds.__getitem__)
+    peer = max(PEERS, key=speeds.__getitem__)
     return {
         "device": model.card.device,
         "threads": torch.get_num_threads(),
