@@ -61,6 +61,11 @@ class OnlineStore:
         with closing(sqlite3.connect(self.path, timeout=60)) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
 
+    def flush(self) -> None:
+        """Fold the log into the file, so that the file alone is whole, and the log gives its space back."""
+        with closing(sqlite3.connect(self.path, timeout=5)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def remove(self, generation: str) -> None:
         """Feast cannot delete rows. `generation` sorts first in a key, so its rows are one range of keys."""
         with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:

@@ -54,6 +54,7 @@ def publish_day(lake: Lake, day: date) -> Release:
         _write_items(lake, generation)
         release = _go_live(lake, writer, day, generation.id, live.models if live else {})
         _remove_old_generations(lake, store, release)
+        store.flush()
     items, users = (partition.rows for partition in partitions)
     stage.done(f"{counted(items, 'item')} and {counted(users, 'user')} are live as release {release.id}")
     return release
@@ -61,9 +62,12 @@ def publish_day(lake: Lake, day: date) -> Release:
 
 def release_models(lake: Lake, models: dict[str, LiveModel]) -> Release:
     """Move the pointer to the live features with these models. The caller holds the release lock."""
-    live = OnlineStore(lake.settings).live_release()
+    store = OnlineStore(lake.settings)
+    live = store.live_release()
     assert live is not None
-    return _go_live(lake, _writer(lake), live.day, live.generation, models)
+    release = _go_live(lake, _writer(lake), live.day, live.generation, models)
+    store.flush()
+    return release
 
 
 def _writer(lake: Lake) -> "FeastWriter":
