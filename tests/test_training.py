@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from coclick import Client
+from coclick.digest import digest
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
 from coclick.settings import Gate
@@ -34,7 +35,7 @@ def job(samples, model="dnn", network=None, **training):
 
 def weights(folder, destination):
     train(folder, destination)
-    return (destination / WEIGHTS).read_bytes()
+    return digest((destination / WEIGHTS).read_bytes())
 
 
 def test_the_split_is_in_time_order_and_leaves_out_unsettled_pages(samples, live_shop):
@@ -50,16 +51,16 @@ def test_the_holdout_knows_its_baseline_and_who_is_new(samples, live_shop):
     folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": two_days})
     holdout = Holdout(folder)
     expected = live_shop.sql(f"""
-        SELECT coalesce(item_impressions, 0) = 0 AS "new items", user_impressions IS NULL AS "new users",
+        SELECT coalesce(item_impressions, 0) = 0 AS "new items", coalesce(user_impressions, 0) = 0 AS "new users",
             len(history) BETWEEN 1 AND 4 AS "history 1-4", item_ctr
         FROM (SELECT *, unnest(item_ids) AS item_id, unnest(positions) AS position FROM sample_pages) AS shown
         LEFT JOIN item_features ON shown.item_id = item_features.item_id AND shown.day = item_features.day + 1
         WHERE event_time >= '{two_days.start}' AND event_time < '{end}' ORDER BY event_time, request_id, position""")
     for part in ("new items", "new users", "history 1-4"):
-        assert holdout.slices[part].tolist() == [row[part] for row in expected]
+        np.testing.assert_array_equal(holdout.slices[part], [row[part] for row in expected])
     # The first day has no statistics, and there the baseline is the rate so far.
     so_far = live_shop.rows(f"SELECT avg(label) FROM samples WHERE event_time < '{two_days.start}'")[0][0]
-    assert holdout.baseline.tolist() == pytest.approx([row["item_ctr"] or so_far for row in expected])
+    np.testing.assert_allclose(holdout.baseline, [row["item_ctr"] or so_far for row in expected])
 
 
 @pytest.mark.parametrize("model", ["gin", "dcin"])
@@ -97,7 +98,7 @@ def test_an_epoch_that_worsens_the_validation_loss_is_not_kept(samples, tmp_path
     card = train(job(samples, epochs=20, embedding_learning_rate=0.3), tmp_path / "long")
     assert card.validation_losses[-1] > card.validation_losses[card.kept_epoch] == min(card.validation_losses)
     stopped = weights(job(samples, epochs=card.kept_epoch, embedding_learning_rate=0.3), tmp_path / "short")
-    assert stopped == (tmp_path / "long" / WEIGHTS).read_bytes()
+    assert stopped == digest((tmp_path / "long" / WEIGHTS).read_bytes())
 
 
 def test_dropping_negatives_keeps_the_probabilities_true(samples, tmp_path):
