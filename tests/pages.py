@@ -6,7 +6,8 @@ import pyarrow as pa
 import torch
 
 from coclick.serving.ranker import REQUEST
-from coclick.settings import Features, Network, Training
+from coclick.settings.learning import Network, Training
+from coclick.settings.tables import Features
 from coclick.training.card import Card
 from coclick.training.columns import Index
 from coclick.training.model import Model

@@ -15,7 +15,7 @@ def keys(section):
 
 
 def test_every_setting_is_documented():
-    documented = set(re.findall(r"(\w+)`", (DOCS / "settings.md").read_text()))
+    documented = set(re.findall(r"(\w+)`", "".join(page.read_text() for page in DOCS.glob("*.md"))))
     assert set(keys(Settings)) - documented == set()
 
 

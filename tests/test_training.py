@@ -9,7 +9,7 @@ from coclick import Client
 from coclick.digest import digest
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
-from coclick.settings import Gate
+from coclick.settings.learning import Gate
 from coclick.training.columns import Index
 from coclick.training.fitting import CHECKPOINT, train
 from coclick.training.gate import judge

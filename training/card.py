@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from coclick.errors import CoclickError
-from coclick.settings import Features, Training
+from coclick.settings.learning import Training
+from coclick.settings.tables import Features
 
 CARD = "model.json"
 # Raised, with a migration, whenever a model saved before could no longer be loaded as it is.

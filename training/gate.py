@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coclick.settings import Gate
+from coclick.settings.learning import Gate
 from coclick.training.holdout import Holdout
 from coclick.training.metrics import calibration, difference, log_loss, reliability, summaries
 from coclick.training.model import Model

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from coclick.errors import CoclickError
-from coclick.settings import Features, Training
+from coclick.settings.learning import Training
+from coclick.settings.tables import Features
 
 MANIFEST = "samples.json"
 DAWN = datetime(1970, 1, 1, tzinfo=UTC)

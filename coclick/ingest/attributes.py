@@ -8,7 +8,7 @@ from coclick.ingest.files import LogFile
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
 from coclick.progress import counted, log
-from coclick.settings import AttributeLog
+from coclick.settings.logs import AttributeLog
 from coclick.storage.engine import Engine, literal, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from coclick.errors import CoclickError
-from coclick.settings import EventLog, Settings
+from coclick.settings import Settings
+from coclick.settings.logs import EventLog
 
 EVENT_LOGS = ("clicks", "page_views", "candidates")
 ATTRIBUTE_LOGS = ("items", "users")

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Literal
 
+from coclick.checks.logs import check_day, check_inputs
 from coclick.errors import CoclickError
 from coclick.ingest import logged_days
-from coclick.ingest.checks import check_day, check_inputs
 from coclick.progress import Stage, counted, track
 from coclick.settings import Settings
 from coclick.storage.lake import Lake

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from coclick.settings import Network
+from coclick.settings.learning import Network
 from coclick.training.models.base import CtrNetwork
 
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from coclick.settings import Network
+from coclick.settings.learning import Network
 from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.base import Vectors

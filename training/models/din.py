@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from coclick.settings import Network
+from coclick.settings.learning import Network
 from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from coclick.settings import Network
+from coclick.settings.learning import Network
 from coclick.training.batches import Batch
 from coclick.training.models.base import Vectors
 from coclick.training.models.dcin import DCIN

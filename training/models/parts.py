@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from coclick.settings import Network
+from coclick.settings.learning import Network
 
 # Finite, so that a softmax over nothing is too.
 NO_SCORE = -1e9

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from coclick.settings import Network
+from coclick.settings.learning import Network
 from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors

@@ -1,6 +1,5 @@
 """Settings: defaults, then coclick.toml, then the environment. docs/settings.md describes each."""
 
-import codecs
 import difflib
 import os
 import re
@@ -8,130 +7,21 @@ import tomllib
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from coclick.errors import CoclickError
-from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
+from coclick.settings.airflow import Airflow
+from coclick.settings.checks import Checks
+from coclick.settings.learning import Gate, Training
+from coclick.settings.logs import Logs
+from coclick.settings.serving import Serving
+from coclick.settings.tables import Features, Graph
 
 SETTINGS_FILE = "coclick.toml"
-
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-def _known_model(name: str) -> str:
-    if name not in ONLINE_MODELS:
-        fault = f"{name} is for experiments only" if name in MODEL_INPUTS else f"there is no model {name!r}"
-        raise ValueError(f"{fault}; choose from {', '.join(ONLINE_MODELS)}")
-    return name
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        return codecs.lookup(name).name
-    except LookupError:
-        raise ValueError(f"there is no encoding {name!r}; try utf-8, utf-16 or cp1252") from None
-
-
-ModelName = Annotated[str, AfterValidator(_known_model)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class EventLog(Section):
-    columns: dict[str, str] = {}
-
-
-class AttributeLog(EventLog):
-    categorical: list[str] = []
-    numeric: list[str] = []
-    ignore: list[str] = []
-
-
-class Logs(Section):
-    path: Path = Path("logs")
-    start: date = date(2000, 1, 1)
-    grace_minutes: int = Field(60, ge=0)
-    marker: str | None = None
-    late_days: int = Field(3, ge=0)
-    max_user_clicks: PositiveInt = 1000
-    time_format: str | None = None
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
-    clicks: EventLog = EventLog()
-    page_views: EventLog = EventLog()
-    candidates: EventLog = EventLog()
-    items: AttributeLog = AttributeLog()
-    users: AttributeLog = AttributeLog()
-
-
-class Checks(Section):
-    max_quarantined: Share = 0.05
-    min_volume: Share = 0.25
-    min_joined: Share = 0.2
-
-
-class Graph(Section):
-    days: int = Field(30, ge=1, le=366)
-    window: int = Field(3, ge=1, le=100)
-    session_gap_minutes: int = Field(30, ge=0)
-    query_similarity: Share = 0.3
-    user_cap: PositiveInt = 5
-    neighbors: int = Field(20, ge=1, le=1000)
-
-
-class Features(Section):
-    history: int = Field(20, ge=1, le=1000)
-    page_context: int = Field(10, ge=0, le=1000)
-    candidates: int = Field(60, ge=0, le=10_000)
-    attribution_minutes: int = Field(30, ge=0, lt=24 * 60)
-    freshness: Literal["daily", "realtime"] = "daily"
-    smoothing: float = Field(50, gt=0)
-
-
-class Network(Section):
-    width: PositiveInt = 32
-    layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
-    attention: PositiveInt = 32
-    dropout: float = Field(0, ge=0, lt=1)
-    position: bool = True
-    depth: int = Field(2, ge=0, le=3)
-    neighbors: PositiveInt = 20
-    co_clicks: bool = True
-    k1: PositiveInt = 3
-    k2: PositiveInt = 10
-    without: Literal["explicit", "implicit", "aiau"] | None = None
-
-
-class Training(Section):
-    models: list[ModelName] = ["gin", "dcin"]
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    seed: int = Field(0, ge=0)
-    days: PositiveInt = 30
-    epochs: PositiveInt = 4
-    batch_rows: PositiveInt = 1024
-    learning_rate: float = Field(0.002, gt=0)
-    embedding_learning_rate: float = Field(0.03, gt=0)
-    min_count: PositiveInt = 2
-    evict_days: PositiveInt = 60
-    negatives: float = Field(1, gt=0, le=1)
-    checkpoint_minutes: float = Field(5, ge=0)
-    full_every_days: PositiveInt | None = None
-    launcher: list[str] = []
-    network: Network = Network()
-
-
-class Gate(Section):
-    holdout: float = Field(0.1, gt=0, le=1)
-    margin: float = Field(0.005, ge=0)
-    calibration: float = Field(0.1, ge=0)
-
-
-class Serving(Section):
-    model: ModelName | None = None
 
 
 class Settings(BaseSettings):
@@ -140,6 +30,7 @@ class Settings(BaseSettings):
     timezone: ZoneInfo = ZoneInfo("UTC")
     engine: Literal["duckdb"] = "duckdb"
     memory: Annotated[str, Field(pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")] | None = None
+    database: SecretStr | None = None
     logs: Logs = Logs()
     checks: Checks = Checks()
     graph: Graph = Graph()
@@ -147,6 +38,7 @@ class Settings(BaseSettings):
     training: Training = Training()
     gate: Gate = Gate()
     serving: Serving = Serving()
+    airflow: Airflow = Airflow()
 
     _home: Path
 
@@ -199,6 +91,12 @@ class Settings(BaseSettings):
     @property
     def logs_path(self) -> Path:
         return self.home / self.logs.path.expanduser()
+
+    def database_url(self, name: Literal["ledger", "registry"]) -> str:
+        """SQLAlchemy's URL for the ledger or Feast's registry: the one database set, else a file for each."""
+        if self.database:
+            return re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", self.database.get_secret_value())
+        return f"sqlite:///{quote(str(self.home / name))}.db"
 
     @property
     def releases_path(self) -> Path:

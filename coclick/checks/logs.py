@@ -9,7 +9,7 @@ from typing import Any
 
 from coclick.digest import digest
 from coclick.ingest.columns import EVENT_LOGS
-from coclick.settings import Checks
+from coclick.settings.checks import Checks
 from coclick.storage.engine import connect, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Check, Partition
@@ -35,14 +35,14 @@ class Bound:
 def check_inputs(lake: Lake, day: date) -> str:
     """Changes when the day must be judged again."""
     versions = [partition.version for partitions in _read_by(lake, day).values() for partition in partitions]
-    return digest(query_text("ingest/profile"), lake.settings.checks.model_dump(), versions)
+    return digest(query_text("checks/logs"), lake.settings.checks.model_dump(), versions)
 
 
 def check_day(lake: Lake, day: date, earlier: list[Check]) -> Check:
     with connect(lake.settings) as engine:
         for table, partitions in _read_by(lake, day).items():
             engine.expose(table, table, lake.paths(partitions))
-        (profile,) = engine.run(query_text("ingest/profile"), day=day).to_arrow_table().to_pylist()
+        (profile,) = engine.run(query_text("checks/logs"), day=day).to_arrow_table().to_pylist()
     usual = [check.profile for check in earlier][-USUAL_OF_DAYS:]
     failures = _unmet(profile, _bounds(profile, usual, lake.settings.checks))
     return Check(day=day, inputs=check_inputs(lake, day), profile=profile, failures=failures)

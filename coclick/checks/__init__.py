@@ -1,0 +1,1 @@
+"""The gates that a day passes, judged by Great Expectations."""

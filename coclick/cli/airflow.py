@@ -1,0 +1,5 @@
+"""The command that starts a local Airflow."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that serve the live release."""
+
+import typer
+
+app = typer.Typer()
