@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from coclick import CoclickError
+from coclick.storage.lake import Lake
 from tests.homes import march
 
 HEADER = "user_id,item_id,event_time"
@@ -219,3 +220,25 @@ def test_reingest_replaces_one_day_and_no_other(home):
     assert home.rows("SELECT day(day), count(*) FROM samples GROUP BY ALL ORDER BY ALL") == [(1, 9), (2, 6)]
     assert home.rows("FROM quarantine") == []
     assert {day for table, day in before if before[table, day] != after[table, day]} == {2}
+
+
+def test_a_click_may_carry_money(home):
+    home.write("clicks/a.csv", f"{HEADER},cpc,Order Value\nu,A,{NOON},0.25,\nu,A,{NOON},,19.9\nu,B,{NOON},,")
+    home.configure(logs__clicks__columns__revenue="cpc").ingest()
+    assert home.rows("SELECT item_id, revenue, order_value FROM clicks ORDER BY 1") == [
+        ("A", 0.25, 19.9),
+        ("B", None, None),
+    ]
+
+
+def test_files_from_before_a_column_existed_give_null_for_it(home):
+    home.write("clicks/a.csv", f"{HEADER}\nu,A,{NOON}\nu,A,2026-03-02T12:00:00Z")
+    home.ingest()
+    lake = Lake(home.settings)
+    for path in lake.paths(lake.select("clicks")):
+        pq.write_table(pq.ParquetFile(path).read().drop_columns(["revenue", "order_value"]), path)
+    assert home.rows("SELECT revenue, order_value FROM clicks") == [(None, None)] * 2
+
+    home.write("clicks/b.csv", f"{HEADER},revenue\nu,B,2026-03-02T12:00:00Z,2")
+    home.ingest()
+    assert home.rows("SELECT revenue FROM clicks ORDER BY day, item_id") == [(None,), (None,), (2,)]

@@ -25,7 +25,7 @@ class Layout:
 
 
 LAYOUTS = {
-    "clicks": Layout(("user_id", "item_id", "event_time"), ("request_id", "query")),
+    "clicks": Layout(("user_id", "item_id", "event_time"), ("request_id", "query", "revenue", "order_value")),
     "page_views": Layout(
         ("request_id", "user_id", "event_time", "item_id", "position"), ("query",), listed=("item_id", "position")
     ),

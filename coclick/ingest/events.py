@@ -144,7 +144,8 @@ class EventIngest:
         return f"""
             WITH texts AS (
                 SELECT ordinal, {cell("request_id")} AS request_id, {cell("user_id")} AS user_id,
-                    {cell("query")} AS query, {cell("event_time")} AS time_text, {items}
+                    {cell("query")} AS query, {cell("event_time")} AS time_text, {items},
+                    number({cell("revenue")}) AS revenue, number({cell("order_value")}) AS order_value
                 FROM ({reader.cells()})
                 WHERE coalesce({", ".join(cells.values())}) IS NOT NULL
             ), typed AS (

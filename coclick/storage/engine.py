@@ -55,12 +55,14 @@ class Engine:
         return self.rows(query, **values)[0]
 
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
-        """Make a view of some of a table's files. With none, it is empty but has the table's columns."""
+        """Make a view of some of a table's files, or of none. It has every column, even one newer than a file."""
+        columns = {"day": "DATE", **SCHEMAS[table]}
+        source = f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in columns.items())} WHERE false"
         if paths:
-            source = f"FROM read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
-        else:
-            columns = {"day": "DATE", **SCHEMAS[table]}
-            source = f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in columns.items())} WHERE false"
+            listed = ", ".join(map(file_literal, paths))
+            source += (
+                f" UNION ALL BY NAME FROM read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
+            )
         self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {source}")
 
 

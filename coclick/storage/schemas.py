@@ -3,6 +3,7 @@
 from datetime import date
 
 # Raised, with a migration, whenever files written before could no longer be read as they are.
+# A new column needs none: files without it give NULL.
 LAKE_FORMAT = 1
 
 # The partition of what belongs to no day: stray quarantined rows, and a first attribute snapshot without a date.
@@ -18,11 +19,12 @@ _ITEM_PROFILE = {f"item_{name}": kind for name, kind in _PROFILE.items()}
 _HISTORY = {"history": IDS, "history_times": "BIGINT[]", "context": "VARCHAR[][]"}
 _SERVED = {"serves_day": TEXT, "valid_from": TIME}
 _REQUEST = {"request_id": TEXT, "user_id": TEXT, "event_time": TIME, "query": TEXT}
+_MONEY = {"revenue": "DOUBLE", "order_value": "DOUBLE"}
 _SHOWN = {"item_ids": IDS, "positions": "INTEGER[]"}
 
 SCHEMAS: dict[str, dict[str, str]] = {
     # Written by ingest.
-    "clicks": {**_REQUEST, "item_id": TEXT, "find_page_by_time": "BOOLEAN"},
+    "clicks": {**_REQUEST, "item_id": TEXT, "find_page_by_time": "BOOLEAN", **_MONEY},
     "page_views": {**_REQUEST, "item_id": TEXT, "position": "INTEGER"},
     "candidates": {"request_id": TEXT, "event_time": TIME, "item_id": TEXT, "rank": "INTEGER"},
     "items": {"item_id": TEXT, **_ATTRIBUTES},

@@ -13,7 +13,7 @@ from coclick.storage.schemas import SCHEMAS, UNDATED
 
 # Every other table is shown as it is stored.
 VIEWS = {
-    "clicks": "SELECT day, request_id, user_id, event_time, item_id, query FROM stored_clicks",
+    "clicks": "SELECT day, request_id, user_id, event_time, item_id, query, revenue, order_value FROM stored_clicks",
     "quarantine": f"SELECT * REPLACE (nullif(day, '{UNDATED}') AS day) FROM stored_quarantine",
     "samples": query_text("views/samples"),
     "sample_pages": "FROM stored_samples",

@@ -6,6 +6,8 @@ SELECT
     min(query) AS query,
     item_id,
     bool_or(find_page_by_time) AS find_page_by_time,
+    max(revenue) AS revenue,
+    max(order_value) AS order_value,
     min(delivery) AS delivery
 FROM delivered
 GROUP BY request_id, user_id, event_time, item_id
