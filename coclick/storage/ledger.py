@@ -9,8 +9,11 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from coclick.errors import CoclickError
+from coclick.progress import log
 from coclick.settings import Settings
+from coclick.storage.database import named, open_database
 from coclick.storage.locks import exclusive
+from coclick.storage.ownership import Deed
 from coclick.storage.records import Fact, Record
 from coclick.storage.schemas import LAKE_FORMAT
 
@@ -18,13 +21,27 @@ R = TypeVar("R", bound=Record)
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
+# Any number will do: it names the lock that PostgreSQL holds while a ledger is migrated or claimed.
+SETUP_LOCK = 0xC0C11C
+
 
 class Ledger:
     def __init__(self, settings: Settings) -> None:
-        url = sa.URL.create("sqlite", database=str(settings.home / "ledger.db"))
-        self.engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
-        self._migrate(settings)
-        self._check_facts(settings)
+        self.settings, self.deed = settings, Deed(settings)
+        if not settings.database and self.deed.file.exists():
+            raise CoclickError(
+                f"The ledger of {settings.home} is in PostgreSQL, and `database` is not set. "
+                "Set it in coclick.toml, or as COCLICK_DATABASE."
+            )
+        self.engine = open_database(settings)
+        self._migrate()
+        facts = {fact.name: fact.value for fact in self.all(Fact)}
+        self._is_unclaimed = bool(settings.database)
+        # An empty database is claimed by the first write, so that looking into one takes nothing.
+        if settings.database and (facts or self.deed.file.exists() or self._local_file.exists()):
+            self._claim()
+            facts = {fact.name: fact.value for fact in self.all(Fact)}
+        self._check_facts(facts)
 
     def all(self, kind: type[R], *conditions: sa.ColumnElement[bool]) -> list[R]:
         with Session(self.engine) as session:
@@ -38,32 +55,80 @@ class Ledger:
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
+        if self._is_unclaimed:
+            self._claim()
         with Session(self.engine, expire_on_commit=False) as session, session.begin():
             yield session
 
-    def _migrate(self, settings: Settings) -> None:
+    def copy_into(self, target: sa.Connection) -> None:
+        """Copy every record, as of one moment, into an empty ledger."""
+        with self.engine.connect() as source:
+            if self.settings.database:
+                source.execution_options(isolation_level="REPEATABLE READ")
+            else:
+                source.exec_driver_sql("BEGIN")
+            for table in Record.metadata.sorted_tables:
+                if rows := [dict(row) for row in source.execute(table.select()).mappings()]:
+                    target.execute(table.insert(), rows)
+
+    @property
+    def _local_file(self) -> Path:
+        return self.settings.home / "ledger.db"
+
+    @contextmanager
+    def _setting_up(self) -> Iterator[sa.Connection]:
+        with self.engine.begin() as connection:
+            # Python's SQLite driver opens no transaction for DDL, and a killed migration must leave nothing.
+            lock = f"SELECT pg_advisory_xact_lock({SETUP_LOCK})" if self.settings.database else "BEGIN IMMEDIATE"
+            connection.exec_driver_sql(lock)
+            yield connection
+
+    def _migrate(self) -> None:
+        # A server's database may hold another program's alembic_version.
+        table = "coclick_version" if self.settings.database else "alembic_version"
         # Alembic is slow to import, so it is called only when the ledger is behind. Revisions are 0001, 0002...
         newest = max(file.name[:4] for file in (MIGRATIONS / "versions").glob("[0-9]*.py"))
         with self.engine.connect() as connection:
-            versioned = sa.inspect(connection).has_table("alembic_version")
-            found = connection.scalar(sa.text("SELECT version_num FROM alembic_version")) if versioned else None
+            versioned = sa.inspect(connection).has_table(table)
+            found = connection.scalar(sa.text(f"SELECT version_num FROM {table}")) if versioned else None
         if found == newest:
             return
         if found and found > newest:
-            raise CoclickError(f"The ledger in {settings.home} was written by a newer Coclick. Upgrade Coclick.")
+            raise CoclickError(f"The ledger in {named(self.engine)} was written by a newer Coclick. Upgrade Coclick.")
 
         from alembic import command
         from alembic.config import Config
 
-        with exclusive(settings, "migration"), self.engine.begin() as connection:
-            # Python's SQLite driver opens no transaction for DDL, and a killed migration must leave nothing.
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            config = Config(attributes={"connection": connection})
+        with exclusive(self.settings, "migration"), self._setting_up() as connection:
+            config = Config(attributes={"connection": connection, "version_table": table})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
 
-    def _check_facts(self, settings: Settings) -> None:
-        facts = {fact.name: fact.value for fact in self.all(Fact)}
+    def _claim(self) -> None:
+        """Make sure that the database is this home's. An empty one becomes so, and takes over its SQLite ledger."""
+        with exclusive(self.settings, "claim"):
+            with self._setting_up() as connection:
+                facts = {fact.name: fact.value for fact in connection.execute(sa.select(Fact))}
+                if not (owner := facts.get("home")):
+                    owner = self._take(connection, is_empty=not facts)
+            self.deed.verify(owner, named(self.engine))
+            if self._local_file.exists():
+                self._local_file.replace(self._local_file.with_name("ledger.db.moved"))
+        self._is_unclaimed = False
+
+    def _take(self, connection: sa.Connection, is_empty: bool) -> str:
+        if is_empty == self.deed.file.exists():
+            holds = "no ledger, though this home has one elsewhere" if is_empty else "the ledger of another home"
+            raise CoclickError(f"{named(self.engine)} holds {holds}. Mend the `database` setting.")
+        if is_empty and self._local_file.exists():
+            Ledger(self.settings.model_copy(update={"database": None})).copy_into(connection)
+            log.info("Moving the ledger from %s to %s", self._local_file, named(self.engine))
+        owner = self.deed.draw_up()
+        connection.execute(sa.insert(Fact).values(name="home", value=owner))
+        return owner
+
+    def _check_facts(self, facts: dict[str, str]) -> None:
+        settings = self.settings
         if int(facts.get("lake_format", LAKE_FORMAT)) > LAKE_FORMAT:
             raise CoclickError(f"The lake in {settings.home} was written by a newer Coclick. Upgrade Coclick.")
         if facts.get("timezone", settings.timezone.key) != settings.timezone.key:

@@ -35,7 +35,7 @@ class Record(MappedAsDataclass, DeclarativeBase):
 
 
 class Fact(Record):
-    """Something that holds for the whole lake: its format, and the time zone that its days were cut in."""
+    """Something that holds for the whole lake: its format, the time zone of its days, and its home."""
 
     __tablename__ = "facts"
 
@@ -72,6 +72,7 @@ class Partition(Record):
     basis: Mapped[str]  # changes with anything that it descends from, except late events
     inputs: Mapped[str] = mapped_column(default="")  # the query, its settings and its inputs' versions
     built_at: Mapped[datetime] = mapped_column(default_factory=now)
+    recipe: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)  # the query and settings, to say what changed
 
 
 class RetiredFile(Record):
@@ -93,6 +94,20 @@ class Check(Record):
     profile: Mapped[dict[str, Any]]
     failures: Mapped[list[str]]
     checked_at: Mapped[datetime] = mapped_column(default_factory=now)
+    edition: Mapped[int] = mapped_column(default=1)  # of the built-in expectations that the day is held to
+
+
+class FeatureCheck(Record):
+    """How a day's features were judged before their release."""
+
+    __tablename__ = "feature_checks"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    inputs: Mapped[str]
+    profile: Mapped[dict[str, Any]]
+    failures: Mapped[list[str]]
+    checked_at: Mapped[datetime] = mapped_column(default_factory=now)
+    accepted_because: Mapped[str | None] = mapped_column(default=None)
 
 
 class Acceptance(Record):

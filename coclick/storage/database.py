@@ -1,0 +1,52 @@
+"""The connection to the ledger's database: SQLite in the home, or PostgreSQL. No message here holds a password."""
+
+from typing import Any, NoReturn
+
+import sqlalchemy as sa
+from pydantic_core import to_json
+
+from coclick.errors import CoclickError, Unavailable
+from coclick.settings import Settings
+
+
+def open_database(settings: Settings) -> sa.Engine:
+    options: dict[str, Any] = {"connect_args": {"timeout": 60}}
+    url = sa.make_url(settings.database_url("ledger")) if not settings.database else _postgres_url(settings)
+    if settings.database:
+        # PostgreSQL's JSON has no NaN, and a diverged model's metrics do.
+        options = {"json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode()}
+    engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)
+
+    @sa.event.listens_for(engine, "handle_error")
+    def explain(context: sa.engine.ExceptionContext) -> None:
+        if isinstance(context.sqlalchemy_exception, sa.exc.OperationalError | sa.exc.ProgrammingError):
+            _refuse(engine, context.original_exception)
+
+    return engine
+
+
+def named(engine: sa.Engine) -> str:
+    url = engine.url
+    if engine.name == "sqlite":
+        return str(url.database)
+    return f"PostgreSQL at {url.host or 'localhost'}:{url.port or 5432}/{url.database or url.username}"
+
+
+def _postgres_url(settings: Settings) -> sa.URL:
+    text = settings.database_url("ledger")
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    # After a second @, a part of the password would be taken for the host, and printed as one.
+    if not url or url.get_backend_name() != "postgresql" or text.split(":", 2)[-1].count("@") > 1:
+        raise CoclickError(
+            "The `database` setting must be postgresql://USER:PASSWORD@HOST:PORT/NAME. Write @ in a password as %40."
+        )
+    return url.update_query_dict({"connect_timeout": "10"}) if "connect_timeout" not in url.query else url
+
+
+def _refuse(engine: sa.Engine, error: BaseException) -> NoReturn:
+    cause = str(error).partition("\n")[0].rstrip(".")
+    remedy = "Check its disk" if engine.name == "sqlite" else "Check the server and the `database` setting"
+    raise Unavailable(f"The ledger in {named(engine)} cannot be used: {cause}. {remedy}, and run again.")
