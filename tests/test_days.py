@@ -1,15 +1,21 @@
 """Checks, gaps, late events and what is rebuilt."""
 
-from datetime import UTC, datetime
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from coclick import CoclickError
-from coclick.pipeline.days import accept
+from coclick.pipeline.days import accept, days_between
+from coclick.pipeline.rehearsal import rehearse
 from coclick.storage.ledger import Ledger
-from coclick.storage.records import Fact, Record
+from coclick.storage.records import Fact, Record, TrainingRun
 from tests.homes import Home, march
 
 CLICKS = "request_id,user_id,event_time,item_id"
@@ -140,6 +146,80 @@ def test_backfills_at_once_give_the_tables_of_a_run_in_order(home, tmp_path):
         key: version for key, version in home.versions().items() if key in in_order.versions()
     } == in_order.versions()
     assert home.status()["release"]["day"] == "2026-03-05"
+
+
+def test_runs_side_by_side_retrain_once(home):
+    write_days(home, 1, 2, 3).configure(training__models=["dnn"])
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda day: home.run(None, days=[march(day)]), (1, 2, 3)))
+    assert [run.day for run in Ledger(home.settings).all(TrainingRun)] == [march(3)]
+    assert not list(home.path.glob("locks/backfill*"))
+
+
+def dry_run(home, days=(), until="features", reingest=False):
+    before = home.stored()
+    actions = rehearse(home.settings, list(days), until, reingest, full_retrain=False)
+    assert home.stored() == before
+    return actions
+
+
+def test_a_dry_run_says_what_would_be_done_and_why(home):
+    write_days(home, 1, 2, 4).configure(training__models=["dnn"])
+    actions = dry_run(home, until=None)
+    assert ("ingest", "clicks of 2026-03-01 to 2026-03-02, 2026-03-04", "new rows (+18)") in actions
+    assert ("build", "edges of 2026-03-01 to 2026-03-02", "not built yet") in actions
+    assert [action.step for action in actions[-3:]] == ["publish", "train", "stop"]
+    assert "no logs for 2026-03-03" in actions[-1].why
+
+    assert dry_run(write_days(home, 3).run(None), until=None) == []
+    home.configure(graph__user_cap=1).write("clicks/late.csv", f"{CLICKS}\nr4-0,u0,2026-03-04T10:00:09Z,C")
+    actions = dry_run(home)
+    assert ("ingest", "clicks of 2026-03-04", "late rows (+1)") in actions
+    assert ("build", "bots of 2026-03-04", "clicks changed") in actions
+    assert ("build", "edges of 2026-03-01 to 2026-03-04", "user_cap was 5 and is 1") in actions
+    assert "user_cap was 5" in home.start("run", "--dry-run").communicate()[0]
+
+
+@pytest.fixture(scope="module")
+def four_days(tmp_path_factory):
+    return write_days(Home(tmp_path_factory.mktemp("four")), 1, 2, 3, 4).run()
+
+
+@settings(max_examples=3)
+@given(
+    late=st.integers(1, 4),
+    is_named=st.booleans(),
+    changed=st.sampled_from([{"logs__late_days": 0}, {"graph__days": 2}, {"features__history": 1}]),
+)
+def test_a_run_rebuilds_nothing_that_a_dry_run_left_out(four_days, tmp_path_factory, late, is_named, changed):
+    home = four_days.copy(tmp_path_factory.mktemp("late") / "home").configure(**changed)
+    home.write("clicks/late.csv", f"{CLICKS}\nr{late}-0,u0,{march(late)}T10:00:09Z,C")
+    days = [march(late)] if is_named else []
+
+    foreseen = set()
+    for _, what, _ in dry_run(home, days):
+        dates = [datetime.fromisoformat(text) for text in re.findall(r"[\d-]{10}", what)]
+        foreseen |= {(what.split()[0], day.day) for day in days_between(dates[0], dates[-1])}
+    assert ("edges", late) in (rebuilt := rebuilt_by(home, days=days)) and rebuilt <= foreseen
+    assert dry_run(home, days) == []
+
+
+def test_status_has_an_exit_code_for_monitoring(home):
+    def checked(*options):
+        command = home.start("status", "--check", *options)
+        return *command.communicate(), command.returncode
+
+    yesterday = datetime.now(UTC).date() - timedelta(days=1)
+    home.write("clicks/new.csv", f"{CLICKS}\nr,u,{yesterday}T10:00:00Z,A")
+    home.configure(logs__grace_minutes=0).run("publish")
+    assert checked()[1:] == ("", 0)
+    assert "stale_hours" in home.configure(checks__stale_hours=1e-6).status()["stale"]
+    assert checked()[2] == 1
+
+    home.configure().write("clicks/old.csv", f"{CLICKS}\nr,u,{yesterday - timedelta(days=2)}T10:00:00Z,A")
+    home.ingest()
+    output, error, code = checked("--json")
+    assert code == 1 and json.loads(output)["blocked"] in error and "coclick accept" in error
 
 
 def test_the_time_zone_cannot_change_under_a_lake(home):

@@ -1,1 +1,1 @@
-"""The gates that a day passes, judged by Great Expectations."""
+"""The two gates, on a day's logs and on its features: SQL makes a profile, and Great Expectations judges it."""

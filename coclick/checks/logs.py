@@ -1,12 +1,12 @@
-"""Judging a day's logs: SQL reduces them to one profile row, and Great Expectations judges that row."""
+"""The gate on a day's logs."""
 
-import os
 import statistics
-from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cache
 from typing import Any
 
+from coclick.checks.bounds import FEW, Bound, at_least, noise
+from coclick.checks.data_docs import write_page
+from coclick.checks.expectations import judge
 from coclick.digest import digest
 from coclick.ingest.columns import EVENT_LOGS
 from coclick.settings.checks import Checks
@@ -14,93 +14,122 @@ from coclick.storage.engine import connect, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Check, Partition
 
-# Below these counts a share is mostly noise, and a small shop would fail for no reason.
-FEW_ROWS = 50
+# A day that has passed stays with its edition, so that an upgrade blocks no day that was built. 2 added drift.
+EDITION = 2
+SETTINGS = {"max_quarantined", "min_volume", "min_joined", "min_filled", "max_ctr_change", "logs"}
+
 FEW_QUARANTINED = 10
-
-USUAL_OF_DAYS = 7
 MAX_PAGE_ITEMS = 5000
+USUAL_OF_DAYS, USUAL_OF_WEEKS = 7, 4
+FEWEST_DAYS_FOR_A_RATE = 3
+
+# Counts that should stay near their usual share of another: what they are a share of, and how to say so.
+FILLED = {
+    "clicks_with_user_id": ("human_clicks", "clicks have a user_id"),
+    "clicks_with_request_id": ("human_clicks", "clicks have a request_id"),
+    "clicks_with_query": ("human_clicks", "clicks have a query"),
+    "pages_with_user_id": ("pages", "pages have a user_id"),
+    "pages_with_query": ("pages", "pages have a query"),
+    "pages_with_candidates": ("pages", "pages have candidates"),
+    "joined_by_time": ("clicks_by_time", "clicks are on an item that their user was shown"),
+}
 
 
-@dataclass(frozen=True)
-class Bound:
-    """An expectation of one column of the profile, and what to say when it is not met."""
-
-    column: str
-    message: str
-    least: float | None = None
-    most: float | None = None
-
-
-def check_inputs(lake: Lake, day: date) -> str:
-    """Changes when the day must be judged again."""
-    versions = [partition.version for partitions in _read_by(lake, day).values() for partition in partitions]
-    return digest(query_text("checks/logs"), lake.settings.checks.model_dump(), versions)
+def is_current(lake: Lake, check: Check) -> bool:
+    """Whether the verdict still stands, or the day must be judged again."""
+    return check.inputs == _inputs(lake, check.day) or (
+        check.edition < EDITION
+        and not check.failures
+        and all(each.built_at <= check.checked_at for read in _read_by(lake, check.day).values() for each in read)
+    )
 
 
-def check_day(lake: Lake, day: date, earlier: list[Check]) -> Check:
-    with connect(lake.settings) as engine:
-        for table, partitions in _read_by(lake, day).items():
-            engine.expose(table, table, lake.paths(partitions))
-        (profile,) = engine.run(query_text("checks/logs"), day=day).to_arrow_table().to_pylist()
-    usual = [check.profile for check in earlier][-USUAL_OF_DAYS:]
-    failures = _unmet(profile, _bounds(profile, usual, lake.settings.checks))
-    return Check(day=day, inputs=check_inputs(lake, day), profile=profile, failures=failures)
+def check_day(lake: Lake, day: date, earlier: list[Check], previous: Check | None) -> Check:
+    """Judge a day against the earlier ones that passed or were accepted."""
+    settings = lake.settings
+    edition = previous.edition if previous and not previous.failures else EDITION
+    with connect(settings) as engine:
+        for view, partitions in _read_by(lake, day).items():
+            engine.expose(view, view.removeprefix("earlier_"), lake.paths(partitions))
+        counted = engine.run(query_text("checks/logs"), max_user_clicks=settings.logs.max_user_clicks)
+        (profile,) = counted.to_arrow_table().to_pylist()
+        bounds = [Bound(log, f"it has no {log}", least=1) for log in _required(lake, day, earlier)]
+        bounds += soundness(profile, settings.checks) + volume(day, profile, earlier, settings.checks)
+        bounds += drift(profile, earlier, settings.checks) if edition == EDITION else []
+        failures, results = judge(engine, "logs", profile, bounds, settings.checks.logs)
+    write_page(settings, day, "logs", failures, results)
+    return Check(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, edition=edition)
 
 
-def _read_by(lake: Lake, day: date) -> dict[str, list[Partition]]:
-    partitions = {table: lake.select(table, [day]) for table in (*EVENT_LOGS, "quarantine")}
-    return partitions | {"page_views": lake.select("page_views", [day - timedelta(days=1), day])}
-
-
-def _bounds(profile: dict[str, Any], earlier: list[dict[str, Any]], limits: Checks) -> list[Bound]:
-    bounds = [Bound(log, f"it has no {log}", least=1) for log in ("clicks", "page_views")]
+def soundness(profile: dict[str, Any], limits: Checks) -> list[Bound]:
+    """What any day must meet, whatever came before."""
+    bounds = []
     for log in EVENT_LOGS:
         rows, quarantined = profile[log], profile[f"{log}_quarantined"]
         most = max(FEW_QUARANTINED, limits.max_quarantined * (rows + quarantined))
         message = f"{quarantined:,} of {rows + quarantined:,} {log} rows are in quarantine (checks.max_quarantined)"
         bounds.append(Bound(f"{log}_quarantined", message, most=most))
-        usual = statistics.median(day[log] for day in earlier) if earlier else 0
-        if usual >= FEW_ROWS and (rows or log == "candidates"):
-            message = f"it has {rows:,} {log} where {usual:,.0f} are usual (checks.min_volume)"
-            bounds.append(Bound(log, message, least=limits.min_volume * usual))
     clicks, joined = profile["clicks_by_request"], profile["joined_clicks"]
-    if clicks >= FEW_ROWS and profile["page_views"]:
+    if clicks >= FEW and profile["page_views"]:
         message = f"only {joined:,} of {clicks:,} clicks name a page that showed their item (checks.min_joined)"
         bounds.append(Bound("joined_clicks", message, least=limits.min_joined * clicks))
     message = f"one request_id shows {profile['largest_page']:,} items, and the limit is {MAX_PAGE_ITEMS:,}"
     return [*bounds, Bound("largest_page", message, most=MAX_PAGE_ITEMS)]
 
 
-def _unmet(profile: dict[str, Any], bounds: list[Bound]) -> list[str]:
-    profiles = _profile_batches()
-
-    import great_expectations as gx
-    import pandas as pd
-
-    expectations = [
-        gx.expectations.ExpectColumnMaxToBeBetween(
-            column=bound.column, min_value=bound.least, max_value=bound.most, meta={"message": bound.message}
-        )
-        for bound in bounds
-    ]
-    batch = profiles.get_batch(batch_parameters={"dataframe": pd.DataFrame([profile])})
-    results = batch.validate(gx.ExpectationSuite("day", expectations=expectations)).results
-    unmet = {result.expectation_config.meta["message"] for result in results if not result.success}
-    return [bound.message for bound in bounds if bound.message in unmet]
+def volume(day: date, profile: dict[str, Any], earlier: list[Check], limits: Checks) -> list[Bound]:
+    """A log's usual rows are those of the last week, or of this weekday where that is quieter."""
+    bounds = []
+    weekdays = [check for check in earlier if check.day.weekday() == day.weekday()][-USUAL_OF_WEEKS:]
+    for log in EVENT_LOGS:
+        if earlier and (profile[log] or log == "candidates"):
+            usual = _usual(earlier, log)
+            # An accepted outage says nothing about its weekday.
+            usual = min(usual, statistics.median([day.profile[log] for day in weekdays if day.profile[log]] or [usual]))
+            message = f"it has {profile[log]:,} {log} where {usual:,.0f} are usual (checks.min_volume)"
+            bounds += at_least(log, message, limits.min_volume, usual)
+    return bounds
 
 
-@cache
-def _profile_batches() -> Any:
-    # Great Expectations takes seconds to import, and reports usage unless this is set first.
-    os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    import great_expectations as gx
-    from great_expectations.data_context.types import base
+def drift(profile: dict[str, Any], earlier: list[Check], limits: Checks) -> list[Bound]:
+    """Columns that are usually filled, logs that usually join, and the CTR."""
 
-    config = base.DataContextConfig(
-        analytics_enabled=False,
-        progress_bars=base.ProgressBarsConfig(globally=False),
-        store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
-    )
-    source = gx.get_context(project_config=config, mode="ephemeral").data_sources.add_pandas("coclick")
-    return source.add_dataframe_asset("profile").add_batch_definition_whole_dataframe("day")
+    def expected(part: str, whole: str) -> float:
+        profiles = [check.profile for check in earlier[-USUAL_OF_DAYS:] if check.profile.get(whole)]
+        rates = [each[part] / each[whole] for each in profiles]
+        return statistics.median(rates) * profile[whole] if len(rates) >= FEWEST_DAYS_FOR_A_RATE else 0
+
+    bounds = []
+    for part, (whole, words) in FILLED.items():
+        usual = expected(part, whole)
+        message = f"{profile[part]:,} of {profile[whole]:,} {words} where {usual:,.0f} would be usual"
+        bounds += at_least(part, f"{message} (checks.min_filled)", limits.min_filled, usual)
+    usual, views = expected("distinct_clicks", "human_page_views"), profile["human_page_views"]
+    if usual >= FEW:
+        least, most = usual / limits.max_ctr_change, usual * limits.max_ctr_change
+        message = f"its CTR is {profile['distinct_clicks'] / views:.2%} where {usual / views:.2%} is usual"
+        message += " (checks.max_ctr_change)"
+        bounds.append(Bound("distinct_clicks", message, least - noise(least), most + noise(most)))
+    return bounds
+
+
+def _required(lake: Lake, day: date, earlier: list[Check]) -> list[str]:
+    """A home may log clicks alone. One that logs page views must have them every day."""
+    nearby = lake.select("page_views", [day] if earlier else [day, day + timedelta(days=1)])
+    had_them = earlier and (earlier[-1].profile["page_views"] or _usual(earlier, "page_views"))
+    return ["clicks", "page_views"] if nearby or had_them else ["clicks"]
+
+
+def _usual(earlier: list[Check], log: str) -> float:
+    return statistics.median(check.profile[log] for check in earlier[-USUAL_OF_DAYS:])
+
+
+def _inputs(lake: Lake, day: date) -> str:
+    versions = [partition.version for partitions in _read_by(lake, day).values() for partition in partitions]
+    limits = lake.settings.checks.model_dump(include=SETTINGS)
+    return digest(query_text("checks/logs"), limits, lake.settings.logs.max_user_clicks, versions)
+
+
+def _read_by(lake: Lake, day: date) -> dict[str, list[Partition]]:
+    partitions = {table: lake.select(table, [day]) for table in (*EVENT_LOGS, "quarantine")}
+    return partitions | {"earlier_page_views": lake.select("page_views", [day - timedelta(days=1)])}

@@ -22,6 +22,9 @@ def run(
     until: Annotated[Literal["ingest", "features", "publish"] | None, typer.Option(help="Stop after this.")] = None,
     reingest: Annotated[bool, typer.Option("--reingest", help="Replace the days by what the files now hold.")] = False,
     full_retrain: Annotated[bool, typer.Option("--full-retrain", help="Train from scratch.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be done and why, and do nothing.")
+    ] = False,
     home: Home = None,
 ) -> None:
     """Do what is missing or stale, by default for every finished day in the logs."""
@@ -35,6 +38,13 @@ def run(
     if reingest and not days:
         raise CoclickError("--reingest replaces days, so name them with --day, or --from and --to.")
     settings = Settings.load(home)
+    if dry_run:
+        from coclick.pipeline.rehearsal import rehearse
+
+        if actions := rehearse(settings, days, until, reingest, full_retrain):
+            print_table(["step", "would do", "because"], [list(action) for action in actions])
+        print("Nothing was changed." if actions else "There is nothing to do.")
+        return
     steps.run(settings, days, until, reingest, full_retrain)
     live = OnlineStore(settings).live_release()
     print(_release_line(live.model_dump(mode="json") if live else None))
@@ -42,12 +52,12 @@ def run(
 
 @app.command()
 def accept(
-    day: Annotated[datetime, typer.Argument(help="The failed or missing day.", **DAY)],
+    day: Annotated[datetime, typer.Argument(help="The failed, missing or held day.", **DAY)],
     reason: Annotated[str, typer.Option(help="Why; it is kept in the ledger.")],
     last: Annotated[datetime | None, typer.Option("--to", help="The last day of a range.", **DAY)] = None,
     home: Home = None,
 ) -> None:
-    """Let the next run go on past a day that failed its checks or has no logs."""
+    """Let the next run go on past a day that has no logs, or whose logs or features failed their checks."""
     from coclick.pipeline.days import accept as accept_days
     from coclick.settings import Settings
 
@@ -56,7 +66,13 @@ def accept(
 
 
 @app.command()
-def status(as_json: AsJson = False, home: Home = None) -> None:
+def status(
+    as_json: AsJson = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 1 if a day is blocked or the release is stale.")
+    ] = False,
+    home: Home = None,
+) -> None:
     """Show each day's state, what blocks it, and the live release."""
     from coclick.pipeline.status import status as read_status
     from coclick.settings import Settings
@@ -64,7 +80,13 @@ def status(as_json: AsJson = False, home: Home = None) -> None:
     state = read_status(Settings.load(home))
     if as_json:
         print_json(state)
-        return
+    else:
+        _print_status(state)
+    if check and (problem := state["blocked"] or state["stale"]):
+        raise CoclickError(problem)
+
+
+def _print_status(state: dict[str, Any]) -> None:
     columns = ["day", "state", "clicks", "page_views", "quarantined", "orphan_clicks", "bots"]
     recent = state["days"][-SHOWN_DAYS:]
     days = [day for day in state["days"] if day in recent or day["state"] != "built"]
@@ -72,12 +94,19 @@ def status(as_json: AsJson = False, home: Home = None) -> None:
     if len(days) < len(state["days"]):
         print(f"{len(state['days']) - len(days)} earlier days are built; --json lists them.")
     print()
+    for day in days:
+        if day["accepted_because"]:
+            print(f"{day['day']} was accepted: {day['accepted_because']}")
     for trained in state["training"]:
         scored = f" (AUC {trained['auc']:.3f}, log loss {trained['log_loss']:.4f})" if trained["auc"] else ""
         print(f"{trained['model']} of {trained['day']}: {trained['state']}{scored}: {'; '.join(trained['reasons'])}")
     print(_release_line(state["release"]))
     if state["blocked"]:
         print(f"Blocked: {state['blocked']}")
+    elif state["stale"] and state["release"]:
+        print(f"Stale: {state['stale']}")
+    elif waiting := [day for day in days if day["state"] in ("unchecked", "checked", "stale")]:
+        print(f"To do from {waiting[0]['day']} on: coclick run")
 
 
 def _days(first: datetime | None, last: datetime | None) -> list[date]:

@@ -1,8 +1,9 @@
 """Building tables, and the one answer to "what is stale?"."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import Any
 
 from coclick import features, graph
 from coclick.digest import digest
@@ -28,6 +29,7 @@ class Plan:
     table: Table
     day: date
     reads: dict[str, list[Partition]]
+    recipe: dict[str, Any]
     inputs: str
     basis: str
 
@@ -61,6 +63,16 @@ class Builder:
         tables = [table for stage in STAGES.values() for table in stage]
         return {day for table in tables for day in self.days if self._is_stale(self._plan(table, day))}
 
+    def preview(self) -> Iterator[tuple[Plan, Partition | None]]:
+        """What building would do, and what each plan would replace. The lake object then holds stand-ins for them."""
+        for table in (table for stage in STAGES.values() for table in stage):
+            partitions = self.lake.partitions[table.name]
+            for plan in (self._plan(table, day) for day in self._days_of(table)):
+                if self._is_stale(plan):
+                    yield plan, partitions.get(plan.day)
+                    partitions[plan.day] = Partition(table.name, plan.day, [], 0, plan.inputs, plan.basis)
+                partitions[plan.day].basis = plan.basis
+
     def _days_of(self, table: Table) -> list[date]:
         eve = [day - timedelta(days=1) for day in self.days[:1] if table.serves_next_day]
         return eve + self.days
@@ -74,11 +86,11 @@ class Builder:
             snapshots = self.lake.select(table.snapshot)
             in_force = [snapshot for snapshot in snapshots if snapshot.day <= day + timedelta(days=1)]
             reads[table.snapshot] = in_force[-1:] or snapshots[:1]
-        recipe = query_text(table.name), table.parameters(self.settings)
+        query, parameters = recipe = query_text(table.name), table.parameters(self.settings)
         partitions = [partition for partitions in reads.values() for partition in partitions]
         inputs = digest(recipe, [(partition.table, partition.version) for partition in partitions])
         basis = digest(recipe, [(partition.table, partition.basis) for partition in partitions])
-        return Plan(table, day, reads, inputs, basis)
+        return Plan(table, day, reads, {**parameters, "query": digest(query)}, inputs, basis)
 
     def _readable(self, name: str, days: Iterable[date]) -> list[date]:
         first = self.days[0] - timedelta(days=1 if name == features.USER_FEATURES.name else 0)
@@ -101,6 +113,6 @@ class Builder:
                 engine.expose(name, name, self.lake.paths(partitions))
             values = {**plan.table.parameters(self.settings), "day_end": self.settings.end_of(plan.day)}
             partition = self.lake.write(engine, plan.table.name, plan.day, query_text(plan.table.name), **values)
-        partition.inputs, partition.basis = plan.inputs, plan.basis
+        partition.inputs, partition.basis, partition.recipe = plan.inputs, plan.basis, plan.recipe
         self.lake.commit([partition])
         return partition

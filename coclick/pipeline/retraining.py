@@ -26,27 +26,42 @@ from coclick.training.splitting import CannotSplit
 NOT_LEARNED_FROM = {"models", "device", "launcher", "checkpoint_minutes", "full_every_days"}
 
 
+def is_worth_training(days: list[date], name: str, live: Release | None) -> bool:
+    """A backfill that stops short of the live day has nothing newer to teach."""
+    return bool(days) and not (live and live.day > days[-1] and name in live.models)
+
+
+def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun, bool]:
+    """The training run for the samples up to this day, and whether it has been done."""
+    settings = lake.settings
+    learned = settings.training.model_dump(exclude=NOT_LEARNED_FROM)
+    inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][day].basis)
+    run_id = f"{name}.{day}.{inputs[:8]}{'.full' if full else ''}"
+    # A full retrain stands for that day's ordinary one too.
+    if done := lake.ledger.all(TrainingRun, TrainingRun.id.startswith(run_id)):
+        return done[0], True
+    return TrainingRun(id=run_id, model=name, day=day, inputs=inputs, state="trained"), False
+
+
 def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> TrainingRun:
     """Train a model on the days' samples, unless that has been done. A killed run goes on from its checkpoint."""
     settings, stage = lake.settings, Stage(f"train {name}")
-    learned = settings.training.model_dump(exclude=NOT_LEARNED_FROM)
-    inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][days[-1]].basis)
-    run_id = f"{name}.{days[-1]}.{inputs[:8]}{'.full' if full else ''}"
-    run = TrainingRun(id=run_id, model=name, day=days[-1], inputs=inputs, state="trained")
     with exclusive(settings, f"training-{name}"):
-        # A full retrain stands for that day's ordinary one too.
-        if done := lake.ledger.all(TrainingRun, TrainingRun.id.startswith(run.id)):
-            return done[0]
+        run, is_done = plan_run(lake, days[-1], name, full)
+        if is_done:
+            return run
         _abandon_others(lake, run)
         samples, live = _samples_folder(settings, run), _live_folder(settings, name)
         try:
+            if not any(partition.rows for partition in lake.select("page_views", days)):
+                raise CannotSplit("there are no page views, and a model must see what was shown and not clicked")
             if not (samples / MANIFEST).exists():
                 seen = Card.load(live).seen_until if live else DAWN
                 parent = live if live and not full and _can_warm_start(settings, Card.load(live), run.day) else None
                 export_samples(lake, days, samples, name, parent, seen)
         except CannotSplit as reason:
             run.state, run.reasons = "skipped", [str(reason)]
-            shutil.rmtree(samples)
+            shutil.rmtree(samples, ignore_errors=True)
             stage.done(f"skipped: {reason}")
         else:
             card = _fit(settings, samples, model_folder(settings, run.id))

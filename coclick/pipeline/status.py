@@ -1,14 +1,16 @@
 """Where a home stands: each day, what became of the logs' rows, the latest training runs and the live release."""
 
+from datetime import timedelta
 from typing import Any
 
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.online.layout import Release
 from coclick.online.store import OnlineStore
 from coclick.pipeline.building import Builder
-from coclick.pipeline.days import Day, calendar, clear_days
+from coclick.pipeline.days import Day, calendar, clear_days, held_features, why_held
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.records import Delivery, TrainingRun
+from coclick.storage.records import Acceptance, Delivery, FeatureCheck, TrainingRun, now
 
 
 def status(settings: Settings) -> dict[str, Any]:
@@ -17,36 +19,45 @@ def status(settings: Settings) -> dict[str, Any]:
     clear = clear_days(days)
     stale = Builder(lake, clear).stale_days()
     blocker = next((day for day in days if day.problem), None)
+    held = held_features(lake, days)
+    reasons = {check.day: check.accepted_because for check in lake.ledger.all(FeatureCheck)}
+    reasons |= {acceptance.day: acceptance.reason for acceptance in lake.ledger.all(Acceptance)}
 
     def describe(day: Day) -> dict[str, Any]:
         def rows(table: str) -> int:
             return sum(partition.rows for partition in lake.select(table, [day.day]))
 
         state: str = day.state
-        if day.day in clear:
+        problem = day.problem
+        if held and held.day == day.day:
+            state, problem = "held", why_held(held)
+        elif day.day in clear:
             state = "built" if day.day not in stale else "stale" if rows("samples") else "checked"
         elif day.is_clear:
             state = "blocked" if blocker else "checked"
-        profile = day.check.profile if day.check else None
+        profile = day.check.profile if day.check and rows("page_views") else None
         return {
             "day": str(day.day),
             "state": state,
             "accepted": day.state == "accepted",
+            "accepted_because": reasons.get(day.day),
             **{log: rows(log) for log in EVENT_LOGS},
             "quarantined": rows("quarantine"),
             "orphan_clicks": profile and profile["clicks_by_request"] - profile["joined_clicks"],
             "bots": rows("bots"),
             "pages": rows("samples"),
-            "problem": day.problem,
+            "problem": problem,
         }
 
     deliveries = lake.ledger.all(Delivery)
     latest = {run.model: run for run in sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)}
     release = OnlineStore(settings).live_release()
+    described = [describe(day) for day in days]
     return {
         "home": str(settings.home),
-        "blocked": blocker and blocker.problem,
-        "days": [describe(day) for day in days],
+        "blocked": next((day["problem"] for day in described if day["problem"]), None),
+        "stale": _staleness(settings, release),
+        "days": described,
         "rows": {
             log: {
                 outcome: sum(getattr(delivery, outcome) for delivery in deliveries if delivery.log == log)
@@ -57,3 +68,15 @@ def status(settings: Settings) -> dict[str, Any]:
         "training": [run.summary() for run in latest.values()],
         "release": release and release.model_dump(mode="json"),
     }
+
+
+def _staleness(settings: Settings, release: Release | None) -> str | None:
+    if not release:
+        return "No release is live. Run `coclick run`."
+    hours = (now() - settings.end_of(release.day)) / timedelta(hours=1)
+    if hours <= settings.checks.stale_hours:
+        return None
+    return (
+        f"The live features end with {release.day}, {hours:,.0f} hours ago (checks.stale_hours). "
+        "`coclick run --dry-run` shows whether later logs are waiting, and `coclick run` releases them."
+    )

@@ -1,20 +1,22 @@
 """Each step does what is missing or stale and nothing else, so any of them can be run again at any time."""
 
+from contextlib import nullcontext
 from datetime import date
 from typing import Any, Literal
 
+from coclick.checks import features as feature_gate
 from coclick.errors import CoclickError
 from coclick.ingest import ingest as ingest_logs
 from coclick.online.layout import Release
 from coclick.online.store import OnlineStore
 from coclick.pipeline.building import STAGES, Builder
-from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked
+from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked, why_held
 from coclick.pipeline.releasing import publish_day
-from coclick.pipeline.retraining import promote_models, train_model, validate_model
-from coclick.progress import log
+from coclick.pipeline.retraining import is_worth_training, promote_models, train_model, validate_model
+from coclick.progress import Stage, log
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.locks import exclusive
+from coclick.storage.locks import announcing, exclusive, wait_for_announced
 
 Until = Literal["ingest", "features", "publish"]
 
@@ -29,19 +31,18 @@ def run(
     """Every step, for the days named or for all. Days before a blocked one go live before it is reported."""
     days = days or []
     last = max(days, default=None)
-    ingest(settings, days, reingest)
     if until == "ingest":
+        ingest(settings, days, reingest)
         check(settings, days)
         return
-    for stage in STAGES:
-        build(settings, stage, last)
-    if until != "features":
-        publish(settings)
+    with announcing(settings, "backfill") if until is None else nullcontext():
+        ingest(settings, days, reingest)
+        for stage in STAGES:
+            build(settings, stage, last)
+        if until != "features":
+            publish(settings)
     if until is None:
-        for model in settings.training.models:
-            train(settings, model, full_retrain)
-            validate(settings, model)
-        promote(settings)
+        retrain(settings, full_retrain)
     if waiting := [day.day for day in require_clear(settings, last) if day.state == "unfinished" and not days]:
         log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
 
@@ -67,13 +68,17 @@ def check(settings: Settings, days: list[date]) -> dict[str, Any]:
 
 
 def build(settings: Settings, stage: str, last: date | None = None) -> int:
-    """Build a stage for the clear days up to `last`, and for later ones that were built before."""
+    """Build a stage for the clear days, and give the number of rows written."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
-        through = last and max([last, *lake.partitions["bots"]])
-        rows = Builder(lake, clear_days(check_days(lake, through))).build(stage)
+        rows = Builder(lake, clear_days(check_days(lake, built_through(lake, last)))).build(stage)
         lake.sweep()
     return rows
+
+
+def built_through(lake: Lake, last: date | None) -> date | None:
+    """A run up to `last` also keeps up the later days that were built before."""
+    return last and max([last, *lake.partitions["bots"]])
 
 
 def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
@@ -88,18 +93,33 @@ def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
     return days
 
 
+def check_features(settings: Settings) -> dict[str, Any]:
+    """Judge the newest features, and fail if they must not be released. Gives their profile."""
+    lake, days = built_days(settings, "user_features")
+    return _pass_feature_gate(lake, days[-1]) if days else {}
+
+
 def publish(settings: Settings) -> Release | None:
     lake, days = built_days(settings, "user_features")
-    return publish_day(lake, days[-1]) if days else None
+    if not days:
+        return None
+    _pass_feature_gate(lake, days[-1])
+    return publish_day(lake, days[-1])
+
+
+def retrain(settings: Settings, full: bool = False) -> None:
+    """Runs side by side retrain once: each waits for the others' days, and then only the first has work to do."""
+    wait_for_announced(settings, "backfill")
+    for model in settings.training.models:
+        train(settings, model, full)
+        validate(settings, model)
+    promote(settings)
 
 
 def train(settings: Settings, model: str, full: bool = False) -> str | None:
     lake, days = built_days(settings, "samples")
-    live = OnlineStore(settings).live_release()
-    # A backfill that stops short of the live day has nothing newer to teach.
-    if not days or (live and live.day > days[-1] and model in live.models):
-        return None
-    return train_model(lake, days, model, full).id
+    has_news = is_worth_training(days, model, OnlineStore(settings).live_release())
+    return train_model(lake, days, model, full).id if has_news else None
 
 
 def validate(settings: Settings, model: str) -> dict[str, Any] | None:
@@ -118,3 +138,16 @@ def built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
         built = lake.partitions[table]
         days = clear_days(check_days(lake, max(built, default=date.min)))
     return lake, [day for day in days if day in built]
+
+
+def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:
+    stage, live = Stage("check features"), OnlineStore(lake.settings).live_release()
+    if live and live.day > day:
+        return {}
+    with exclusive(lake.settings, "build"):
+        if not (verdict := feature_gate.standing_check(lake, day)):
+            verdict = feature_gate.check_features(lake, day, live)
+            stage.done(f"{day}: {'failed' if verdict.failures else 'passed'}")
+    if verdict.holds:
+        raise BlockedDay(why_held(verdict))
+    return verdict.profile

@@ -1,3 +1,6 @@
+"""Locks on a home's files, which the system frees when their holder ends, however it ends."""
+
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,9 +17,26 @@ def exclusive(settings: Settings, work: str) -> Iterator[None]:
     try:
         lock.acquire(timeout=1)
     except Timeout:
-        log.info("Waiting for another run to finish its %s step", work)
+        log.info("Waiting for another run to finish its %s step", work.partition(".")[0])
         lock.acquire()
     try:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def announcing(settings: Settings, work: str) -> Iterator[None]:
+    """Do work that any number of processes may do at once, and that others can wait for."""
+    name = f"{work}.{uuid.uuid4().hex}"
+    with exclusive(settings, name):
+        try:
+            yield
+        finally:
+            (settings.home / "locks" / name).unlink(missing_ok=True)
+
+
+def wait_for_announced(settings: Settings, work: str) -> None:
+    while announced := next((settings.home / "locks").glob(f"{work}.*"), None):
+        with exclusive(settings, announced.name):
+            announced.unlink(missing_ok=True)

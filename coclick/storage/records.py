@@ -109,6 +109,10 @@ class FeatureCheck(Record):
     checked_at: Mapped[datetime] = mapped_column(default_factory=now)
     accepted_because: Mapped[str | None] = mapped_column(default=None)
 
+    @property
+    def holds(self) -> bool:
+        return bool(self.failures) and not self.accepted_because
+
 
 class Acceptance(Record):
     """An operator's decision to go on past a failed or missing day."""

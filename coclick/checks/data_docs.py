@@ -1,0 +1,48 @@
+"""Data Docs: Great Expectations' account of each verdict, in a page of ours that loads nothing.
+
+Its own pages fetch scripts and styles from CDNs, and a logo whose URL names the installation.
+"""
+
+from datetime import date
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from coclick.settings import Settings
+from coclick.storage.ledger import Ledger
+from coclick.storage.records import Check, FeatureCheck
+
+
+def page_path(settings: Settings, day: date, gate: str) -> Path:
+    return settings.home / "data_docs" / f"{day}.{gate}.html"
+
+
+def write_page(settings: Settings, day: date, gate: str, failures: list[str], results: list[Any]) -> None:
+    from great_expectations.render.renderer.content_block import ValidationResultsTableContentBlockRenderer
+
+    table = ValidationResultsTableContentBlockRenderer.render(results).to_json_dict() if results else None
+    _write(page_path(settings, day, gate), title=f"The {gate} of {day}", failures=failures, table=table)
+
+
+def write_index(ledger: Ledger) -> None:
+    settings = ledger.settings
+    days: dict[date, dict[str, Any]] = {}
+    checks: list[Check | FeatureCheck] = [*ledger.all(Check), *ledger.all(FeatureCheck)]
+    for check in checks:
+        gate = "logs" if isinstance(check, Check) else "features"
+        if (page := page_path(settings, check.day, gate)).exists():
+            days.setdefault(check.day, {})[gate] = {"page": page.name, "failures": check.failures}
+    _write(settings.home / "data_docs" / "index.html", title="Data Docs", days=sorted(days.items(), reverse=True))
+
+
+def _write(path: Path, **values: Any) -> None:
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(_template().render(**values), encoding="utf-8")
+
+
+@cache
+def _template() -> Any:
+    from great_expectations.render.view import DefaultJinjaPageView
+
+    return DefaultJinjaPageView().env.from_string((files(__package__) / "data_docs.html").read_text(encoding="utf-8"))

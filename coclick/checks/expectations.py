@@ -1,0 +1,98 @@
+"""Putting a profile, and the rows of the user's own queries, before Great Expectations."""
+
+import os
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from coclick.checks.bounds import Bound
+from coclick.errors import CoclickError
+from coclick.settings.checks import Expectation
+from coclick.storage.engine import Engine
+
+
+def judge(
+    engine: Engine, gate: str, profile: dict[str, Any], bounds: list[Bound], own: list[Expectation]
+) -> tuple[list[str], list[Any]]:
+    """Give a message for each expectation that is not met, and every result."""
+    engine.connection.register("profile", pa.Table.from_pylist([profile]))
+    results = _validate(engine, "FROM profile", [_built_in(bound) for bound in bounds])
+    unmet = {result.expectation_config.meta["message"] for result in results if not result.success}
+    failures = [bound.message for bound in bounds if bound.message in unmet]
+    for number, expectation in enumerate(own, 1):
+        where = f"number {number} of checks.{gate}"
+        (result,) = _validate_own(engine, expectation, where)
+        # Values from the rows may be users' ids, which must not outlive the lake's in a message or a page.
+        result.result = {name: value for name, value in result.result.items() if isinstance(value, Real)}
+        results.append(result)
+        if not result.success:
+            failures.append(f"{expectation.expect} is not met{_findings(result)} ({where})")
+    return failures, results
+
+
+def _built_in(bound: Bound) -> Any:
+    limits = [f"at least {bound.least:,.0f}"] if bound.least is not None else []
+    limits += [f"at most {bound.most:,.0f}"] if bound.most is not None else []
+    return _gx().expectations.ExpectColumnMaxToBeBetween(
+        column=bound.column,
+        min_value=bound.least,
+        max_value=bound.most,
+        description=f"{bound.column} is {' and '.join(limits)}",
+        meta={"message": bound.message},
+    )
+
+
+def _validate_own(engine: Engine, expectation: Expectation, where: str) -> list[Any]:
+    gx = _gx()
+    try:
+        kind = gx.expectations.registry.get_expectation_impl(expectation.expect)
+        results = _validate(engine, expectation.query, [kind(**expectation.model_extra or {})])
+        for result in results:
+            if raised := [each for each in result.exception_info.values() if isinstance(each, dict)]:
+                raise ValueError(raised[0]["exception_message"])
+    except (gx.exceptions.GreatExpectationsError, duckdb.Error, ValueError) as error:
+        cause = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
+        raise CoclickError(f"Expectation {where} cannot be judged: {cause}. Mend it in coclick.toml.") from None
+    return results
+
+
+def _validate(engine: Engine, query: str, expectations: list[Any]) -> list[Any]:
+    if not expectations:
+        return []
+    if [statement.type for statement in engine.connection.extract_statements(query)] != [duckdb.StatementType.SELECT]:
+        raise ValueError("its query must be one SELECT")
+    batch = _batches().get_batch(batch_parameters={"dataframe": engine.run(query).df()})
+    return list(batch.validate(_gx().ExpectationSuite("day", expectations=expectations)).results)
+
+
+def _findings(result: Any) -> str:
+    column = result.expectation_config.kwargs.get("column")
+    found = f" by {column}" if column else ""
+    if "unexpected_count" in result.result:
+        return f"{found} in {result.result['unexpected_count']:,} of {result.result['element_count']:,} rows"
+    return f"{found}, with {result.result['observed_value']:,}" if "observed_value" in result.result else found
+
+
+def _gx() -> Any:
+    # Great Expectations takes seconds to import, and reports usage unless this is set first.
+    os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    import great_expectations
+
+    return great_expectations
+
+
+@cache
+def _batches() -> Any:
+    gx = _gx()
+    from great_expectations.data_context.types import base
+
+    config = base.DataContextConfig(
+        analytics_enabled=False,
+        progress_bars=base.ProgressBarsConfig(globally=False),
+        store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+    )
+    source = gx.get_context(project_config=config, mode="ephemeral").data_sources.add_pandas("coclick")
+    return source.add_dataframe_asset("profile").add_batch_definition_whole_dataframe("day")

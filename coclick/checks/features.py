@@ -1,0 +1,82 @@
+"""The gate on a day's features: they must not serve its clicks much worse than the live ones do."""
+
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coclick.checks.bounds import FEW, Bound, at_least, noise
+from coclick.checks.data_docs import write_index, write_page
+from coclick.checks.expectations import judge
+from coclick.digest import digest
+from coclick.online.layout import Release, items_file
+from coclick.settings import Settings
+from coclick.storage.engine import Engine, connect, query_text
+from coclick.storage.lake import Lake
+from coclick.storage.records import FeatureCheck
+
+TABLES = ("item_features", "user_features", "neighbors", "behaviour")
+SETTINGS = {"min_coverage", "max_churn", "features"}
+
+
+def standing_check(lake: Lake, day: date) -> FeatureCheck | None:
+    """The verdict on the day's features as they now are, if there is one."""
+    checks = lake.ledger.all(FeatureCheck, FeatureCheck.day == day, FeatureCheck.inputs == _inputs(lake, day))
+    return checks[0] if checks else None
+
+
+def check_features(lake: Lake, day: date, live: Release | None) -> FeatureCheck:
+    settings = lake.settings
+    with connect(settings) as engine:
+        for table in TABLES:
+            lake.expose(engine, table, [day])
+        _expose_live_items(engine, settings, live)
+        (profile,) = engine.run(query_text("checks/features")).to_arrow_table().to_pylist()
+        bounds = coverage(profile, settings) + churn(profile, settings, (day - live.day).days if live else 0)
+        failures, results = judge(engine, "features", profile, bounds, settings.checks.features)
+    write_page(settings, day, "features", failures, results)
+    check = FeatureCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures)
+    # Late events keep changing a day's features, and must not undo the operator's decision.
+    for previous in lake.ledger.all(FeatureCheck, FeatureCheck.day == day):
+        check.accepted_because = previous.accepted_because
+    lake.ledger.save(check)
+    write_index(lake.ledger)
+    return check
+
+
+def coverage(profile: dict[str, Any], settings: Settings) -> list[Bound]:
+    bounds = []
+    for column, what in {"clicks_with_neighbors": "neighbours", "clicks_with_attributes": "attributes"}.items():
+        live = profile[f"live_{column}"]
+        message = (
+            f"they have {what} for the items of {profile[column]:,} of its {profile['clicks']:,} clicks, "
+            f"and the live ones for {live:,} (checks.min_coverage)"
+        )
+        bounds += at_least(column, message, settings.checks.min_coverage, live)
+    return bounds
+
+
+def churn(profile: dict[str, Any], settings: Settings, days_since_live: int) -> list[Bound]:
+    linked, lost = profile["live_items_with_neighbors"], profile["items_that_lost_neighbors"]
+    # Edges are meant to leave with their day, so the share of the window that has moved on is allowed too.
+    most = linked * (settings.checks.max_churn + max(1, days_since_live) / settings.graph.days)
+    message = f"{lost:,} of the {linked:,} items that have neighbours would lose them all (checks.max_churn)"
+    return [Bound("items_that_lost_neighbors", message, most=most + noise(most))] if linked >= FEW else []
+
+
+def _expose_live_items(engine: Engine, settings: Settings, live: Release | None) -> None:
+    """From the release's own file, since the lake may have replaced the partition that it was made from."""
+    path = items_file(settings, live.generation) if live else None
+    if not path or not path.exists():
+        engine.run("CREATE VIEW live_items AS SELECT *, false AS linked FROM item_features WHERE false")
+        return
+    items = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    linked = pc.greater(pc.list_value_length(items["neighbors"]), 0)
+    described = items.select(["item_id", "item_categories", "item_numbers"])
+    engine.connection.register("live_items", described.append_column("linked", linked))
+
+
+def _inputs(lake: Lake, day: date) -> str:
+    versions = [partition.version for table in TABLES for partition in lake.select(table, [day])]
+    return digest(query_text("checks/features"), lake.settings.checks.model_dump(include=SETTINGS), versions)
