@@ -1,10 +1,12 @@
 import os
 
 import pytest
+import redis
 from hypothesis import HealthCheck, settings
 
 from coclick.simulation import Shop
 from tests.homes import Home, march
+from tests.redis_server import redis_server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -14,6 +16,7 @@ settings.load_profile("seeded")
 for variable in [name for name in os.environ if name.startswith(("COCLICK_", "MLFLOW_"))]:
     del os.environ[variable]
 
+LONG_TESTS = bool(os.environ.get("LONG_TESTS"))
 SMALL_SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4)
 QUICK = {"training__epochs": 1, "training__network__width": 16}
 
@@ -22,6 +25,22 @@ QUICK = {"training__epochs": 1, "training__network__width": 16}
 def home(tmp_path):
     # Characters that mean something to a shell, to SQL and to a glob.
     return Home(tmp_path / "a shop's [home] $day")
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis")) as url:
+        yield url
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def each_store(request, monkeypatch):
+    """Runs a test once on each online store. Redis starts empty."""
+    if request.param == "redis":
+        url = request.getfixturevalue("redis_url")
+        redis.Redis.from_url(url).flushall()
+        monkeypatch.setenv("COCLICK_ONLINE_STORE", url)
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,14 @@ import csv
 import hashlib
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from datetime import date
 from pathlib import Path
+
+import redis
 
 from coclick.pipeline import steps
 from coclick.pipeline.status import status
@@ -88,6 +92,14 @@ class Home:
 
     def versions(self):
         return self._partitions("version")
+
+    def keys_online(self):
+        """The keys of the entities in the online store, read without Coclick."""
+        if url := self.settings.online_store:
+            return set(redis.Redis.from_url(url.get_secret_value()).keys("*generation*"))
+        tables = " UNION ".join(f"SELECT entity_key FROM coclick_{view}" for view in ("user_profile", "item_profile"))
+        with closing(sqlite3.connect(self.path / "online.db")) as store:
+            return {key for (key,) in store.execute(tables)}
 
     def build_times(self):
         return self._partitions("built_at")

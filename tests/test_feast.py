@@ -6,9 +6,16 @@ import subprocess
 from importlib.resources import files
 
 import pandas as pd
+import pyarrow as pa
 from feast import FeatureStore
+from feast.infra.key_encoding_utils import serialize_entity_key
+from feast.protos.feast.types.EntityKey_pb2 import EntityKey
+from feast.protos.feast.types.Value_pb2 import Value
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from coclick import Client
+from coclick.online import wire
 from tests.homes import PROGRAMS
 
 
@@ -41,12 +48,53 @@ def assert_online_reads_equal_lookups(home, users, items):
             assert (online(store, ["item_neighbors:neighbors"], item_id=node)["neighbors"] or []) == neighbors
 
 
-def test_online_reads_equal_lookups(live_shop):
+def test_online_reads_equal_lookups(shop, each_store):
     ids = [*range(15), "-unknown"]
-    assert_online_reads_equal_lookups(live_shop, [f"u{each}" for each in ids], [f"i{each}" for each in ids])
+    assert_online_reads_equal_lookups(shop.run("publish"), [f"u{each}" for each in ids], [f"i{each}" for each in ids])
 
 
-def test_empty_lists_and_odd_paths_read_back(home):
+TEXTS = st.text(max_size=3) | st.just("long" * 5000)
+NUMBERS, FLOATS = st.integers(-(2**63), 2**63 - 1) | st.integers(0, 200), st.floats(allow_nan=False)
+IDS = pa.list_(pa.string())
+# A column's type, its cells, and Feast's message for a cell.
+KINDS = [
+    (pa.string(), TEXTS, lambda text: Value(string_val=text)),
+    (pa.int64(), NUMBERS, lambda number: Value(int64_val=number)),
+    (pa.float64(), FLOATS, lambda number: Value(double_val=number)),
+    (IDS, st.lists(TEXTS), lambda texts: Value(string_list_val={"val": texts})),
+    (pa.list_(pa.int64()), st.lists(NUMBERS), lambda numbers: Value(int64_list_val={"val": numbers})),
+    (
+        pa.list_(IDS),
+        st.lists(st.lists(TEXTS)),
+        lambda lists: Value(list_val={"val": [{"string_list_val": {"val": each}} for each in lists]}),
+    ),
+    (
+        pa.map_(pa.string(), pa.float64()),
+        st.dictionaries(TEXTS, FLOATS, max_size=1),  # protobuf writes a longer map in an order of its own
+        lambda pairs: Value(map_val={"val": {key: Value(double_val=each) for key, each in pairs.items()}}),
+    ),
+]
+
+
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from(KINDS), st.integers(0, 2))
+def test_bulk_values_are_feasts_byte_for_byte(data, kind, skipped):
+    column_type, cell, message = kind
+    cells = data.draw(st.lists(st.none() | cell, min_size=skipped + 1, max_size=6))
+    expected = [(Value() if each is None else message(each)).SerializeToString() for each in cells[skipped:]]
+    assert wire.encode_values(pa.array(cells, column_type).slice(skipped)).to_pylist() == expected
+    assert [wire.decode(Value.FromString(each)) for each in expected] == cells[skipped:]
+
+
+@given(st.lists(TEXTS, min_size=1))
+def test_bulk_keys_are_feasts(ids):
+    names = "generation", "item_id"
+    keys = [EntityKey(join_keys=names, entity_values=[Value(string_val="g"), Value(string_val=id)]) for id in ids]
+    ours = wire.encode_keys(wire.key_prefix(names, "g"), pa.array(ids))
+    assert ours.to_pylist() == [*map(serialize_entity_key, keys)]
+
+
+def test_empty_lists_and_odd_paths_read_back(home, each_store):
     home.with_example().run("publish")
     assert Client(home.path).lookup("u3").context == [["B", "C"], [], ["B", "D"], ["C", "D"]]
     assert_online_reads_equal_lookups(home, ["u1", "u2", "u3"], ["007", "7", "O"])

@@ -1,24 +1,28 @@
-import sqlite3
-import time
+import copy
+import json
+import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from datetime import timedelta
+from dataclasses import asdict
+from datetime import datetime
+from random import Random
 
+import pyarrow as pa
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
 
 from coclick import Client, CoclickError
-from coclick.online.layout import model_folder
-from coclick.online.store import OnlineStore
-from coclick.pipeline import releasing
-from coclick.storage.lake import Lake
-from coclick.training.model import Model
-from coclick.training.samples import DAWN, Period, SampleDay, chunks, read_items
-from tests.conftest import SMALL_SHOP
-from tests.homes import Home, march
+from coclick.model_inputs import ONLINE_MODELS
+from coclick.serving.items import Items
+from coclick.training.columns import query_terms
+from tests.homes import march
+from tests.pages import encode, item_table, new_model, random_graph, random_page
 
 
-def test_a_lookup_gives_history_context_and_two_hops(home):
+def test_a_lookup_gives_history_context_and_two_hops(home, each_store):
     found = Client(home.with_example().run("publish").path).lookup("u2", [7, "007", 7, "unknown"])
 
     assert found.release.day == "2026-03-02"
@@ -53,14 +57,6 @@ def test_bad_requests_are_named(home, live_shop):
             client.rank("u1", items, model=model)
 
 
-def test_a_store_that_is_gone_is_an_error_and_not_an_empty_history(home):
-    home.with_example().run("publish")
-    with sqlite3.connect(home.path / "online.db") as store:
-        store.execute("DROP TABLE coclick_user_behaviour")
-    with pytest.raises(CoclickError, match="online store"):
-        Client(home.path).lookup("u1")
-
-
 def test_ranking_gives_a_probability_for_each_item_in_order(live_shop):
     client, items = Client(live_shop.path), ["i1", "i2", "i1", "never-seen"]
     losses = {name: model["log_loss"] for name, model in live_shop.status()["release"]["models"].items()}
@@ -75,61 +71,94 @@ def test_ranking_gives_a_probability_for_each_item_in_order(live_shop):
     assert client.rank("u1", ["i1"], model="dcin").scores != client.rank("u1", ["i1"], None, items, "dcin").scores
 
 
-@pytest.mark.parametrize("name", ["gin", "dcin"])
-def test_served_scores_are_those_of_the_next_days_samples(live_shop, tmp_path_factory, name):
-    later = tmp_path_factory.getbasetemp() / "a day later"
-    if not later.exists():
-        replace(SMALL_SHOP, days=5).write(live_shop.copy(later).logs, march(5))
-    lake = Lake(Home(later).run().settings)
-    model = Model.load(model_folder(lake.settings, OnlineStore(lake.settings).live_release().models[name].id))
-    catalog = model.catalog(read_items(lake.paths(lake.select("item_features", [march(4)]))))
-    day = SampleDay(day=march(5), samples=lake.partitions["samples"][march(5)].files, items=[])
-    (chunk,) = chunks(lake.root, [day], Period(start=DAWN, end=lake.settings.end_of(march(5))))
-    pages = chunk.read([*model.page_columns, "candidates"]).slice(1000, 20)
-    encoded = model.pages(pages, catalog)
-    trained = model.logits(replace(encoded, positions=torch.ones_like(encoded.positions)), catalog).sigmoid()
-
-    client = Client(live_shop.path)
-    asked = [
-        (page["user_id"], page["item_ids"], page["query"], page["candidates"], name, page["event_time"])
-        for page in pages.to_pylist()
-    ]
-    with ThreadPoolExecutor(4) as threads:
-        served = [
-            score for ranked in threads.map(lambda request: client.rank(*request), asked) for score in ranked.scores
-        ]
-    assert served == pytest.approx(trained.tolist(), abs=1e-5)
+def test_answers_are_plain_json_and_cannot_spoil_each_other(live_shop):
+    found = Client(live_shop.path).lookup("u1", ["i1"])
+    assert json.loads(json.dumps(asdict(found)))["neighbors"] == found.neighbors
+    with pytest.raises(TypeError, match="shared"):
+        found.neighbors["i1"].append("x")
+    copy.deepcopy(found).neighbors["i1"].append("x")
+    with pytest.raises(CoclickError, match="time zone"):
+        Client(live_shop.path).lookup("u1", at=datetime(2026, 3, 5))
 
 
-def test_a_killed_publisher_leaves_the_old_release_whole(home):
-    home.configure(checks__min_volume=0).write_day(1)
-    client = Client(home.run("publish").path)
-    old = client.lookup("u0", ["A"])
-    home.write_day(2, pages=20_000, items="XYZ")
-    home.run()
-
-    publisher = home.start("run", "--until", "publish")
-    with sqlite3.connect(home.path / "online.db") as store:
-        while store.execute("SELECT count(*) FROM coclick_user_profile").fetchone()[0] < 1000:
-            assert publisher.poll() is None
-            time.sleep(0.01)
-    publisher.kill()
-    publisher.communicate()
-    during = client.lookup("u0", ["A"])
-    assert (during.release.id, during.history, during.user) == (old.release.id, old.history, old.user)
-
-    home.run("publish")
-    assert client.lookup("u0").history == ["Y", "X", "B", "A"]
+def test_a_host_needs_only_the_store_and_the_release(shop, each_store, tmp_path):
+    host = tmp_path / "host"
+    shutil.copytree(shop.run("publish").path / "releases", host / "releases")
+    for name in ["coclick.toml", *(["online.db"] if each_store == "sqlite" else [])]:
+        shutil.copy(shop.path / name, host)
+    ours, theirs = Client(host), Client(shop.path)
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda number: ours.lookup(f"u{number}", ["i1"]), range(200)))
+    for number, each in enumerate(found):
+        assert each.neighbors == theirs.lookup(f"u{number}", ["i1"]).neighbors
+    assert ours.rank("u1", ["i1"]).scores == theirs.rank("u1", ["i1"]).scores
 
 
-def test_a_corrected_day_goes_live_and_old_generations_go(home, monkeypatch):
-    monkeypatch.setattr(releasing, "READER_GRACE", timedelta(0))
-    client = Client(home.path)
-    for items in ("AB", "CD", "EF", "GH"):
-        home.write_day(1, pages=1, items=items)
-        home.run("publish", days=[march(1)], reingest=True)
-        assert client.lookup("u0", ["A"]).history == list(reversed(items))
-    assert client.lookup("u0", ["A"]).neighbors["A"] == []
-    with sqlite3.connect(home.path / "online.db") as store:
-        assert store.execute("SELECT count(DISTINCT entity_key) FROM coclick_item_neighbors").fetchone() == (4,)
-    assert len(list(home.path.glob("releases/generations/*"))) == 2
+def test_memory_is_level_over_many_lookups(shop):
+    client = Client(shop.path)
+    client.refresh()
+    tracemalloc.start()
+    held = []
+    for round in range(2):
+        for number in range(1500):
+            client.lookup(f"u{number}", [f"new-{round}-{number}", "i1"])
+        client.flush()
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 50_000
+
+
+@settings(max_examples=30)
+@given(st.randoms(), st.integers(1, 40), st.booleans())
+def test_neighbour_lists_are_the_tables_whether_warmed_or_not(random, chunk_rows, warmed):
+    graph = random_graph(random)
+    items = Items(pa.Table.from_batches(item_table(graph).to_batches(chunk_rows)))
+    if warmed:
+        items.warm()
+    for _ in range(3):
+        asked = random.choices([*graph, "unknown"], k=8)
+        assert items.neighbors(asked) == {item: graph.get(item, []) for item in asked}
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_one_querys_terms_are_those_of_a_column_of_queries(query):
+    assert query_terms(pa.array([query]))[0] == query_terms(pa.array([query, None]))[0]
+
+
+@pytest.mark.parametrize("name", ONLINE_MODELS)
+def test_vectors_made_once_a_release_give_trainings_scores(name):
+    random, model = Random(0), new_model(name)
+    for _ in range(10):
+        pages, catalog = encode(model, [random_page(random)], random_graph(random))
+        with torch.inference_mode():
+            served = model.served_logits(pages, catalog, model.catalog_vectors(catalog))[0]
+        trained = model(model.batch(pages, torch.tensor([0]), catalog))[0]
+        assert_close(served, trained.detach(), atol=1e-4, rtol=1e-4)
+
+
+def test_an_explanation_names_the_inputs_that_each_model_reads(live_shop):
+    client, items = Client(live_shop.path), ["i1", "i2", "i3"]
+    found = client.lookup("u1")
+    gin, dcin = (client.rank("u1", items, model=model, explain=True) for model in ("gin", "dcin"))
+    assert gin.scores == client.rank("u1", items, model="gin").scores
+    for of_gin, of_dcin in zip(gin.explanations, dcin.explanations, strict=True):
+        assert (of_gin.context, of_gin.candidates, of_dcin.neighbors) == ([], [], [])
+        for influences, among in [
+            (of_gin.clicks, found.history),
+            (of_gin.neighbors, [item for each in found.neighbors.values() for item in each]),
+            (of_dcin.context, [item for each in found.context for item in each]),
+            (of_dcin.candidates, items),
+        ]:
+            assert influences and {each.item for each in influences} <= set(among)
+            assert influences == sorted(influences, key=lambda each: -abs(each.weight))
+
+
+def test_a_clicks_weight_is_what_it_adds_to_the_log_odds(shop):
+    client = Client(shop.configure(features__freshness="realtime").path)
+    request = {"at": shop.settings.end_of(march(5)), "model": "gin"}
+    before = client.rank("newcomer", ["i1"], **request)
+    client.click("newcomer", "i1", event_time="2026-03-05T10:00:00Z")
+    after = client.rank("newcomer", ["i1"], explain=True, **request)
+    ((click,),) = [each.clicks for each in after.explanations]
+    change = torch.tensor(after.scores).logit() - torch.tensor(before.scores).logit()
+    assert (click.item, click.weight) == ("i1", pytest.approx(float(change), abs=1e-4))

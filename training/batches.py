@@ -64,42 +64,56 @@ class Numbering:
         return take(self.numbers, rows).long()
 
 
-def make_batch(pages: Pages, chosen: Tensor, catalog: Catalog, depth: int, with_co_clicks: bool) -> Batch:
+def gather_batch(pages: Pages, chosen: Tensor, catalog: Catalog, with_co_clicks: bool) -> Batch:
+    """A batch whose items are numbered as in the catalog, which suits a server: it has embedded them all."""
     sizes = take(pages.sizes, chosen)[:, None]
     slots = torch.arange(int(sizes.max()), device=sizes.device)
     is_shown = slots < sizes
     rows = (take(pages.starts, chosen)[:, None] + slots) * is_shown
     targets = take(pages.shown, rows) * is_shown
     history, ages = take(pages.history, chosen), take(pages.ages, chosen)
-    context, candidates = take(pages.context, chosen), take(pages.candidates, chosen)
-    earlier = take(pages.earlier_items, chosen)
-
-    numbering, reached, reach, neighbors = Numbering(catalog), history, [], [catalog.neighbors[:1]]
-    for _ in range(depth):
-        reached = take(catalog.neighbors, numbering.add(reached))
-        reach.append(numbering.count)
-        neighbors.append(reached)
-    numbering.add(reached, targets, context, candidates, earlier)
-
     return Batch(
-        item_bags=take(catalog.bags, torch.cat(numbering.added)),
+        item_bags=catalog.bags,
         user_bags=take(pages.user_bags, chosen),
         terms=take(pages.terms, chosen),
-        targets=numbering(targets),
-        history=numbering(history),
+        targets=targets,
+        history=history,
         ages=ages,
-        context=numbering(context),
-        candidates=numbering(candidates),
-        earlier_items=numbering(earlier),
+        context=take(pages.context, chosen),
+        candidates=take(pages.candidates, chosen),
+        earlier_items=take(pages.earlier_items, chosen),
         earlier_clicks=take(pages.earlier_clicks, chosen),
-        reach=reach,
-        neighbors=take(numbering.numbers, torch.cat(neighbors)),
+        reach=[],
+        neighbors=catalog.neighbors,
         page_features=page_features(take(pages.user_statistics, chosen), history, ages, catalog),
         row_features=row_features(targets, history, catalog, with_co_clicks),
         rows=rows,
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),
     )
+
+
+def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Tensor]:
+    """The batch over just the items that it reaches, and their rows in the catalog."""
+    numbering, reached, reach, neighbors = Numbering(catalog), batch.history, [], [catalog.neighbors[:1]]
+    for _ in range(depth):
+        reached = take(catalog.neighbors, numbering.add(reached))
+        reach.append(numbering.count)
+        neighbors.append(reached)
+    numbering.add(reached, batch.targets, batch.context, batch.candidates, batch.earlier_items)
+    rows = torch.cat(numbering.added)
+    narrowed = replace(
+        batch,
+        item_bags=take(catalog.bags, rows),
+        targets=numbering(batch.targets),
+        history=numbering(batch.history),
+        context=numbering(batch.context),
+        candidates=numbering(batch.candidates),
+        earlier_items=numbering(batch.earlier_items),
+        reach=reach,
+        neighbors=take(numbering.numbers, torch.cat(neighbors)),
+    )
+    return narrowed, rows
 
 
 def cut_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:

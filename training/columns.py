@@ -1,7 +1,9 @@
 """Arrow columns as NumPy arrays: ids to numbers, lists to padded matrices, queries to terms."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +13,8 @@ import pyarrow.compute as pc
 from coclick import terms
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+FEW_TEXTS = 256
 
 
 def whole(column: Column) -> pa.Array:
@@ -25,11 +29,14 @@ def floats(column: Column) -> np.ndarray:
 
 
 def lengths(lists: pa.Array) -> np.ndarray:
-    return np.diff(lists.offsets.to_numpy())
+    bounds = lists.offsets.to_numpy()
+    return bounds[1:] - bounds[:-1]
 
 
 def numbered(ids: Column) -> np.ndarray:
     """Numbers from 0 up, the same for the same id. Each missing id gets a number of its own."""
+    if len(ids) == 1:
+        return np.zeros(1, np.int64)
     encoded = whole(ids).dictionary_encode()
     missing = encoded.is_null().to_numpy(zero_copy_only=False)
     return np.where(missing, len(encoded.dictionary) + missing.cumsum() - 1, encoded.indices.fill_null(0))
@@ -37,6 +44,8 @@ def numbered(ids: Column) -> np.ndarray:
 
 def padded(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np.ndarray:
     """Consecutive runs of `values`, one to a row, filled out with zeros. There is always at least one column."""
+    if len(sizes) == 1 and len(values[:most]):
+        return values[None, :most]
     width = int(sizes.max(initial=1))
     if most is not None and width > most:
         places = np.arange(len(values)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -48,6 +57,10 @@ def padded(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np
 
 def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:
     """Every query's terms in a row, and how many each query has."""
+    if len(queries) == 1 and (query := queries[0].as_py() or "").isascii():
+        # Arrow compiles its patterns on each call, which takes longer than the rest of a request's encoding.
+        found = re.findall("[a-z0-9]+", query.lower())
+        return pa.array(found, pa.string()), np.array([len(found)])
     distinct = whole(queries).fill_null("").dictionary_encode()
     spaced = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), terms.UNSPACED, r" \1 ")
     words = pc.split_pattern_regex(spaced, terms.SEPARATORS).take(distinct.indices)
@@ -69,8 +82,8 @@ class Index:
         """Each text's place, or -1."""
         texts = whole(texts)
         # Arrow goes through all the values on each call, which suits an epoch and would be too slow for a request.
-        if 100 * len(texts) < len(self):
-            return np.array([self._places.get(text, -1) for text in texts.to_pylist()], np.int32)
+        if len(texts) <= FEW_TEXTS or 100 * len(texts) < len(self):
+            return np.fromiter(map(self.places.get, texts.to_pylist(), repeat(-1)), np.int32, len(texts))
         encoded = texts.dictionary_encode()
         found = pc.index_in(self.values, encoded.dictionary)
         places = np.full(len(encoded.dictionary) + 1, -1, np.int32)
@@ -78,5 +91,5 @@ class Index:
         return places[encoded.indices.fill_null(-1).to_numpy()]
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {value: place for place, value in enumerate(self.values.to_pylist())}
+    def places(self) -> dict[str, int]:
+        return dict(zip(self.values.to_pylist(), range(len(self)), strict=True))

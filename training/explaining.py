@@ -1,10 +1,12 @@
-"""The relevance scores inside DCIN's two CIUs for one prediction, as in the paper's Figure 3."""
+"""What is behind a prediction: the items that moved it, and the scores inside DCIN's CIUs (the paper's Figure 3)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import torch
 
+from coclick.training.batches import narrow_batch
+from coclick.training.encoding import UNKNOWN, Catalog, take
 from coclick.training.model import Model
 from coclick.training.models.dcin import DCIN
 
@@ -38,3 +40,35 @@ def ciu_relevances(model: Model, page: pa.Table, items: pa.Table, slot: int) -> 
         around_clicks=[(click, list(zip(context, scores, strict=False))) for click, context, scores in around],
         candidates=list(zip(row["candidates"], implicit.tolist(), strict=False)) if model.card.has_candidates else [],
     )
+
+
+@dataclass(frozen=True)
+class Influences:
+    neighbors: dict[str, float]
+    context: dict[str, float]
+    candidates: dict[str, float]
+
+
+def influences(model: Model, page: pa.RecordBatch, catalog: Catalog) -> list[Influences]:
+    """For each item shown, what the vector of each other item adds to its logit, to first order."""
+    with torch.no_grad():
+        batch, rows = narrow_batch(
+            model.gather(model.pages(page, catalog), torch.tensor([0]), catalog), catalog, model.depth
+        )
+        x = model.vectors(batch)
+    ids = catalog.index.values.take((rows - UNKNOWN - 1).clamp(min=0).numpy()).to_pylist()
+    # A click's own weight is measured apart.
+    is_named = (rows > UNKNOWN).index_fill(0, batch.history.flatten(), False)
+    roles = [numbers.unique().long() for numbers in (batch.neighbors, batch.context, batch.candidates)]
+    roles = [numbers[is_named[numbers]] for numbers in roles]
+
+    found = []
+    for slot in range(batch.targets.shape[1]):
+        alone = {name: getattr(batch, name)[:, [slot]] for name in ("targets", "row_features", "positions")}
+        with torch.enable_grad():
+            scale = torch.ones(len(rows), 1, requires_grad=True)
+            vectors = replace(x, items=x.items * scale, targets=take(x.items, alone["targets"]))
+            logit = model.network(replace(batch, **alone), vectors).sum()
+            weights = torch.autograd.grad(logit, scale, materialize_grads=True)[0][:, 0].tolist()
+        found.append(Influences(*({ids[at]: weights[at] for at in numbers.tolist()} for numbers in roles)))
+    return found

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.training.batches import Batch, cut_batches, make_batch
+from coclick.training.batches import Batch, cut_batches, gather_batch, narrow_batch
 from coclick.training.card import Card
 from coclick.training.embeddings import Embeddings
 from coclick.training.encoding import (
@@ -23,7 +23,7 @@ from coclick.training.encoding import (
     take,
 )
 from coclick.training.models import build_network
-from coclick.training.models.base import Vectors
+from coclick.training.models.base import CatalogVectors, Vectors
 from coclick.training.vocabulary import Vocabulary
 
 WEIGHTS = "weights.safetensors"
@@ -62,15 +62,30 @@ class Model(nn.Module):
         return encode_catalog(items, self.vocabulary, neighbors).to(self.device)
 
     def pages(self, pages: pa.Table, catalog: Catalog) -> Pages:
-        return encode_pages(pages.select(self.page_columns), catalog, self.vocabulary).to(self.device)
+        encoded = encode_pages(pages.select(self.page_columns), catalog, self.vocabulary)
+        return encoded if self.device.type == "cpu" else encoded.to(self.device)
 
     def batch(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
-        return make_batch(pages, chosen, catalog, self.depth, self.depth > 0 and self.network.config.co_clicks)
+        return narrow_batch(self.gather(pages, chosen, catalog), catalog, self.depth)[0]
 
-    def vectors(self, batch: Batch) -> Vectors:
-        items = self.embeddings(batch.item_bags)
+    def gather(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
+        return gather_batch(pages, chosen, catalog, self.depth > 0 and self.network.config.co_clicks)
+
+    def vectors(self, batch: Batch, ready: CatalogVectors | None = None) -> Vectors:
+        items, diffused = ready or (self.embeddings(batch.item_bags), None)
         query = self.embeddings(batch.terms) / (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
-        return Vectors(items, take(items, batch.targets), self.embeddings(batch.user_bags), query)
+        return Vectors(items, take(items, batch.targets), self.embeddings(batch.user_bags), query, diffused)
+
+    @torch.no_grad()
+    def catalog_vectors(self, catalog: Catalog) -> CatalogVectors:
+        items = self.embeddings(catalog.bags)
+        diffusion = getattr(self.network, "diffusion", None)
+        return CatalogVectors(items, diffusion.of_all(items, catalog.neighbors) if diffusion else None)
+
+    def served_logits(self, pages: Pages, catalog: Catalog, ready: CatalogVectors) -> Tensor:
+        """[P, T], at a cost that does not grow with the catalog."""
+        batch = self.gather(pages, torch.arange(len(pages.sizes)), catalog)
+        return self.network(batch, self.vectors(batch, ready))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch, self.vectors(batch))

@@ -46,13 +46,14 @@ def rank(
     query: Annotated[str | None, typer.Option(help="What the user searched for.")] = None,
     candidates: Annotated[str | None, typer.Option(help="The request's candidates. Default: the items.")] = None,
     model: Annotated[str | None, typer.Option(help="Default: serving.model, else the best live one.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the items that weighed most in each score.")] = False,
     home: Home = None,
 ) -> None:
     """Print each item's click probability as JSON."""
     from coclick import Client
 
     listed = None if candidates is None else _split(candidates)
-    print_json(asdict(Client(home).rank(user, _split(items), query, listed, model)))
+    print_json(asdict(Client(home).rank(user, _split(items), query, listed, model, explain=explain)))
 
 
 def _split(ids: str) -> list[str]:

@@ -1,5 +1,47 @@
-"""Commands that serve the live release."""
+"""Commands that serve the live release, and say how that went."""
+
+import os
+from typing import Annotated
 
 import typer
 
+from coclick.cli.terminal import AsJson, Home, print_json, print_table
+
 app = typer.Typer()
+
+WORKERS = min(os.cpu_count() or 1, 4)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any address but loopback needs serving.token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    workers: Annotated[int, typer.Option(min=1, help="Each holds the release in memory.")] = WORKERS,
+    home: Home = None,
+) -> None:
+    """Answer lookups, rankings and live events over HTTP."""
+    import fastapi  # noqa: F401  so that a missing extra is named here, and not by each worker
+
+    from coclick.server import serve as run_server
+    from coclick.settings import Settings
+
+    run_server(Settings.load(home), host, port, workers)
+
+
+@app.command()
+def ab(as_json: AsJson = False, home: Home = None) -> None:
+    """Report each A/B test's lift, from the logs that have been built."""
+    from coclick.audit.ab import ab_tests
+    from coclick.report.tables import ab_caption, ab_table
+    from coclick.settings import Settings
+    from coclick.storage.lake import Lake
+
+    tests = ab_tests(Lake(Settings.load(home)))
+    if as_json:
+        print_json(tests)
+        return
+    for test in tests:
+        print(ab_caption(test))
+        print_table(*ab_table(test))
+    if not tests:
+        print("No A/B answers are recorded. Set [serving.ab], rank some requests, and `coclick run` on their logs.")

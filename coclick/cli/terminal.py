@@ -29,6 +29,7 @@ EXTRAS = {
         "sqlalchemy",
         "yaml",
     ),
+    "serve": ("fastapi", "prometheus_client", "uvicorn"),
     "training": ("safetensors", "torch"),
 }
 

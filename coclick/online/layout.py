@@ -57,6 +57,16 @@ class Release(BaseModel, frozen=True):
     generation: str
     models: dict[str, LiveModel]
     released_at: datetime
+    # The generation that a rollback would restore.
+    previous: str | None = None
+    # The generations that are in the store, whole, for as long as this release is live.
+    kept: list[str] = []
+    # Goes up when a store is found new or emptied. The generations of earlier eras are not in it.
+    era: int = 0
+    # If it is a rollback: the release that it restores.
+    restores: str | None = None
+    # The releases that have been rolled back, and the inputs of their generations, which are not published again.
+    withdrawn: dict[str, str] = {}
 
 
 def items_file(settings: Settings, generation: str) -> Path:

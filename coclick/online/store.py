@@ -1,87 +1,134 @@
-"""Feast's SQLite online store, read directly: importing Feast takes seconds, and a server need not have it."""
+"""The online store, in Feast's layout but reached directly: Feast takes seconds to import, and a server need not
+have it. Beside Feast's rows it keeps what servers send: live clicks, their pages, and the journal."""
 
-import sqlite3
-import struct
-import threading
-from contextlib import closing
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
 from google.protobuf import descriptor_pool, message_factory
 
-from coclick.errors import CoclickError
-from coclick.online.layout import LIVE, PROJECT, VIEWS, Release, value_schema_file
+from coclick.errors import Unavailable
+from coclick.online import wire
+from coclick.online.layout import LIVE, VIEWS, Release, value_schema_file
 from coclick.settings import Settings
 
-STRING = 2  # feast.ValueType.STRING
+USER_VIEWS = [name for name, view in VIEWS.items() if view.table == "user_features"]
+USER_KEYS = VIEWS[USER_VIEWS[0]].keys
+GENERATION_KEYS = sorted({view.keys for view in VIEWS.values() if "generation" in view.keys})
+POINTER_KEY = wire.key_prefix(VIEWS["release"].keys, *LIVE.values())
+
+# A click's page is of its day or the day before.
+PAGE_LIFE = timedelta(days=2)
+# Past this the oldest are dropped, so that a pipeline which has stopped cannot fill the store.
+MOST_JOURNAL_BATCHES = 1_000_000
 
 
-def entity_key(keys: dict[str, str]) -> bytes:
-    """Version 3 of Feast's key: the number of names, the names in order, then their values."""
-    names = sorted(keys)
-    texts = [text.encode() for text in (*names, *map(keys.get, names)) if text is not None]
-    return struct.pack("<I", len(names)) + b"".join(struct.pack("<II", STRING, len(text)) + text for text in texts)
+@dataclass(frozen=True)
+class Rows:
+    """Some entities, encoded: their keys, and the values of each view's features in order."""
+
+    keys: pa.Array
+    values: dict[str, list[pa.Array]]
+
+    @classmethod
+    def encode(cls, batch: pa.RecordBatch, views: Sequence[str], generation: str) -> "Rows":
+        names = VIEWS[views[0]].keys
+        values = {view: [wire.encode_values(batch[name]) for name in VIEWS[view].features] for view in views}
+        return cls(wire.encode_keys(wire.key_prefix(names, generation), batch[names[1]]), values)
 
 
-def decode(value: Any) -> Any:
-    match kind := value.WhichOneof("val"):
-        case None | "null_val":
-            return None
-        case "list_val":
-            return [decode(each) for each in value.list_val.val]
-        case "map_val":
-            return {key: decode(each) for key, each in sorted(value.map_val.val.items())}
-    return getattr(value, kind).val[:] if kind.endswith("_list_val") else getattr(value, kind)
+class OnlineStore(ABC):
+    """`OnlineStore(settings)` is the kind that the settings name. Any failure to reach it is an Unavailable."""
 
+    name: str  # for messages, so without a password
 
-class OnlineStore:
+    def __new__(cls, settings: Settings) -> "OnlineStore":
+        if settings.online_store:
+            from coclick.online.redis import RedisStore
+
+            return super().__new__(RedisStore)
+        from coclick.online.sqlite import SqliteStore
+
+        return super().__new__(SqliteStore)
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.path = settings.home / "online.db"
-        self._threads = threading.local()
-
-    def read(self, view: str, keys: dict[str, str]) -> dict[str, Any]:
-        """One entity's features; empty if it has none."""
-        query = f"SELECT feature_name, value FROM {PROJECT}_{view} WHERE entity_key = ?"
-        try:
-            rows = self._connection().execute(query, [entity_key(keys)]).fetchall()
-        except sqlite3.Error as error:
-            raise CoclickError(f"The online store {self.path} cannot be read: {error}.") from None
-        return {name: decode(self._value.FromString(value)) for name, value in rows}
 
     def live_release(self) -> Release | None:
-        # The schema file is written once the store's tables exist.
-        if not value_schema_file(self.settings).exists() or not self.path.exists():
-            return None
-        pointer = self.read("release", LIVE)
-        return Release.model_validate_json(pointer["manifest"]) if pointer else None
+        return self.release_in(self.pointer())
 
-    def prepare(self) -> None:
-        """Without a write-ahead log, readers stall while a generation is written."""
-        with closing(sqlite3.connect(self.path, timeout=60)) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")
+    def release_in(self, pointer: bytes | None) -> Release | None:
+        return Release.model_validate_json(self.decode(pointer)) if pointer else None
 
-    def flush(self) -> None:
-        """Fold the log into the file, so that the file alone is whole, and the log gives its space back."""
-        with closing(sqlite3.connect(self.path, timeout=5)) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    def point_to(self, release: Release) -> None:
+        values = [wire.encode_values(pa.array([text])) for text in (release.generation, release.model_dump_json())]
+        self.write([Rows(pa.array([POINTER_KEY]), {"release": values})])
 
-    def remove(self, generation: str) -> None:
-        """Feast cannot delete rows. `generation` sorts first in a key, so its rows are one range of keys."""
-        with closing(sqlite3.connect(self.path, timeout=60)) as connection, connection:
-            for name, view in VIEWS.items():
-                if "generation" in view.keys:
-                    prefix = entity_key({**dict.fromkeys(view.keys, ""), "generation": generation})[:-8]
-                    query = f"DELETE FROM {PROJECT}_{name} WHERE entity_key BETWEEN ? AND ?"
-                    connection.execute(query, [prefix, prefix + b"\xff"])
-
-    def _connection(self) -> sqlite3.Connection:
-        if not hasattr(self._threads, "connection"):
-            self._threads.connection = sqlite3.connect(f"{self.path.as_uri()}?mode=rw", uri=True, timeout=10)
-        return self._threads.connection
+    def decode(self, value: bytes) -> Any:
+        return wire.decode(self._value.FromString(value))
 
     @cached_property
     def _value(self) -> Any:
-        pool = descriptor_pool.DescriptorPool()
-        pool.AddSerializedFile(value_schema_file(self.settings).read_bytes())
+        path, pool = value_schema_file(self.settings), descriptor_pool.DescriptorPool()
+        if not path.exists():
+            raise Unavailable(
+                f"The online store {self.name} holds a release, but {path.parent} has no files of it. "
+                "Bring the releases of the home that publishes there, or give this home a store of its own."
+            )
+        pool.AddSerializedFile(path.read_bytes())
         return message_factory.GetMessageClass(pool.FindMessageTypeByName("feast.types.Value"))
+
+    @abstractmethod
+    def feast_config(self) -> dict[str, Any]:
+        """The `online_store` of feature_store.yaml."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Make the store fit to publish to, or say why it is not."""
+
+    @abstractmethod
+    def pointer(self) -> bytes | None:
+        """The live release's manifest, still encoded."""
+
+    @abstractmethod
+    def read_user(self, generation: str, user: str) -> tuple[dict[str, bytes], bytes | None]:
+        """A user's encoded features, and the pointer as it stood no earlier than they were read."""
+
+    @abstractmethod
+    def write(self, batches: Iterable[Rows]) -> None: ...
+
+    @abstractmethod
+    def remove(self, generation: str) -> None:
+        """Feast cannot delete rows. `generation` sorts first in a key, so its rows share a prefix."""
+
+    @abstractmethod
+    def forget(self, user: str, generations: Iterable[str]) -> None:
+        """Erase a user's features and live clicks."""
+
+    @abstractmethod
+    def add_clicks(self, clicks: Sequence[tuple[str, int, bytes]], most: int) -> None:
+        """Add each user, time and click unless it is there already, and keep the user's newest `most`."""
+
+    @abstractmethod
+    def clicks(self, user: str, before: int, most: int) -> list[bytes]:
+        """The newest first. Times are epoch microseconds."""
+
+    @abstractmethod
+    def drop_clicks(self, before: int) -> None: ...
+
+    @abstractmethod
+    def add_pages(self, pages: dict[str, bytes]) -> None: ...
+
+    @abstractmethod
+    def pages(self, request_ids: Sequence[str]) -> list[bytes | None]: ...
+
+    @abstractmethod
+    def add_to_journal(self, batch: bytes) -> None: ...
+
+    @abstractmethod
+    def drain_journal(self, at_once: int) -> Iterator[list[bytes]]:
+        """The batches so far, oldest first. Each list is removed once the caller has come back for more."""

@@ -2,126 +2,159 @@
 
 import itertools
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
-from typing import TYPE_CHECKING
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import Any
 
 from coclick.digest import digest
-from coclick.online.layout import LIVE, VIEWS, LiveModel, Release, items_file, offline_folder
+from coclick.errors import CoclickError
+from coclick.online.items import write_items
+from coclick.online.layout import LiveModel, Release, items_file, offline_folder
 from coclick.online.store import OnlineStore
-from coclick.progress import Stage, bar, counted
+from coclick.progress import Stage, bar, counted, log
+from coclick.storage.files import replacing
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Generation, PastRelease, now
 
-if TYPE_CHECKING:
-    from coclick.online.writer import FeastWriter
-
 TABLES = ("item_features", "user_features")
-ROWS_AT_ONCE = 2000
+KNOWN_GENERATIONS = [(Generation, Generation.id), (PastRelease, PastRelease.generation)]
 
 # How long a generation stays after it stops being live, for requests that read the pointer just before.
 READER_GRACE = timedelta(minutes=10)
 
 
 def publish_day(lake: Lake, day: date) -> Release:
-    """Release a day's features with the live models, unless they are live already or a later day is."""
+    """Release a day's features with the live models, unless they or a later day's are live, or were rolled back."""
     stage, store = Stage("publish"), OnlineStore(lake.settings)
     with exclusive(lake.settings, "release"):
-        _link_offline(lake)
-        partitions = [lake.partitions[table][day] for table in TABLES]
-        inputs = digest([partition.version for partition in partitions])
-        live = store.live_release()
-        if live and (
-            live.day > day or lake.ledger.all(Generation, Generation.id == live.generation, Generation.inputs == inputs)
-        ):
+        link_offline(lake)
+        live, last = standing(lake, store)
+        if last and not live and inputs_of(lake, day) in last.withdrawn.values():
+            day = last.day  # a store that was emptied gets what the rollback restored
+        if live and not is_due(lake, live, day):
+            if inputs_of(lake, day) in live.withdrawn.values():
+                log.info("The features of %s were rolled back, and stay so until they change.", day)
             return live
 
-        generation = Generation(id=_new_id(day), day=day, inputs=inputs)
+        generation = Generation(id=_new_id(day), day=day, inputs=inputs_of(lake, day))
         lake.ledger.save(generation)
-        writer = _writer(lake)
-        with bar("Publishing", sum(partition.rows for partition in partitions)) as advance:
-            for partition in partitions:
-                for path in lake.paths([partition]):
-                    for batch in pq.ParquetFile(path).iter_batches(ROWS_AT_ONCE):
-                        for name, view in VIEWS.items():
-                            if view.table == partition.table:
-                                rows = batch.select([*view.keys[1:], *view.features]).to_pylist()
-                                writer.write(name, ({**row, "generation": generation.id} for row in rows))
-                        advance(len(batch))
-        _write_items(lake, generation)
-        release = _go_live(lake, writer, day, generation.id, live.models if live else {})
-        _remove_old_generations(lake, store, release)
-        store.flush()
-    items, users = (partition.rows for partition in partitions)
-    stage.done(f"{counted(items, 'item')} and {counted(users, 'user')} are live as release {release.id}")
+        rows = _write_generation(lake, store, generation)
+        models, previous = last.models if last else {}, live and live.generation
+        era = last.era + (not live) if last else 0
+        release = go_live(lake, store, last, day, generation=generation.id, models=models, previous=previous, era=era)
+        remove_old_generations(lake, store, release)
+        # Live clicks are kept for as long as the logs may come late with them, and a rollback may need them.
+        oldest = min(day, live.day if live else day) - timedelta(days=lake.settings.logs.late_days)
+        store.drop_clicks(before=int(lake.settings.end_of(oldest).timestamp()) * 10**6)
+    stage.done(f"{counted(rows[0], 'item')} and {counted(rows[1], 'user')} are live as release {release.id}")
     return release
 
 
 def release_models(lake: Lake, models: dict[str, LiveModel]) -> Release:
     """Move the pointer to the live features with these models. The caller holds the release lock."""
     store = OnlineStore(lake.settings)
-    live = store.live_release()
+    live, _ = standing(lake, store)
     assert live is not None
-    release = _go_live(lake, _writer(lake), live.day, live.generation, models)
-    store.flush()
+    return go_live(lake, store, live, day=live.day, generation=live.generation, models=models, previous=live.previous)
+
+
+def inputs_of(lake: Lake, day: date) -> str:
+    return digest([partition.version for table in TABLES for partition in lake.select(table, [day])])
+
+
+def is_due(lake: Lake, live: Release, day: date) -> bool:
+    inputs = inputs_of(lake, day)
+    is_live = lake.ledger.all(Generation, Generation.id == live.generation, Generation.inputs == inputs)
+    return day >= live.day and not is_live and inputs not in live.withdrawn.values()
+
+
+def past_releases(lake: Lake) -> list[Release]:
+    """Oldest first."""
+    releases = (Release.model_validate(past.manifest) for past in lake.ledger.all(PastRelease))
+    return sorted(releases, key=lambda release: release.released_at)
+
+
+def standing(lake: Lake, store: OnlineStore) -> tuple[Release | None, Release | None]:
+    """The live release, and the last one made. A store that is new, emptied or behind the ledger has none live."""
+    live, last = store.live_release(), next(reversed(past_releases(lake)), None)
+    if live and not any(lake.ledger.all(kind, column == live.generation) for kind, column in KNOWN_GENERATIONS):
+        raise CoclickError(
+            f"The online store {store.name} holds release {live.id}, which is not in this ledger: another home "
+            "publishes there, or the ledger is older than the store. Name another Redis database, or empty the store."
+        )
+    if live and (not last or live.released_at > last.released_at):
+        _record(lake, live)  # its maker was killed just after moving the pointer
+        return live, live
+    return (live if live and last and live.id == last.id else None), last
+
+
+def go_live(lake: Lake, store: OnlineStore, last: Release | None, day: date, **parts: Any) -> Release:
+    """Move the pointer. The generation that it leaves is kept, for servers that are still loading the new one."""
+    left = [] if not last or last.generation == parts["generation"] else [last.generation]
+    stays = last.kept if last and not left else []
+    parts["kept"] = sorted({parts["generation"], parts["previous"], *left, *stays} - {None})
+    # Releases are ordered by their times, whatever this host's clock says.
+    released_at = max(now(), last.released_at + timedelta(microseconds=1)) if last else now()
+    parts = (last.model_dump(include={"withdrawn", "era"}) if last else {}) | parts
+    release = Release(id=_new_id(day), day=day, released_at=released_at, **parts)
+    store.point_to(release)
+    _record(lake, release)
     return release
 
 
-def _writer(lake: Lake) -> "FeastWriter":
-    from coclick.online.writer import FeastWriter  # Feast takes seconds to import
+def link_offline(lake: Lake) -> None:
+    """Feast's offline store reads a folder, so each table's current files are linked into one."""
+    for table in TABLES:
+        folder = offline_folder(lake.settings.home, table)
+        links = {
+            folder / f"{partition.day}.{number}.parquet": path
+            for partition in lake.select(table)
+            for number, path in enumerate(lake.paths([partition]))
+        }
+        for link, path in links.items():
+            if not (link.exists() and link.samefile(path)):
+                with replacing(link) as draft:
+                    draft.hardlink_to(path)
+        for link in set(folder.glob("*.parquet")) - links.keys():
+            link.unlink()
 
-    return FeastWriter(lake.settings)
+
+def remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> None:
+    """Keep the live generation, the one before it, and any that a request may still be reading."""
+    releases = past_releases(lake)
+    kept = {live.generation, *live.kept}
+    for release, successor in itertools.pairwise(releases):
+        if successor.released_at > now() - READER_GRACE:
+            kept.add(release.generation)
+    for generation in lake.ledger.all(Generation):
+        if generation.id not in kept:
+            # The file goes first: a generation without it cannot be rolled back to.
+            items_file(lake.settings, generation.id).unlink(missing_ok=True)
+            store.remove(generation.id)
+            with lake.ledger.transaction() as session:
+                session.delete(generation)
+
+
+def _write_generation(lake: Lake, store: OnlineStore, generation: Generation) -> list[int]:
+    from coclick.online.publisher import Publisher  # Feast takes seconds to import
+
+    publisher, partitions = Publisher(store), [lake.partitions[table][generation.day] for table in TABLES]
+    rows = [partition.rows for partition in partitions]
+    with bar("Publishing", sum(rows)) as advance, ThreadPoolExecutor(1) as aside:
+        items = aside.submit(write_items, lake.paths(partitions[:1]), items_file(lake.settings, generation.id))
+        for partition in partitions:
+            publisher.publish(partition.table, lake.paths([partition]), generation.id, advance)
+        items.result()
+    return rows
+
+
+def _record(lake: Lake, release: Release) -> None:
+    manifest = release.model_dump(mode="json")
+    lake.ledger.save(
+        PastRelease(id=release.id, generation=release.generation, manifest=manifest, released_at=release.released_at)
+    )
 
 
 def _new_id(day: date) -> str:
     return f"{day}.{uuid.uuid4().hex[:8]}"
-
-
-def _go_live(lake: Lake, writer: "FeastWriter", day: date, generation: str, models: dict[str, LiveModel]) -> Release:
-    release = Release(id=_new_id(day), day=day, generation=generation, models=models, released_at=now())
-    writer.write("release", [{**LIVE, "generation": generation, "manifest": release.model_dump_json()}])
-    lake.ledger.save(PastRelease(id=release.id, generation=generation, manifest=release.model_dump(mode="json")))
-    return release
-
-
-def _write_items(lake: Lake, generation: Generation) -> None:
-    sources = [pq.ParquetFile(path) for path in lake.paths(lake.select("item_features", [generation.day]))]
-    columns = ["item_id", *VIEWS["item_neighbors"].features, *VIEWS["item_profile"].features]
-    path = items_file(lake.settings, generation.id)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # One record batch, so that a server takes rows from it without copying the rest.
-    items = pa.concat_tables(source.read(columns) for source in sources).combine_chunks()
-    with pa.ipc.new_file(path, items.schema) as file:
-        file.write_table(items)
-
-
-def _link_offline(lake: Lake) -> None:
-    """Feast's offline store reads a folder, so each table's current files are linked into one."""
-    for table in TABLES:
-        folder = offline_folder(lake.settings.home, table)
-        folder.mkdir(parents=True, exist_ok=True)
-        for partition in lake.select(table):
-            for number, path in enumerate(lake.paths([partition])):
-                link, draft = folder / f"{partition.day}.{number}.parquet", folder / "draft"
-                if not (link.exists() and link.samefile(path)):
-                    draft.unlink(missing_ok=True)
-                    draft.hardlink_to(path)
-                    draft.replace(link)
-
-
-def _remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> None:
-    """Keep the live generation, the one before it, and any that a request may still be reading."""
-    releases = sorted(lake.ledger.all(PastRelease), key=lambda release: release.released_at)
-    earlier = [release.generation for release in releases if release.generation != live.generation]
-    kept = {live.generation, *earlier[-1:]}
-    for release, successor in itertools.pairwise(releases):
-        if successor.released_at > now() - READER_GRACE:
-            kept.add(release.generation)
-    for generation in lake.ledger.all(Generation, Generation.id.not_in(kept)):
-        store.remove(generation.id)
-        items_file(lake.settings, generation.id).unlink(missing_ok=True)
-        with lake.ledger.transaction() as session:
-            session.delete(generation)

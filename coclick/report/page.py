@@ -29,6 +29,7 @@ def render(settings: Settings, item: str | None = None, request: str | None = No
         neighborhood=sections.neighborhood(lake, item),
         metrics=sections.metrics_over_days(runs),
         verdicts=[sections.verdict(run) for run in {run.model: run for run in runs}.values()],
+        serving=sections.serving(lake),
         experiments=sections.experiments(lake),
         prediction=sections.prediction(lake, release, request),
     )

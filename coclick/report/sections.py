@@ -4,6 +4,8 @@ from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any
 
+from coclick.audit import summary
+from coclick.audit.ab import ab_tests
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.online.layout import Release, model_folder
@@ -90,6 +92,14 @@ def experiments(lake: Lake) -> list[dict[str, Any]]:
         {"table": tables.study_table(results, study), "caption": tables.experiment_caption(results)}
         for study, results in latest.items()
     ]
+
+
+def serving(lake: Lake) -> dict[str, Any]:
+    return {
+        "parity": tables.parity_table(summary.parity(lake)),
+        "delays": tables.delay_table(summary.release_delays(lake)),
+        "tests": [{"caption": tables.ab_caption(test), "table": tables.ab_table(test)} for test in ab_tests(lake)],
+    }
 
 
 def prediction(lake: Lake, release: Release | None, request: str | None) -> dict[str, Any] | None:

@@ -11,6 +11,11 @@ METRICS = {
     "page_auc": "AUC per page",
     "calibration": "Calibration",
 }
+AB_METRICS = {
+    "ctr": "CTR",
+    "revenue_per_thousand": "Revenue per thousand impressions",
+    "order_value_per_user": "Order value per user",
+}
 ROLES = {
     "new": "New model",
     "live": "Live model",
@@ -67,3 +72,33 @@ def slice_table(slices: dict[str, Any]) -> Table:
         if name != "all"
     ]
     return ["", "Rows", *(f"{ROLES[role]}: {METRICS[metric]}" for role, metric in columns)], rows
+
+
+def ab_caption(test: dict[str, Any]) -> str:
+    if not test["metrics"]:
+        return f"Test {test['name']}: the logs that are built do not have pages of both arms yet."
+    return f"Test {test['name']}, {test['first_day']} to {test['last_day']}. ± gives 95% intervals over users."
+
+
+def ab_table(test: dict[str, Any]) -> Table:
+    arms = test["arms"]
+    rows = [[name.capitalize(), *(f"{arm[name]:,}" for arm in arms.values()), ""] for name in ("users", "impressions")]
+    for name, measured in test["metrics"].items():
+        lift = measured["lift"]
+        words = f"{lift['value']:+.1%} ± {lift['high'] - lift['value']:.1%}" if lift else "too little to tell"
+        rows.append([AB_METRICS[name], *(with_interval(measured[arm]) for arm in arms), words])
+    return ["", *(f"{arm.capitalize()} {facts['model']}" for arm, facts in arms.items()), "Lift"], rows
+
+
+def parity_table(verdicts: list[dict[str, Any]]) -> Table:
+    features = list(dict.fromkeys(name for verdict in verdicts for name in verdict["differing"]))
+    rows = [
+        [day["day"], day["lookups"], *(f"{day['differing'][name]:.1%}" if day["lookups"] else "" for name in features)]
+        for day in reversed(verdicts)
+    ]
+    return ["Day", "Lookups", *features], rows
+
+
+def delay_table(delays: list[dict[str, Any]]) -> Table:
+    rows = [[each["day"], each["release"], round(each["minutes_after_midnight"])] for each in reversed(delays)]
+    return ["Features of", "Release", "Live, minutes after midnight"], rows

@@ -1,16 +1,17 @@
-"""What the client gives back. dataclasses.asdict() of either answer is plain JSON."""
+"""What the client gives back. dataclasses.asdict() of any answer is plain JSON."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReleaseInfo:
     id: str
     day: str
     age_seconds: float  # since the end of its day
 
 
-@dataclass(frozen=True)
+@dataclass
 class Profile:
     id: str
     known: bool
@@ -19,8 +20,15 @@ class Profile:
     ctr: float | None
     attributes: dict[str, str | float]
 
+    @classmethod
+    def of(cls, entity_id: str, impressions: Any, clicks: Any, ctr: Any, categories: Any, numbers: Any) -> "Profile":
+        """From the features of a profile view, in order. An unknown entity has None for each."""
+        attributes = dict(categories or ())
+        attributes.update(numbers or ())
+        return cls(entity_id, impressions is not None, impressions or 0, clicks or 0, ctr, attributes)
 
-@dataclass(frozen=True)
+
+@dataclass
 class Lookup:
     release: ReleaseInfo
     user: Profile
@@ -32,10 +40,28 @@ class Lookup:
     neighbors: dict[str, list[str]]
 
 
-@dataclass(frozen=True)
+@dataclass
+class Influence:
+    item: str
+    weight: float  # what it adds to the score's log-odds
+
+
+@dataclass
+class Explanation:
+    """What weighed most in one score, for or against. A list is empty if the model does not read that input."""
+
+    clicks: list[Influence]
+    neighbors: list[Influence]
+    context: list[Influence]
+    candidates: list[Influence]
+
+
+@dataclass
 class Ranking:
     release: ReleaseInfo
     model: str
     position: int | None  # the scores are for an item shown here; None if the model does not use position
     items: list[str]
     scores: list[float]
+    ab_test: str | None = None  # the test that chose the model
+    explanations: list[Explanation] | None = None  # one for each item, on request

@@ -1,52 +1,51 @@
 """The client that ranking servers use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from coclick.errors import CoclickError
-from coclick.online.layout import VIEWS
+import mmh3
+from pydantic import ValidationError
+
+from coclick.errors import BadRequest
 from coclick.online.store import OnlineStore
-from coclick.serving.answers import Lookup, Profile, Ranking
+from coclick.serving.answers import Lookup, Ranking, ReleaseInfo
 from coclick.serving.edition import Edition
+from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_fault
+from coclick.serving.following import Follower
+from coclick.serving.journal import Journal, fingerprints
+from coclick.serving.live import microseconds, store_events, with_live_clicks
 from coclick.settings import Settings
+from coclick.settings.serving import AbTest
 
 Id = str | int
 
-MAX_ITEMS = 10_000
+MAX_EXPLAINED = 100
 
 
 class Client:
-    """Reads a home's live release, and follows new ones. One client can serve many threads."""
+    """Reads a home's live release, and follows new ones. One client can serve many threads.
 
-    def __init__(self, home: str | Path | None = None) -> None:
+    The request that first meets a new release waits for it to load. A `patient` client goes on with the one before
+    until refresh() has been called.
+    """
+
+    def __init__(self, home: str | Path | None = None, patient: bool = False) -> None:
         self.settings = Settings.load(home)
         self._store = OnlineStore(self.settings)
-        self._edition: Edition | None = None
+        self._follower, self._journal = Follower(self._store, patient), Journal(self._store)
 
-    def lookup(self, user: Id | None, items: Iterable[Id] = ()) -> Lookup:
+    def lookup(self, user: Id | None, items: Iterable[Id] = (), at: datetime | None = None) -> Lookup:
         """A request's features, all from one release. `user` is None for a visitor with no id."""
-        edition, asked = self._live(), _ids(items, "items")
-        row = self._user(edition, user)
-
-        def neighbors_of(ids: Iterable[str]) -> dict[str, list[str]]:
-            distinct = list(dict.fromkeys(ids))
-            rows = edition.item_rows(distinct, ["neighbors"])
-            return {item: found["neighbors"] or [] for item, found in zip(distinct, rows, strict=True)}
-
-        first_hop = neighbors_of(row["history"])
-        profiles = edition.item_rows(asked, list(VIEWS["item_profile"].features))
-        return Lookup(
-            release=edition.info(),
-            user=_profile("user", row["user_id"], row),
-            history=row["history"],
-            history_times=row["history_times"],
-            context=row["context"],
-            items=[_profile("item", item, found) for item, found in zip(asked, profiles, strict=True)],
-            neighbors=first_hop | neighbors_of([*asked, *(item for found in first_hop.values() for item in found)]),
-        )
+        asked = _ids(items, "items")
+        edition, row = self._read(user, at)
+        found = edition.lookup(row, asked)
+        if self._journal.draws_sample():
+            self._sample(found, at)
+        return found
 
     def rank(
         self,
@@ -56,55 +55,108 @@ class Client:
         candidates: Iterable[Id] | None = None,
         model: str | None = None,
         at: datetime | None = None,
+        request_id: Id | None = None,
+        explain: bool = False,
     ) -> Ranking:
         """A click probability for each item, in the order given.
 
-        `candidates` defaults to the items. `at` is the time of the request, for replaying one.
+        `candidates` defaults to the items. `at` is the time of the request, for replaying one. `request_id` is the
+        one that the page will have in the logs, for an A/B test's report.
         """
-        edition, asked = self._live(), _ids(items, "items")
-        ranker = edition.ranker(model)
+        asked = _ids(items, "items", MAX_EXPLAINED if explain else MAX_ITEMS)
         listed = asked if candidates is None else _ids(candidates, "candidates")
-        # A stale release ranks as at the end of the day that it was made for: no sample had an older history.
-        at = at or min(datetime.now(UTC), self.settings.end_of(edition.release.day + timedelta(days=1)))
-        scores = ranker.score(self._user(edition, user), asked, query, listed, at)
-        position = ranker.card.reference_position if ranker.card.training.network.position else None
-        return Ranking(edition.info(), ranker.card.name, position, asked, scores)
+        request_id = None if request_id is None else _ids([request_id], "request_id")[0]
+        if query is not None and not isinstance(query, str):
+            raise BadRequest(f"query must be text, not {type(query).__name__}.")
+        edition, row = self._read(user, at)
+        test = self.settings.serving.ab if row["user_id"] and not model else None
+        if test and not edition.release.models.keys() >= {test.control, test.treatment}:
+            test = None
+        ranker = edition.ranker(arm_of(test, row["user_id"]) if test else model)
 
-    def _live(self) -> Edition:
-        release = self._store.live_release()
-        if release is None:
-            raise CoclickError(f"No release is live in {self.settings.home}. Make one with `coclick run`.")
-        edition = self._edition
-        if edition is None or edition.release.id != release.id:
-            edition = self._edition = Edition(self.settings, release)
-        return edition
+        # A stale release ranks as at the end of the day that it was made for, or at the user's last live click.
+        latest = max([edition.day_end + timedelta(days=1).total_seconds(), *(t / 1000 for t in row["history_times"])])
+        request = ranker.request(row, asked, query, listed, at or min(_now(), datetime.fromtimestamp(latest, UTC)))
+        ranking = Ranking(edition.info(), ranker.card.name, ranker.position, asked, ranker.score(request))
+        if explain:
+            ranking.explanations = ranker.explain(request)
+        if test:
+            ranking.ab_test = test.name
+            arm = "treatment" if ranking.model == test.treatment else "control"
+            facts = {"test": test.name, "arm": arm, "model": ranking.model, "request_id": request_id}
+            self._note("answers", ranking.release, row["user_id"], at, **facts)
+        if self._journal.draws_sample():
+            self._sample(edition.lookup(row, asked), at)
+        return ranking
 
-    def _user(self, edition: Edition, user: Id | None) -> dict[str, Any]:
+    def click(self, user: Id, item: Id, page: Iterable[Id] | None = None, **fields: Any) -> None:
+        """Send one live click, with the items of its page. `fields` are its `event_time` and `request_id`."""
+        shown = None if page is None else _ids(page, "page")
+        self.send([{"user_id": _ids([user], "user")[0], "item_id": _ids([item], "item")[0], "page": shown, **fields}])
+
+    def send(self, events: Iterable[Mapping[str, Any] | Event]) -> None:
+        """Send live clicks and page views, as /v1/events takes them. If one is wrong, none is stored."""
+        try:
+            checked = Events.model_validate({"events": list(islice(events, MAX_EVENTS + 1))})
+        except ValidationError as error:
+            raise BadRequest(first_fault(error.errors())) from None
+        store_events(self._store, checked.events)
+
+    def refresh(self) -> ReleaseInfo:
+        """Open the live release and warm its neighbour lists. A patient client warms its models too."""
+        edition = self._follower.catch_up()
+        edition.items.warm()
+        return edition.info()
+
+    def ready(self) -> ReleaseInfo:
+        """The release that a request would be answered from now."""
+        return self._follower.read_user("")[0].info()
+
+    def flush(self) -> None:
+        """Write the sampled lookups and A/B answers now. Otherwise that is done each second, and at exit."""
+        self._journal.flush()
+
+    def _read(self, user: Id | None, at: datetime | None) -> tuple[Edition, dict[str, Any]]:
+        if at is not None and not (isinstance(at, datetime) and at.tzinfo):
+            raise BadRequest("at must be a datetime with a time zone.")
         user_id = "" if user is None else _ids([user], "user")[0]
-        keys = {"generation": edition.release.generation, "user_id": user_id}
-        found = self._store.read("user_behaviour", keys) | self._store.read("user_profile", keys)
-        return {"user_id": user_id, "history": [], "history_times": [], "context": [], **found}
+        edition, found = self._follower.read_user(user_id)
+        row = {"user_id": user_id, "history": [], "history_times": [], "context": [], **found}
+        if user_id and self.settings.features.freshness == "realtime":
+            row = with_live_clicks(self._store, row, edition.day_end, at)
+        return edition, row
+
+    def _sample(self, found: Lookup, at: datetime | None) -> None:
+        facts = {"items": [item.id for item in found.items], "fingerprints": fingerprints(found)}
+        self._note("lookups", found.release, found.user.id, at, freshness=self.settings.features.freshness, **facts)
+
+    def _note(self, kind: str, release: ReleaseInfo, user: str, at: datetime | None, **facts: Any) -> None:
+        time = microseconds(at or _now())
+        self._journal.add(kind, release=release.id, release_day=release.day, user_id=user, event_time=time, **facts)
 
 
-def _ids(values: Iterable[Id], what: str) -> list[str]:
-    if isinstance(values, str | bytes):
-        raise CoclickError(f"{what} must be a list of ids, not the one text {values!r}.")
-    ids = list(values)
-    if len(ids) > MAX_ITEMS:
-        raise CoclickError(f"{what} has {len(ids):,} ids, and the limit is {MAX_ITEMS:,}.")
-    for value in ids:
-        if not isinstance(value, str | Integral):
-            raise CoclickError(f"An id is text or a whole number, but {what} has {value!r}.")
-    return [str(value) for value in ids]
+def arm_of(test: AbTest, user: str) -> str:
+    """The model for a user. The test's name is in the hash, so that each test splits the users afresh."""
+    return test.treatment if mmh3.hash(f"{test.name}:{user}", signed=False) < test.share * 2**32 else test.control
 
 
-def _profile(entity: str, entity_id: str, row: dict[str, Any]) -> Profile:
-    impressions = row.get(f"{entity}_impressions")
-    return Profile(
-        id=entity_id,
-        known=impressions is not None,
-        impressions=impressions or 0,
-        clicks=row.get(f"{entity}_clicks") or 0,
-        ctr=row.get(f"{entity}_ctr"),
-        attributes=dict(row.get(f"{entity}_categories") or ()) | dict(row.get(f"{entity}_numbers") or ()),
-    )
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _ids(values: Iterable[Id], what: str, most: int = MAX_ITEMS) -> list[str]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise BadRequest(f"{what} must be a list of ids, not the one value {values!r}.")
+    ids: list[Any] = list(islice(values, most + 1))
+    if len(ids) > most:
+        raise BadRequest(f"{what} has more ids than the limit of {most:,}.")
+    if set(map(type, ids)) - {str}:
+        for value in ids:
+            if not isinstance(value, str | Integral):
+                raise BadRequest(f"An id is text or a whole number, but {what} has {value!r}.")
+        ids = list(map(str, ids))
+    try:
+        "".join(ids).encode()
+    except UnicodeEncodeError:
+        raise BadRequest(f"{what} has an id that is not valid Unicode.") from None
+    return ids

@@ -1,53 +1,82 @@
 """One release, opened for reading."""
 
 import threading
-from datetime import UTC, datetime
+import time
+from functools import cached_property
+from importlib.util import find_spec
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
-from coclick.errors import CoclickError
-from coclick.online.layout import Release, items_file, model_folder
-from coclick.serving.answers import ReleaseInfo
+from coclick.errors import BadRequest, Unavailable
+from coclick.online.items import read_items
+from coclick.online.layout import VIEWS, Release, items_file, model_folder
+from coclick.serving.answers import Lookup, Profile, ReleaseInfo
+from coclick.serving.items import Items
 from coclick.settings import Settings
-from coclick.training.columns import Index, whole
 
 if TYPE_CHECKING:
     from coclick.serving.ranker import Ranker
 
 
 class Edition:
-    def __init__(self, settings: Settings, release: Release) -> None:
-        self.settings, self.release = settings, release
-        path = items_file(settings, release.generation)
+    def __init__(self, settings: Settings, release: Release, pointer: bytes, before: "Edition | None") -> None:
+        self.settings, self.release, self.pointer = settings, release, pointer
+        self.day_end = settings.end_of(release.day).timestamp()
         try:
-            self.items = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+            self._table = read_items(items_file(settings, release.generation))
         except OSError as error:
-            raise CoclickError(f"Release {release.id} cannot be opened: {error}.") from None
-        self.index = Index(whole(self.items["item_id"]))
+            raise Unavailable(f"Release {release.id} cannot be opened: {error}.") from None
         self._rankers: dict[str, Ranker] = {}
         self._loading = threading.Lock()
+        # A model's promotion leaves the features, and the other models, as they were.
+        if before and before.release.generation == release.generation:
+            kept = {model.id for model in release.models.values()}
+            self._rankers = {model: ranker for model, ranker in before._rankers.copy().items() if model in kept}
+            self.items = before.items
+
+    @cached_property
+    def items(self) -> Items:
+        return Items(self._table)
+
+    def warm(self) -> None:
+        """Do now all that a first request would wait for."""
+        self.items.warm()
+        for name in self.release.models if can_rank() else ():
+            self.ranker(name).warm()
 
     def info(self) -> ReleaseInfo:
-        age = datetime.now(UTC) - self.settings.end_of(self.release.day)
-        return ReleaseInfo(self.release.id, str(self.release.day), round(age.total_seconds(), 3))
+        return ReleaseInfo(self.release.id, str(self.release.day), round(time.time() - self.day_end, 3))
 
-    def item_rows(self, ids: list[str], columns: list[str]) -> list[dict[str, Any]]:
-        """Those columns of each item; all None for an unknown one."""
-        places = self.index.find(pa.array(ids, pa.string()))
-        return self.items.select(columns).take(pa.array(places, mask=places < 0)).to_pylist()
+    def lookup(self, user: dict[str, Any], asked: list[str]) -> Lookup:
+        first_hop = self.items.neighbors(user["history"])
+        return Lookup(
+            release=self.info(),
+            user=Profile.of(user["user_id"], *map(user.get, VIEWS["user_profile"].features)),
+            history=user["history"],
+            history_times=user["history_times"],
+            context=user["context"],
+            items=self.items.profiles(asked),
+            neighbors=self.items.neighbors(chain(first_hop, asked, *first_hop.values())),
+        )
 
     def ranker(self, name: str | None) -> "Ranker":
         """The model named, else serving.model, else the live one with the best holdout loss."""
         models = self.release.models
         if not models:
-            raise CoclickError(f"Release {self.release.id} has no model yet. `coclick status` says why.")
-        name = name or self.settings.serving.model or min(models, key=lambda name: models[name].log_loss)
-        if name not in models:
-            raise CoclickError(f"Release {self.release.id} has no model {name!r}. Its models: {', '.join(models)}.")
-        with self._loading:
-            if name not in self._rankers:
-                from coclick.serving.ranker import Ranker  # lookups alone need no torch
+            raise Unavailable(f"Release {self.release.id} has no model yet. `coclick status` says why.")
+        chosen = name or self.settings.serving.model or min(models, key=lambda name: models[name].log_loss)
+        if chosen not in models:
+            fault = BadRequest if name else Unavailable
+            raise fault(f"Release {self.release.id} has no model {chosen[:50]!r}. Its models: {', '.join(models)}.")
+        model = models[chosen].id
+        if model not in self._rankers:
+            from coclick.serving.ranker import Ranker  # lookups alone need no torch
 
-                self._rankers[name] = Ranker(model_folder(self.settings, models[name].id), self.items)
-            return self._rankers[name]
+            with self._loading:
+                if model not in self._rankers:
+                    self._rankers[model] = Ranker(model_folder(self.settings, model), self._table)
+        return self._rankers[model]
+
+
+def can_rank() -> bool:
+    return all(map(find_spec, ("torch", "safetensors")))

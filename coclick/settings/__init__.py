@@ -18,7 +18,7 @@ from coclick.settings.airflow import Airflow
 from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
-from coclick.settings.serving import Serving
+from coclick.settings.serving import RedisUrl, Serving
 from coclick.settings.tables import Features, Graph
 
 SETTINGS_FILE = "coclick.toml"
@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     engine: Literal["duckdb"] = "duckdb"
     memory: Annotated[str, Field(pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")] | None = None
     database: SecretStr | None = None
+    online_store: RedisUrl | None = None
     logs: Logs = Logs()
     checks: Checks = Checks()
     graph: Graph = Graph()

@@ -1,8 +1,42 @@
 """The online store and the servers."""
 
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+
 from coclick.settings.learning import ModelName
-from coclick.settings.section import Section
+from coclick.settings.section import Section, Share
+
+
+def _redis_url(secret: SecretStr) -> SecretStr:
+    try:
+        url = urlsplit(secret.get_secret_value())
+        if url.scheme in ("redis", "rediss") and url.hostname and url.port != 0 and (url.path[1:] or "0").isdigit():
+            return secret
+    except ValueError:
+        pass
+    raise ValueError("write it as redis://:PASSWORD@HOST:PORT/DB or rediss://..., with the password percent-encoded")
+
+
+RedisUrl = Annotated[SecretStr, AfterValidator(_redis_url)]
+
+
+class AbTest(Section):
+    name: Annotated[str, Field(min_length=1)]
+    control: ModelName
+    treatment: ModelName
+    share: float = Field(0.5, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _has_two_models(self) -> Self:
+        if self.control == self.treatment:
+            raise ValueError("control and treatment must be different models")
+        return self
 
 
 class Serving(Section):
     model: ModelName | None = None
+    token: Annotated[SecretStr, Field(min_length=16)] | None = None
+    parity_sample: Share = 0.01
+    ab: AbTest | None = None

@@ -5,7 +5,7 @@ Shapes: P pages, T shown items a page, S clicks of history, U distinct items, D 
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +27,14 @@ class Vectors:
     targets: Tensor  # [P, T, D]
     user: Tensor  # [P, D]
     query: Tensor  # [P, D]
+    diffused: Tensor | None = None  # [U, D] the items with their neighbourhoods folded in, if that has been done
+
+
+class CatalogVectors(NamedTuple):
+    """The part of Vectors that no request changes, for a whole catalog. A server computes it once a release."""
+
+    items: Tensor
+    diffused: Tensor | None
 
 
 class CtrNetwork(nn.Module):
@@ -67,7 +75,7 @@ class CtrNetwork(nn.Module):
         return 0.0
 
     def predict(self, batch: Batch, of_page: list[Tensor], of_row: list[Tensor]) -> Tensor:
-        dropout = partial(F.dropout, p=self.config.dropout, training=torch.is_grad_enabled())
+        dropout = partial(F.dropout, p=self.config.dropout, training=self.training and torch.is_grad_enabled())
         page = torch.cat([*map(dropout, of_page), batch.page_features], dim=1)
         row = torch.cat([*map(dropout, torch.broadcast_tensors(*of_row)), batch.row_features], dim=2)
         hidden = self.from_row(row).add_(self.from_page(page)[:, None])

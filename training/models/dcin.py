@@ -45,10 +45,10 @@ class CIU(nn.Module):
     def forward(self, x: Tensor, context: Tensor, items: Tensor) -> Tensor:
         # What is outside the top k has no weight and so no gradient. Only the rest is scored again, to be learned from.
         with torch.no_grad():
-            best = self.scores(x, context, items).topk(min(self.top, context.shape[1]), sorted=False).indices
+            f, best = self.scores(x, context, items).topk(min(self.top, context.shape[1]), sorted=False)
         chosen = context.gather(1, best.flatten(1)).view(-1, best.shape[2])  # [B * T, k]
         own, keys = x.flatten(0, 1)[:, None], take(items, chosen)
-        f = self.relevance(own, keys).squeeze(1)
+        f = (self.relevance(own, keys) if torch.is_grad_enabled() else f).flatten(0, 1)
         weights = masked_softmax((self.W.query(own) * keys).sum(2) + f, chosen != 0)
         return ((weights[..., None] * keys).sum(1) @ (self.W.V @ self.O)).view_as(x) + x
 

@@ -15,4 +15,4 @@ class GDCIN(DCIN):
         self.diffusion = Diffusion(config)
 
     def clicks(self, batch: Batch, x: Vectors) -> Tensor:
-        return self.diffusion(batch, x.items)
+        return self.diffusion(batch, x)

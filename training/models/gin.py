@@ -37,18 +37,26 @@ class Aggregate(nn.Module):
 
 
 class Diffusion(nn.Module):
-    """Algorithm 1, lines 9 to 16. make_batch() has found the sets of lines 1 to 8."""
+    """Algorithm 1, lines 9 to 16. narrow_batch() has found the sets of lines 1 to 8."""
 
     def __init__(self, config: Network) -> None:
         super().__init__()
         self.hops = nn.ModuleList(Aggregate(config.width) for _ in range(config.depth))
 
-    def forward(self, batch: Batch, items: Tensor) -> Tensor:
+    def forward(self, batch: Batch, x: Vectors) -> Tensor:
         """The history's clicks with their neighbourhoods folded in, [P, S, D]."""
-        h = items
+        if x.diffused is not None:
+            return take(x.diffused, batch.history)
+        h = x.items
         for aggregate, nodes in zip(self.hops, reversed(batch.reach), strict=True):
             h = aggregate(h, batch.neighbors[:nodes])
         return take(h, batch.history)
+
+    def of_all(self, h: Tensor, neighbors: Tensor) -> Tensor:
+        """Every node of the graph, [V, D]."""
+        for aggregate in self.hops:
+            h = aggregate(h, neighbors)
+        return h
 
 
 class GIN(CtrNetwork):
@@ -62,4 +70,4 @@ class GIN(CtrNetwork):
     def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
         """Algorithm 1, lines 17 to 19. The clicks are a set, so a repeated one counts once."""
         repeated = (batch.history[:, :, None] == batch.history[:, None]).tril(-1).any(2)
-        return [self.attention(x.targets, self.diffusion(batch, x.items), (batch.history != 0) & ~repeated)]
+        return [self.attention(x.targets, self.diffusion(batch, x), (batch.history != 0) & ~repeated)]

@@ -1,0 +1,37 @@
+"""Models of the default size for a drawn home. Their weights are random, which costs a server the same."""
+
+import numpy as np
+
+from benchmarks.serving.features import DAY, USERS
+from coclick.online.items import read_items
+from coclick.online.layout import LiveModel, items_file, model_folder
+from coclick.pipeline.releasing import publish_day, release_models
+from coclick.settings import Settings
+from coclick.storage.lake import Lake
+from coclick.training.card import Card
+from coclick.training.columns import Index, whole
+from coclick.training.model import Model
+from coclick.training.vocabulary import Vocabulary, Words
+
+
+def release_with_models(settings: Settings) -> None:
+    lake = Lake(settings)
+    release = publish_day(lake, DAY)
+    if release.models:
+        return
+    values = {
+        "item": whole(read_items(items_file(settings, release.generation))["item_id"]),
+        "user": [f"user-{number:07}" for number in range(USERS)],
+        "term": ["red", "shoes", *(f"term{number}" for number in range(50_000))],
+        "item_categories/brand": [f"brand-{number}" for number in range(500)],
+        "item_categories/category": [f"category-{number}" for number in range(40)],
+        "user_categories/plan": [f"plan-{number}" for number in range(3)],
+    }
+    words = {name: Words(Index(each), np.zeros(len(each), np.int64)) for name, each in values.items()}
+    edges = {name: np.linspace(5, 95, 15).tolist() for name in ("item_numbers/price", "user_numbers/age")}
+    facts = {"days": [DAY], "fresh_on": DAY, "seen_until": settings.end_of(DAY), "reference_position": 1}
+    for name in ("gin", "dcin"):
+        card = Card(name=name, training=settings.training, features=settings.features, has_candidates=True, **facts)
+        model_folder(settings, name).mkdir(parents=True)
+        Model(card, Vocabulary(words, edges)).save(model_folder(settings, name))
+    release_models(lake, {name: LiveModel(id=name, log_loss=1) for name in ("gin", "dcin")})

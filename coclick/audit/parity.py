@@ -1,0 +1,92 @@
+"""Parity: whether a sampled lookup gave what the lake gives for the same release, feature by feature."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date, timedelta
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from coclick.audit.served import served_files, served_folder
+from coclick.digest import digest
+from coclick.online.layout import VIEWS
+from coclick.serving.answers import Lookup, Profile, ReleaseInfo
+from coclick.serving.journal import fingerprints
+from coclick.storage.engine import Engine, connect, file_literal, query_text
+from coclick.storage.files import put
+from coclick.storage.lake import Lake
+
+# Enough to see a fault in one lookup of a thousand. A day's other samples are stored, but not recomputed.
+MOST_CHECKED = 5000
+
+NOBODY = Lookup(ReleaseInfo("", "", 0), Profile.of("", None, None, None, None, None), [], [], [], [], {})
+
+
+def check_parity(lake: Lake) -> list[dict[str, Any]]:
+    """Judge each day of lookups that has new ones, or whose clicks have now been built. Gives those verdicts."""
+    settings, verdicts = lake.settings, []
+    built = max(lake.partitions["behaviour"], default=date.min)
+    for day, files in served_files(settings, "lookups").items():
+        path, inputs = served_folder(settings) / "parity" / f"{day}.json", digest([f.name for f in files], day <= built)
+        if not path.exists() or json.loads(path.read_bytes())["inputs"] != inputs:
+            verdicts.append({"day": str(day), **_judge(lake, day, files, day <= built), "inputs": inputs})
+            put(path, json.dumps(verdicts[-1]).encode())
+    return verdicts
+
+
+def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[str, Any]:
+    checked, differing = 0, Counter[str]()
+    with connect(lake.settings) as engine:
+        distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
+        sampled = engine.run(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MOST_CHECKED}").to_arrow_table()
+        by_release_day = defaultdict(list)
+        for served in sampled.to_pylist(maps_as_pydicts="strict"):
+            release_day = date.fromisoformat(served["release_day"])
+            # A lookup with live clicks must wait for the logs that have them.
+            if release_day in lake.partitions["user_features"] and (has_clicks or served["freshness"] == "daily"):
+                by_release_day[release_day].append(served)
+        for release_day, lookups in by_release_day.items():
+            for served, expected in zip(lookups, _recomputed(engine, lake, release_day, day, lookups), strict=True):
+                checked += 1
+                differing.update({name: each != served["fingerprints"][name] for name, each in expected.items()})
+    shares = {name: count / checked for name, count in differing.items()}
+    return {"lookups": checked, "waiting": len(sampled) - checked, "differing": shares}
+
+
+def _recomputed(
+    engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
+) -> Iterator[dict[str, int]]:
+    """By the lake's tables alone: neither the store nor the release's files are read."""
+    for table in ("user_features", "item_features"):
+        lake.expose(engine, table, [release_day])
+    later = [release_day + timedelta(days=step) for step in range(1, (day - release_day).days + 1)]
+    lake.expose(engine, "behaviour", later)
+    asked = {name: [served[name] for served in lookups] for name in ("user_id", "event_time", "freshness")}
+    engine.connection.register("lookups", pa.table({**asked, "number": range(len(lookups))}))
+    users = engine.run(query_text("serving/users"), history=lake.settings.features.history).to_arrow_table().to_pylist()
+
+    def items(ids: Iterator[str], columns: tuple[str, ...]) -> dict[str, list[Any]]:
+        engine.connection.register("wanted", pa.table({"item_id": pa.array(set(ids), pa.string())}))
+        query = f"SELECT item_id, {', '.join(columns)} FROM wanted LEFT JOIN item_features USING (item_id)"
+        return {item: features for item, *features in engine.rows(query)}
+
+    def neighbors(ids: Iterator[str]) -> dict[str, list[str]]:
+        return {item: found or [] for item, (found,) in items(ids, ("neighbors",)).items()}
+
+    profiles = items(chain(*(served["items"] for served in lookups)), VIEWS["item_profile"].features)
+    graph = neighbors(chain(*(user["history"] for user in users)))
+    graph |= neighbors(chain(profiles, *graph.values()))
+    for served, user in zip(lookups, users, strict=True):
+        reached = chain(user["history"], served["items"], *map(graph.__getitem__, user["history"]))
+        expected = replace(
+            NOBODY,
+            user=Profile.of(served["user_id"], *map(user.get, VIEWS["user_profile"].features)),
+            **{name: user[name] for name in VIEWS["user_behaviour"].features},
+            items=[Profile.of(item, *profiles[item]) for item in served["items"]],
+            neighbors={item: graph[item] for item in reached},
+        )
+        yield fingerprints(expected)

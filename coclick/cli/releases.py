@@ -1,0 +1,43 @@
+"""Commands that undo what was released or stored."""
+
+from typing import Annotated
+
+import typer
+
+from coclick.cli.terminal import AsJson, Home, print_json, print_table
+
+app = typer.Typer()
+
+SHOWN_RELEASES = 20
+
+
+@app.command()
+def releases(as_json: AsJson = False, home: Home = None) -> None:
+    """List the latest releases, and say which can be restored."""
+    from coclick.pipeline.rollback import describe_releases
+    from coclick.settings import Settings
+
+    described = describe_releases(Settings.load(home))
+    if as_json:
+        print_json(described)
+        return
+    rows = [
+        [each["id"], f"{each['released_at']:%Y-%m-%d %H:%M}", each["day"], " ".join(each["models"]), each["state"]]
+        for each in described[-SHOWN_RELEASES:]
+    ]
+    print_table(["release", "released (UTC)", "features of", "models", "state"], rows)
+
+
+@app.command()
+def rollback(
+    to: Annotated[str | None, typer.Option(metavar="RELEASE", help="Default: the last of older features.")] = None,
+    home: Home = None,
+) -> None:
+    """Restore an earlier release's features, models and vocabularies together."""
+    from coclick.pipeline.rollback import rollback as roll_back
+    from coclick.settings import Settings
+
+    release = roll_back(Settings.load(home), to)
+    models = " and ".join(model.id for model in release.models.values()) or "no model"
+    print(f"Live: release {release.id}, which restores {release.restores}: features of {release.day}, {models}.")
+    print("What was rolled back is not released again. A new day, or a corrected one, will be.")

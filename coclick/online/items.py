@@ -1,0 +1,26 @@
+"""A generation's item features as one Arrow file, which servers hold in memory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from coclick.online.layout import VIEWS
+from coclick.storage.files import replacing
+
+COLUMNS = ["item_id", "neighbors", *VIEWS["item_profile"].features]
+ROWS_AT_ONCE = 32_768
+
+
+def write_items(sources: Sequence[Path], path: Path) -> None:
+    schema = pa.schema(map(pq.read_schema(sources[0]).field, COLUMNS))
+    with replacing(path) as draft, pa.ipc.new_file(draft, schema) as writer:
+        for source in sources:
+            with pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
+                for batch in file.iter_batches(ROWS_AT_ONCE, columns=COLUMNS, use_threads=False):
+                    writer.write_batch(batch)
+
+
+def read_items(path: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.memory_map(str(path))).read_all().select(COLUMNS)

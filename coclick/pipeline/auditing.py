@@ -1,0 +1,22 @@
+"""Taking in what the servers have noted since the last run, and holding it against the lake."""
+
+from typing import Any
+
+from coclick.audit.parity import check_parity
+from coclick.audit.served import collect
+from coclick.audit.summary import parity_in_words
+from coclick.online.store import OnlineStore
+from coclick.progress import Stage
+from coclick.settings import Settings
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+
+
+def audit(settings: Settings) -> list[dict[str, Any]]:
+    stage = Stage("parity")
+    with exclusive(settings, "audit"):
+        collect(settings, OnlineStore(settings))
+        verdicts = check_parity(Lake(settings))
+    if verdicts:
+        stage.done(parity_in_words(verdicts[-1]))
+    return verdicts

@@ -1,0 +1,54 @@
+"""What every request meets first: the token or the host check, and the limit on its size."""
+
+import hmac
+import re
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from coclick.server import is_loopback
+
+MAX_BODY_BYTES = 2_000_000
+TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
+# Probes seldom carry a token, and these tell no more than whether the server is up.
+OPEN_PATHS = ("/healthz", "/readyz")
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self.app, self.expected = app, token and f"Bearer {token}".encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (refusal := self._refusal(scope)):
+            return await refusal(scope, receive, send)
+        received = 0
+
+        async def limited() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > MAX_BODY_BYTES:
+                raise HTTPException(413, TOO_LARGE)
+            return message
+
+        return await self.app(scope, limited, send)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        headers = Headers(scope=scope)
+        if scope["path"] in OPEN_PATHS:
+            return None
+        if self.expected:
+            if not hmac.compare_digest(headers.get("authorization", "").encode("latin-1"), self.expected):
+                detail = "Send the token as `Authorization: Bearer TOKEN`."
+                return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        # A web page can point a name of its own at the loopback address.
+        elif not is_loopback(re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")):
+            return JSONResponse({"detail": "Without serving.token, the Host must be localhost or its address."}, 403)
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return JSONResponse({"detail": TOO_LARGE}, 413)
+        # A web page can post any other type without asking first.
+        if scope["method"] == "POST" and not headers.get("content-type", "").lower().startswith("application/json"):
+            return JSONResponse({"detail": "Send JSON, with `Content-Type: application/json`."}, 415)
+        return None

@@ -1,0 +1,97 @@
+"""The events that servers send as they happen, and the limits on what a request may hold."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+MAX_ITEMS = 10_000
+MAX_EVENTS = 1000
+MAX_ID_CHARACTERS = 1024
+MAX_QUERY_CHARACTERS = 10_000
+CLOCK_SKEW = timedelta(minutes=10)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _has_happened(time: datetime) -> datetime:
+    if time > datetime.now(UTC) + CLOCK_SKEW:
+        raise ValueError("it is more than 10 minutes in the future")
+    return time
+
+
+Id = Annotated[
+    str,
+    StringConstraints(strict=True, min_length=1, max_length=MAX_ID_CHARACTERS),
+    BeforeValidator(_as_text, json_schema_input_type=str | int),
+]
+Ids = Annotated[list[Id], Field(max_length=MAX_ITEMS, fail_fast=True)]
+Time = Annotated[AwareDatetime, AfterValidator(_has_happened)]
+
+
+class Strict(BaseModel, extra="forbid"):
+    pass
+
+
+class Shown(Strict):
+    """The items of a page, top first. Give `positions` only if they have gaps or ties."""
+
+    item_ids: Ids
+    positions: Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(max_length=MAX_ITEMS)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_position_for_each_item(self) -> Self:
+        if self.positions is not None and len(self.positions) != len(self.item_ids):
+            raise ValueError("positions must be as long as item_ids")
+        return self
+
+
+class PageView(Shown):
+    """A page, for the clicks that will name its request."""
+
+    type: Literal["page_view"] = "page_view"
+    request_id: Id
+
+
+class Click(Strict):
+    """Its context comes from `page`, else from the page view with its `request_id`."""
+
+    type: Literal["click"] = "click"
+    user_id: Id
+    item_id: Id
+    event_time: Time = Field(default_factory=lambda: datetime.now(UTC), description="Default: now.")
+    request_id: Id | None = None
+    page: Annotated[
+        Shown | None,
+        BeforeValidator(
+            lambda page: {"item_ids": page} if isinstance(page, list | tuple) else page,
+            json_schema_input_type=Ids | Shown | None,
+        ),
+    ] = None
+
+
+def _with_type(event: Any) -> Any:
+    return {"type": "click", **event} if isinstance(event, dict) else event
+
+
+Event = Annotated[Click | PageView, Field(discriminator="type"), BeforeValidator(_with_type)]
+
+
+class Events(Strict):
+    events: Annotated[list[Event], Field(max_length=MAX_EVENTS, fail_fast=True)]
+
+
+def first_fault(errors: Any) -> str:
+    """Names the field, and repeats nothing of its value."""
+    place = ".".join(str(part)[:50] for part in errors[0]["loc"] if part != "body")
+    return f"{place or 'body'}: {errors[0]['msg'].removeprefix('Value error, ')[:200]}"
