@@ -35,7 +35,19 @@ def speed() -> dict[str, Any]:
     return results
 
 
-BENCHMARKS = {"speed": speed, "memory": memory.run, "planted": planted.run, "ranklens": ranklens.run}
+def serving() -> dict[str, Any]:
+    from benchmarks.serving.cases import run
+
+    return run()
+
+
+BENCHMARKS = {
+    "serving": serving,
+    "speed": speed,
+    "memory": memory.run,
+    "planted": planted.run,
+    "ranklens": ranklens.run,
+}
 
 logging.basicConfig(format="%(message)s")
 logging.getLogger("coclick").setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""Publishing, lookups and ranking, against stock Feast on the same store."""

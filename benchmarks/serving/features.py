@@ -8,7 +8,7 @@ from coclick.storage.engine import connect
 from coclick.storage.lake import Lake
 
 DAY = date(2026, 3, 31)
-USERS = 100_000
+USERS = 50_000
 
 # Popular items are drawn more often, and lie anywhere among the ids.
 MACROS = """

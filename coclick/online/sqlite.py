@@ -51,7 +51,8 @@ class SqliteStore(OnlineStore):
 
     def prepare(self) -> None:
         # Without a write-ahead log, readers stall while a generation is written.
-        _create(self.path, "PRAGMA journal_mode = WAL")
+        # A user's contexts overflow a page of the default size, which makes writing them twice as slow.
+        _create(self.path, "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")
 
     def pointer(self) -> bytes | None:
         if not self.path.exists() or not value_schema_file(self.settings).exists():
@@ -67,6 +68,8 @@ class SqliteStore(OnlineStore):
 
     def write(self, batches: Iterable[Rows]) -> None:
         now = int(time.time())
+        with self._open(self.path) as store:
+            store.executescript("PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16000")
         for rows in batches:
             order = pc.sort_indices(rows.keys)
             keys = rows.keys.take(order).to_pylist()

@@ -1,0 +1,102 @@
+"""Whole requests a second over HTTP, from as many connections as keep each server's workers busy."""
+
+import http.client
+import itertools
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from benchmarks.serving import stock
+from coclick.settings import Settings
+from tests.redis_server import free_port
+
+WORKERS, CONNECTIONS, SECONDS = 2, 4, 8
+
+Request = tuple[str, list[str]]
+Post = Callable[[str, dict[str, Any]], Any]
+
+
+def ours(post: Post, user: str, items: list[str]) -> dict[str, list[str]]:
+    return post("/v1/features", {"user": user, "items": items})["neighbors"]
+
+
+def theirs(post: Post, user: str, items: list[str]) -> dict[str, list[str]]:
+    def read(features: list[str], entities: dict[str, list[str]]) -> dict[str, list[Any]]:
+        found = post("/get-online-features", {"features": features, "entities": entities})
+        names = found["metadata"]["feature_names"]
+        return {name: column["values"] for name, column in zip(names, found["results"], strict=True)}
+
+    return stock.lookup(read, user, items)
+
+
+def compare(settings: Settings, requests: list[Request]) -> dict[str, float]:
+    sides = {
+        "coclick": (ours, ["coclick", "serve", "--home", settings.home]),
+        "stock": (theirs, ["feast", "-c", stock.repository(settings), "serve", "--no-access-log"]),
+    }
+    rates, answers = {}, []
+    for side, (lookup, command) in sides.items():
+        with _server(command) as port:
+            answers.append(lookup(_connect(port), *requests[0]))
+            _rate(port, lookup, requests, 2)
+            rates[side] = round(_rate(port, lookup, requests, SECONDS), 1)
+    assert answers[0] == answers[1]
+    return rates | {"ratio": round(rates["coclick"] / rates["stock"], 1)}
+
+
+def _rate(port: int, lookup: Callable[..., Any], requests: list[Request], seconds: float) -> float:
+    waiting, started = itertools.cycle(requests), time.perf_counter()
+
+    def send(_: int) -> int:
+        post, done = _connect(port), 0
+        while time.perf_counter() - started < seconds:
+            lookup(post, *next(waiting))
+            done += 1
+        return done
+
+    with ThreadPoolExecutor(CONNECTIONS) as threads:
+        return sum(threads.map(send, range(CONNECTIONS))) / (time.perf_counter() - started)
+
+
+def _connect(port: int) -> Post:
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+
+    def post(path: str, body: dict[str, Any]) -> Any:
+        connection.request("POST", path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        answer = connection.getresponse()
+        content = answer.read()
+        assert answer.status == 200, content
+        return json.loads(content)
+
+    return post
+
+
+@contextmanager
+def _server(command: list[Any]) -> Iterator[int]:
+    port, program = free_port(), Path(sys.executable).with_name(command[0])
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", str(WORKERS)]
+    with subprocess.Popen(
+        [program, *command[1:], *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
+        try:
+            while not _is_up(port):
+                assert server.poll() is None
+                time.sleep(0.2)
+            time.sleep(3)  # for the slower worker
+            yield port
+        finally:
+            server.terminate()
+
+
+def _is_up(port: int) -> bool:
+    with suppress(OSError):
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection.request("GET", "/openapi.json")
+        return connection.getresponse().status == 200
+    return False
