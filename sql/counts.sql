@@ -9,7 +9,12 @@ WITH active AS (
 impressions AS (
     SELECT request_id, page_day, user_id, item_id, min(day) AS shown_on
     FROM (
-        SELECT day, request_id, page_day, user_id, unnest(item_ids) AS item_id
+        SELECT
+            day,
+            request_id,
+            page_day,
+            user_id,
+            unnest([id FOR id IN item_ids IF NOT list_contains(context_only, id)]) AS item_id
         FROM pages
         SEMI JOIN active USING (request_id, page_day)
     )

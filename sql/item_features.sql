@@ -1,14 +1,5 @@
 -- What tomorrow's requests see of each item: neighbours, statistics and attributes.
-WITH statistics AS (
-    SELECT id AS item_id, sum(impressions) AS impressions, sum(clicks) AS clicks
-    FROM counts
-    WHERE entity = 'item' AND page_day > $day - $days
-    GROUP BY id
-),
-
-overall AS (
-    SELECT sum(clicks) / sum(impressions) AS ctr FROM statistics
-),
+WITH statistics AS ({{ parts/statistics }}),
 
 neighborhoods AS (
     SELECT item_id, list_sort(list({ 'rank': rank, 'id': neighbor_id, 'weight': weight })) AS ranked
@@ -24,11 +15,10 @@ SELECT
     coalesce([neighbor.weight FOR neighbor IN ranked], []) AS neighbor_weights,
     coalesce(impressions, 0) AS item_impressions,
     coalesce(clicks, 0) AS item_clicks,
-    (item_clicks + $smoothing * overall.ctr) / (item_impressions + $smoothing) AS item_ctr,
+    coalesce(ctr, (SELECT ctr FROM statistics WHERE id IS NULL)) AS item_ctr,
     coalesce(categories, MAP {}) AS item_categories,
     coalesce(numbers, MAP {}) AS item_numbers
-FROM statistics
+FROM (SELECT id AS item_id, impressions, clicks, ctr FROM statistics WHERE id IS NOT NULL)
 FULL JOIN neighborhoods USING (item_id)
 FULL JOIN items USING (item_id)
-CROSS JOIN overall
 ORDER BY item_id

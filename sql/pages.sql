@@ -20,11 +20,23 @@ continued AS (
 
 -- Ingest has already left one row for each request and item within a day.
 shown AS (
-    SELECT request_id, item_id, day, position, { 'time': event_time, 'user_id': user_id, 'query': query } AS origin
+    SELECT
+        request_id,
+        item_id,
+        day,
+        position,
+        context_only,
+        { 'time': event_time, 'user_id': user_id, 'query': query } AS origin
     FROM today
     ANTI JOIN continued USING (request_id)
     UNION ALL
-    SELECT request_id, item_id, min(day), min(position), min({ 'time': event_time, 'user_id': user_id, 'query': query })
+    SELECT
+        request_id,
+        item_id,
+        min(day),
+        min(position),
+        min(coalesce(context_only, false)),
+        min({ 'time': event_time, 'user_id': user_id, 'query': query })
     FROM page_views
     SEMI JOIN continued USING (request_id)
     GROUP BY request_id, item_id
@@ -35,7 +47,7 @@ grouped AS (
         request_id,
         min(day) AS page_day,
         min(origin) AS origin,
-        list_sort(list({ 'position': position, 'item_id': item_id })) AS slots
+        list_sort(list({ 'position': position, 'item_id': item_id, 'context_only': context_only })) AS slots
     FROM shown
     GROUP BY request_id
 )
@@ -47,6 +59,7 @@ SELECT
     origin.time AS event_time,
     origin.query,
     list_transform(slots, lambda slot: slot.item_id) AS item_ids,
-    list_transform(slots, lambda slot: slot.position) AS positions
+    list_transform(slots, lambda slot: slot.position) AS positions,
+    list_transform(list_filter(slots, lambda slot: slot.context_only), lambda slot: slot.item_id) AS context_only
 FROM grouped
 ANTI JOIN bots ON origin.user_id = bots.user_id AND page_day = bots.day

@@ -1,10 +1,16 @@
 -- One row for each of today's pages: its labels, and its user as a server would have seen them.
 -- Tomorrow's tables give only the clicks and rows that crossed midnight.
-WITH todays_pages AS (
-    SELECT *
+WITH whole_pages AS (
+    SELECT *, [NOT list_contains(context_only, item_id) FOR item_id IN item_ids] AS is_sample
     FROM pages
     WHERE page_day = $day
     QUALIFY row_number() OVER (PARTITION BY request_id ORDER BY day DESC) = 1
+),
+
+todays_pages AS (
+    SELECT * REPLACE (list_where(item_ids, is_sample) AS item_ids, list_where(positions, is_sample) AS positions)
+    FROM whole_pages
+    WHERE list_contains(is_sample, true)
 ),
 
 outcomes AS (

@@ -1,19 +1,5 @@
 -- What tomorrow's requests see of each user: latest clicks with their context, statistics and attributes.
-WITH in_window AS (
-    SELECT * FROM counts WHERE page_day > $day - $days
-),
-
-statistics AS (
-    SELECT id AS user_id, sum(impressions) AS impressions, sum(clicks) AS clicks
-    FROM in_window
-    WHERE entity = 'user'
-    GROUP BY id
-),
-
--- Over items, so that pages with no user count too.
-overall AS (
-    SELECT sum(clicks) / sum(impressions) AS ctr FROM in_window WHERE entity = 'item'
-),
+WITH statistics AS ({{ parts/statistics }}),
 
 latest AS (
     SELECT
@@ -46,10 +32,9 @@ SELECT
     coalesce([click.context FOR click IN recent], []) AS context,
     coalesce(impressions, 0) AS user_impressions,
     coalesce(clicks, 0) AS user_clicks,
-    (user_clicks + $smoothing * overall.ctr) / (user_impressions + $smoothing) AS user_ctr,
+    coalesce(ctr, (SELECT ctr FROM statistics WHERE id IS NULL)) AS user_ctr,
     coalesce(categories, MAP {}) AS user_categories,
     coalesce(numbers, MAP {}) AS user_numbers
-FROM statistics
+FROM (SELECT id AS user_id, impressions, clicks, ctr FROM statistics WHERE id IS NOT NULL)
 FULL JOIN histories USING (user_id)
 FULL JOIN users USING (user_id)
-CROSS JOIN overall

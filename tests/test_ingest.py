@@ -147,7 +147,7 @@ MANY = (HEADER + "\n" + "".join(f"u,i{number},{NOON}\n" for number in range(5000
         ("z.csv", MANY + f"u,café,{NOON}\n".encode("cp1252"), r"logs\.encoding"),
         ("z.csv", f'{HEADER}\nu,"A,{NOON}\nu,B,{NOON}\n', "quote that opens on line 2"),
         ("z.parquet", as_parquet([{"user_id": "u"}])[:-20], "z.parquet"),
-        ("z.json", '[\n{"user_id": "u",\n"item_id": "A"}\n]', "one object a line"),
+        ("z.json", '{\n"user_id": "u",\n"item_id": "A"\n}', "one object a line"),
     ],
     ids=["truncated", "column", "encoding", "quote", "parquet", "json"],
 )

@@ -42,9 +42,10 @@ def random_logs(random, by_request):
         def near(*minutes, time=time):
             return time + timedelta(minutes=random.choice(minutes))
 
+        aside = random.choices(ITEMS, k=random.choice([0, 0, 3]))
         for item in random.choices(ITEMS, k=random.randint(1, 6)):
             row_query = random.choice([query, query, "other"])
-            views.append(View(request, user, near(0, 0, 0, 2), item, random.randint(0, 6), row_query))
+            views.append(View(request, user, near(0, 0, 0, 2), item, random.randint(0, 6), row_query, item in aside))
         for item in random.choices(ITEMS, k=random.randint(0, 4)):
             candidates.append(Candidate(request, near(0, -1), item, random.choice([None, 1, 2, 3])))
         for item in random.choices(ITEMS, k=random.randint(0, 5)):
@@ -83,7 +84,7 @@ def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
     clicks, views, candidates = random_logs(random, by_request)
     for log, header, events in [
         ("clicks", f"user_id,item_id,event_time,{'request_id' if by_request else 'unused'},query", clicks),
-        ("page_views", "request_id,user_id,event_time,item_id,position,query", views),
+        ("page_views", "request_id,user_id,event_time,item_id,position,query,context_only", views),
         ("candidates", "request_id,event_time,item_id,rank", candidates),
     ]:
         rows = [list(vars(event).values()) for event in random.sample(events, len(events))]

@@ -3,13 +3,19 @@
 import shlex
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated
 
 import typer
 
+from coclick.cli.terminal import print_table
 from coclick.errors import CoclickError
 
 app = typer.Typer()
+
+NewHome = Annotated[Path, typer.Argument(metavar="DIR", help="The home to make.")]
+Timezone = Annotated[str, typer.Option(help="Where days begin, such as Europe/Berlin.")]
+SHOWN_COLUMNS = 8
 
 
 @app.command()
@@ -55,19 +61,30 @@ For your own logs: coclick init DIR --logs PATH""")
 
 @app.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The home to make.")],
-    logs: Annotated[Path, typer.Option(help="The folder that holds clicks/ and page_views/.")],
-    timezone: Annotated[str, typer.Option(help="Where days begin, such as Europe/Berlin.")] = "UTC",
+    folder: NewHome,
+    logs: Annotated[Path, typer.Option(help="The folder that holds your logs, or one file.")],
+    timezone: Timezone = "UTC",
+    encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8, such as cp1252.")] = None,
+    time_format: Annotated[str | None, typer.Option(help='Of times that need one: "%d/%m/%Y %H:%M".')] = None,
 ) -> None:
-    """Write a coclick.toml that fits your logs."""
+    """Look at your logs, and write a coclick.toml that fits them."""
     from coclick.home import create_home
+    from coclick.home.settings_file import assignments
     from coclick.progress import counted
     from coclick.settings import SETTINGS_FILE
 
-    found, problems = create_home(folder, logs, timezone)
-    print(f"Wrote {folder / SETTINGS_FILE}.")
-    for log, files in found.items():
-        print(f"  {log:<11} {counted(files, 'file') if files else 'none (optional)'}")
-    if problems:
-        raise CoclickError(f"The logs need settings that {SETTINGS_FILE} does not have yet. " + " ".join(problems))
+    found = create_home(folder, logs, timezone, encoding=encoding, time_format=time_format)
+    for log, files in found.files.items():
+        proposed = {key: value for key, value in found.logs[log].items() if value}
+        print(f"{log}: {counted(files, 'file')}")
+        print(indent(assignments(proposed), "  "), end="")
+        if rows := found.rows.get(log):
+            header = list({name: None for row in rows for name in row})[:SHOWN_COLUMNS]
+            print_table(header, [[row.get(name) for name in header] for row in rows])
+        print()
+    print(*found.notes, f"Wrote {folder / SETTINGS_FILE}.", sep="\n")
+    if found.problems:
+        raise CoclickError(
+            f"The logs need settings that {SETTINGS_FILE} does not have yet. " + " ".join(found.problems)
+        )
     print(f"Next: coclick run --home {shlex.quote(str(folder))}")

@@ -1,6 +1,14 @@
 """The feature tables: pages and clicks as the rules see them, each day's online features, and the samples."""
 
+from typing import Any
+
+from coclick.settings import Settings
 from coclick.storage.tables import Table, around_today, since_yesterday, today, until_tomorrow, window, yesterday
+
+
+def _statistics(settings: Settings, entity: str) -> dict[str, Any]:
+    return {"entity": entity, "days": settings.graph.days, "smoothing": settings.features.smoothing}
+
 
 BOTS = Table(
     name="bots",
@@ -22,7 +30,7 @@ ITEM_FEATURES = Table(
     name="item_features",
     reads={"counts": window, "neighbors": today},
     snapshot="items",
-    parameters=lambda settings: {"days": settings.graph.days, "smoothing": settings.features.smoothing},
+    parameters=lambda settings: _statistics(settings, "item"),
     settles=True,
     serves_next_day=True,
 )
@@ -31,10 +39,7 @@ USER_FEATURES = Table(
     name="user_features",
     reads={"counts": window, "behaviour": window},
     snapshot="users",
-    parameters=lambda settings: {
-        "days": settings.graph.days,
-        **settings.features.model_dump(include={"history", "smoothing"}),
-    },
+    parameters=lambda settings: {**_statistics(settings, "user"), "history": settings.features.history},
     settles=True,
     serves_next_day=True,
 )

@@ -1,6 +1,8 @@
 """Ingest: log files into the lake. It only adds, and one run commits all of its files or none."""
 
+import itertools
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 from coclick.errors import CoclickError
@@ -17,6 +19,9 @@ from coclick.storage.locks import exclusive
 from coclick.storage.records import Delivery, Fact, Partition
 from coclick.storage.schemas import LAKE_FORMAT
 
+# Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
+MEMORY_SHARE = 0.6
+
 
 def ingest(settings: Settings, days: Collection[date] = (), reingest: bool = False) -> dict[str, int]:
     """Store the rows of every new or changed file, whichever days they fall on, and count them.
@@ -25,7 +30,7 @@ def ingest(settings: Settings, days: Collection[date] = (), reingest: bool = Fal
     and with `reingest` they are replaced by what the files now hold.
     """
     stage = Stage("ingest")
-    with exclusive(settings, "ingest"), connect(settings) as engine:
+    with exclusive(settings, "ingest"), connect(settings, MEMORY_SHARE) as engine:
         run = _Run(engine, Lake(settings), set(days), set(days) if reingest else set())
         try:
             run.read_events()
@@ -67,12 +72,14 @@ class _Run:
 
     def read_events(self) -> None:
         logs = {log: EventIngest(self.engine, self.lake, self.quarantine, log) for log in EVENT_LOGS}
-        files = [file for log in EVENT_LOGS for file in find_files(self.settings.logs_path, log)]
+        files = [file for log in EVENT_LOGS for file in find_files(self.settings, log)]
         if not self.settings.logs_path.is_dir() or not (files or self.known):
             raise CoclickError(
                 f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
                 "or point logs.path at them."
             )
+        with ThreadPoolExecutor() as pool:  # each file keeps its hash
+            list(pool.map(lambda file: file.content, itertools.filterfalse(self._is_untouched, files)))
         for file in track(files, "Reading logs"):
             self._read_events_of(file, logs[file.log])
 
@@ -87,16 +94,17 @@ class _Run:
         touched = [
             (log, day)
             for log in logs.values()
-            for day in log.days | (self.replaced & self.lake.partitions[log.log].keys())
+            for day in sorted(log.days | (self.replaced & self.lake.partitions[log.log].keys()))
         ]
-        for log, day in track(touched, "Storing logs"):
+        # What was read last is still in memory.
+        for log, day in track(touched[::-1], "Storing logs"):
             self.partitions.append(log.write(day, replace=day in self.replaced))
 
     def read_attributes(self) -> None:
         newest = max(filter(self.settings.is_finished, self.days), default=None)
         for log in ATTRIBUTE_LOGS:
             attributes = AttributeIngest(self.engine, self.lake, self.quarantine, log)
-            for day, files in by_snapshot(find_files(self.settings.logs_path, log)).items():
+            for day, files in by_snapshot(find_files(self.settings, log)).items():
                 if all(map(self._is_untouched, files)) and not self.replaced:
                     continue
                 partition, deliveries = attributes.write(files, day or attributes.in_force_from(files, newest))
@@ -134,11 +142,12 @@ class _Run:
         if earlier:
             self.quarantine.reconsider(file)
             # The new record replaces the old one, and the rows accepted then are no duplicates.
-            delivery.accepted, delivery.duplicates = earlier.accepted, delivery.duplicates - earlier.accepted
+            delivery.accepted += earlier.accepted
+            delivery.duplicates -= earlier.accepted
         self.read.append(delivery)
         self.records.append(delivery)
-        if delivery.duplicates or delivery.quarantined:
-            self.by_content[file.log, file.content] = delivery
+        if delivery.accepted or delivery.quarantined:
+            self.by_content[file.log, delivery.content] = delivery
 
     def _as_repeat(self, file: LogFile) -> Delivery | None:
         """Its record, if these very bytes were read before under any name. They need not be hashed again."""

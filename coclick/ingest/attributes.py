@@ -3,19 +3,23 @@
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-from coclick.ingest.columns import Columns, plain
+from coclick.ingest.columns import LAYOUTS, Columns, plain
 from coclick.ingest.files import LogFile
+from coclick.ingest.limits import MAX_ATTRIBUTES, MAX_ID_BYTES
+from coclick.ingest.numbers import Survey, survey
+from coclick.ingest.parsing import LONG_ID, ROUNDED_ID
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
-from coclick.progress import counted, log
 from coclick.settings.logs import AttributeLog
-from coclick.storage.engine import Engine, literal, query_text
+from coclick.storage.engine import Engine, literal
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
 from coclick.storage.schemas import UNDATED
 
 # A few spoilt cells must not turn a price into a category from one night to the next. They become gaps.
 MOST_WORDS = 0.05
+# What spreadsheets call the row that sums a table up.
+TOTAL = "(?i)((grand |sub)?totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|итого|合計|合计):?"
 
 
 def by_snapshot(files: list[LogFile]) -> dict[date | None, list[LogFile]]:
@@ -31,8 +35,7 @@ class AttributeIngest:
         self.engine, self.lake, self.quarantine, self.log = engine, lake, quarantine, log
         self.settings = lake.settings
         self.stated: AttributeLog = getattr(self.settings.logs, log)
-        self.columns = Columns(self.settings, log)
-        (self.key,) = self.columns.layout.required
+        (self.key,) = LAYOUTS[log].required
 
     def in_force_from(self, files: list[LogFile], newest_logged: date | None) -> date:
         """The day from which an undated snapshot holds. It is never one that has samples or has been served."""
@@ -43,55 +46,85 @@ class AttributeIngest:
         under_way = datetime.now(UTC) < self.settings.end_of(day)
         return day + timedelta(days=1) if under_way and max(file.changed_at for file in files) > settled else day
 
-    def write(self, files: list[LogFile], day: date) -> tuple[Partition | None, list[Delivery]]:
+    def stage(self, files: list[LogFile]) -> list[Delivery]:
         """Read a snapshot. Where an id has several rows, the last one stands."""
         self.engine.run("""
             CREATE OR REPLACE TEMP TABLE described
-            (delivery INTEGER, ordinal BIGINT, id VARCHAR, cells MAP(VARCHAR, VARCHAR))""")
-        deliveries = [self._stage(file, number, day) for number, file in enumerate(files)]
+            (delivery INTEGER, ordinal BIGINT, id VARCHAR, cells MAP(VARCHAR, VARCHAR), reason VARCHAR)""")
+        deliveries = [self._stage(file, number) for number, file in enumerate(files)]
         self.engine.run("""
             CREATE OR REPLACE TEMP TABLE standing AS
-            FROM described WHERE id IS NOT NULL
+            FROM described WHERE reason IS NULL
             QUALIFY row_number() OVER (PARTITION BY id ORDER BY delivery DESC, ordinal DESC) = 1""")
-        accepted = self.engine.rows("SELECT delivery, count(*) FROM standing GROUP BY delivery")
-        for number, rows in accepted:
+        for number, rows in self.engine.rows("SELECT delivery, count(*) FROM standing GROUP BY delivery"):
             deliveries[number].accepted = rows
             deliveries[number].duplicates -= rows
-        if not accepted:
+        return deliveries
+
+    def write(self, files: list[LogFile], day: date) -> tuple[Partition | None, list[Delivery]]:
+        deliveries = self.stage(files)
+        if not any(delivery.accepted for delivery in deliveries):
             # An export that failed must not wipe out every attribute.
             if self.lake.partitions[self.log]:
                 raise files[0].unreadable(f"it describes no {self.log}")
             return None, deliveries
-        query = f"""
+        return self.lake.write(self.engine, self.log, day, self.typed(files[0])), deliveries
+
+    def typed(self, file: LogFile) -> str:
+        """A query for the staged snapshot, its cells sorted into categories and numbers."""
+        numeric = filter(self.is_numeric, self.columns())
+        marks = {column.name: column.decimal_mark(file, self.stated.decimal_mark) for column in numeric}
+        mark_of = ", ".join(f"{literal(name)}: '{mark}'" for name, mark in marks.items())
+        return f"""
             SELECT
                 id AS {self.key},
-                map_from_entries([entry FOR entry IN entries IF NOT list_contains($numeric::VARCHAR[], entry.key)])
-                    AS categories,
+                map_from_entries([entry FOR entry IN entries IF marks[entry.key] IS NULL]) AS categories,
                 map_from_entries([
-                    {{'key': entry.key, 'value': number(entry.value)}} FOR entry IN entries
-                    IF list_contains($numeric::VARCHAR[], entry.key) AND number(entry.value) IS NOT NULL
-                ]) AS numbers
+                    {{'key': entry.key, 'value': number(entry.value, marks[entry.key])}}
+                    FOR entry IN entries IF marks[entry.key] IS NOT NULL
+                ].filter(lambda entry: entry.value IS NOT NULL)) AS numbers
             FROM (
-                SELECT id, [entry FOR entry IN map_entries(cells) IF entry.value IS NOT NULL] AS entries FROM standing
+                SELECT id, [entry FOR entry IN map_entries(cells) IF entry.value IS NOT NULL] AS entries,
+                    MAP {{{mark_of}}}::MAP(VARCHAR, VARCHAR) AS marks
+                FROM standing
             )"""
-        return self.lake.write(self.engine, self.log, day, query, numeric=self._numeric(files[0])), deliveries
 
-    def _stage(self, file: LogFile, number: int, day: date) -> Delivery:
+    def columns(self) -> list[Survey]:
+        """What each column of the staged snapshot holds."""
+        cells = "SELECT unnest(map_keys(cells)) AS name, unnest(map_values(cells)) AS value FROM standing"
+        return survey(self.engine, cells)
+
+    def is_numeric(self, column: Survey) -> bool:
+        """Whether the settings say that a column holds numbers, or else whether it plainly does."""
+        name = plain(column.name)
+        if name in map(plain, self.stated.categorical):
+            return False
+        is_code = column.padded or column.name == "id" or column.name.endswith(("_id", ".id"))
+        is_number = column.numbers > 0 and column.words <= MOST_WORDS * column.numbers and not is_code
+        return is_number or name in map(plain, self.stated.numeric)
+
+    def _stage(self, file: LogFile, number: int) -> Delivery:
         delivery = file.delivery()
-        with read(self.engine, file, self.columns, self.settings.logs.encoding) as reader:
+        with read(self.engine, file, self.settings) as reader:
             if not reader.header:
                 return delivery
-            self.engine.run(f"INSERT INTO described {self._parsed(reader, number)}")
+            if len(reader.header) > MAX_ATTRIBUTES:
+                raise file.unreadable(f"it has {len(reader.header):,} columns, and the limit is {MAX_ATTRIBUTES:,}")
+            cells = reader.cells(range(len(reader.header)))
+            (records,) = self.engine.row(f"CREATE OR REPLACE TEMP TABLE records AS {cells}")
+            key = Columns(self.settings, self.log).find(reader.header)[self.key]
+            self.engine.run(
+                f"INSERT INTO described {self._parsed(reader, key, number)}", heading=reader.header[key].strip()
+            )
             mine = f"FROM described WHERE delivery = {number}"
-            nameless = self.engine.rows(f"SELECT ordinal, '{self.key} is empty' {mine} AND id IS NULL")
-            rejected = list(reader.rejected(dict(nameless)))
+            reasons = self.engine.rows(f"SELECT ordinal, reason {mine} AND reason IS NOT NULL")
+            rejected = list(reader.rejected(dict(reasons), records))
         self.quarantine.add(file, rejected, [UNDATED] * len(rejected))
         delivery.quarantined = len(rejected)
-        (delivery.duplicates,) = self.engine.row(f"SELECT count(id) {mine}")
+        (delivery.duplicates,) = self.engine.row(f"SELECT count(*) {mine} AND reason IS NULL")
         return delivery
 
-    def _parsed(self, reader: Reader, number: int) -> str:
-        key = self.columns.find(reader.header)[self.key]
+    def _parsed(self, reader: Reader, key: int, number: int) -> str:
         ignored = {"", *map(plain, self.stated.ignore)}
         places = {
             "_".join(name.lower().split()): place
@@ -101,27 +134,16 @@ class AttributeIngest:
         cells = ", ".join(f"{literal(name)}: cell(c{place})" for name, place in sorted(places.items()))
         anything = ", ".join(f"cell(c{place})" for place in range(len(reader.header)))
         return f"""
-            SELECT {number}, ordinal, cell(c{key}), MAP {{{cells}}}
-            FROM ({reader.cells()}) WHERE coalesce({anything}) IS NOT NULL"""
-
-    def _numeric(self, file: LogFile) -> list[str]:
-        """The columns that hold numbers: those that the settings say do, and those that plainly do."""
-        numeric = []
-        for name, numbers, words, word, padded, doubtful in self.engine.rows(query_text("ingest/attribute_columns")):
-            is_code = padded or name == "id" or name.endswith("_id")
-            is_number = numbers and words <= MOST_WORDS * numbers and not is_code
-            if plain(name) in map(plain, self.stated.categorical) or not (
-                is_number or plain(name) in map(plain, self.stated.numeric)
-            ):
-                continue
-            if doubtful:
-                raise file.unreadable(
-                    f"the comma in {name} = {doubtful} could mark decimals or thousands",
-                    f"Save numbers without thousands separators, or list it in logs.{self.log}.categorical",
-                )
-            if words:
-                log.warning(
-                    "%s: %s has %s that are no number, such as %r", file.name, name, counted(words, "cell"), word[:50]
-                )
-            numeric.append(name)
-        return numeric
+            WITH filled AS (
+                SELECT rowid + 1 AS ordinal, cell(c{key}) AS id, MAP {{{cells}}} AS cells
+                FROM records WHERE coalesce({anything}) IS NOT NULL
+            )
+            SELECT {number}, ordinal, id, cells, CASE
+                WHEN id IS NULL THEN '{self.key} is empty'
+                WHEN strlen(id) > {MAX_ID_BYTES} THEN '{LONG_ID}'
+                WHEN is_rounded(id) THEN '{ROUNDED_ID}'
+                WHEN id = $heading THEN 'the row repeats the header'
+                WHEN ordinal = (SELECT max(ordinal) FROM filled) AND regexp_full_match(id, '{TOTAL}')
+                    THEN 'the last row is a total'
+            END
+            FROM filled"""

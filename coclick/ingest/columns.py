@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from coclick.errors import CoclickError
+from coclick.ingest.files import LogFile
 from coclick.settings import Settings
 from coclick.settings.logs import EventLog
 
 EVENT_LOGS = ("clicks", "page_views", "candidates")
 ATTRIBUTE_LOGS = ("items", "users")
+MONEY = ("revenue", "order_value")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Layout:
     optional: tuple[str, ...] = ()
     # The columns that one ordered list, item_ids, can stand in for.
     listed: tuple[str, ...] = ()
+    # Required columns that the settings may declare absent. A header that merely lacks one may have misnamed it.
+    dispensable: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -25,9 +29,14 @@ class Layout:
 
 
 LAYOUTS = {
-    "clicks": Layout(("user_id", "item_id", "event_time"), ("request_id", "query", "revenue", "order_value")),
+    "clicks": Layout(
+        ("user_id", "item_id", "event_time"), ("request_id", "query", "clicked", *MONEY), dispensable=("user_id",)
+    ),
     "page_views": Layout(
-        ("request_id", "user_id", "event_time", "item_id", "position"), ("query",), listed=("item_id", "position")
+        ("request_id", "user_id", "event_time", "item_id", "position"),
+        ("query", "context_only"),
+        listed=("item_id", "position"),
+        dispensable=("request_id", "user_id", "position"),
     ),
     "candidates": Layout(("request_id", "event_time", "item_id"), ("rank",), listed=("item_id",)),
     "items": Layout(("item_id",)),
@@ -36,34 +45,57 @@ LAYOUTS = {
 
 
 def plain(name: str) -> str:
-    """A column's name without its case, spaces and punctuation, so that `User ID` is `user_id`."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+    """A column's name without its case, spaces and punctuation, so that `User ID` and `user.id` are `user_id`."""
+    return re.sub(r"[\W_]+", "", name).casefold() or name.strip()
+
+
+def place_of(name: str, header: Sequence[str]) -> int | None:
+    """Where a column is in a header. An exact spelling wins over a loose one."""
+    wanted = plain(name)
+    loose = [place for place, cell in enumerate(header) if wanted and plain(cell) == wanted]
+    return next((place for place in loose if header[place] == name), loose[0]) if loose else None
 
 
 class Columns:
     """One log's columns under the names that the settings give them."""
 
     def __init__(self, settings: Settings, log: str) -> None:
-        self.log = log
-        self.layout = LAYOUTS[log]
-        section: EventLog = getattr(settings.logs, log)
-        for name in section.columns.keys() - set(self.layout.names):
+        self.log, self.layout = log, LAYOUTS[log]
+        stated = settings.logs.of(log)
+        for name in stated.columns.keys() - set(self.layout.names):
             raise CoclickError(
                 f"Unknown setting logs.{log}.columns.{name}. Its keys are Coclick's names for the columns "
                 f"({', '.join(self.layout.names)}), and its values are the file's."
             )
-        self.spelled = {name: section.columns.get(name, name) for name in self.layout.names}
+        self.spelled = {name: stated.columns.get(name, name) for name in self.layout.names}
+        self.where = stated.where if isinstance(stated, EventLog) else {}
+        self.required = [
+            name for name in self.layout.required if self.spelled[name] or name not in self.layout.dispensable
+        ]
+        # Without it, every impression would be taken for a click.
+        is_combined = set(settings.logs.patterns("clicks")) & set(settings.logs.patterns("page_views"))
+        if log == "clicks" and (stated.columns.get("clicked") or (is_combined and not self.where)):
+            self.required.append("clicked")
 
     def find(self, header: Sequence[str]) -> dict[str, int]:
-        """Where each of our columns is in the header. An exact spelling wins over a loose one."""
-        found = {}
-        for name, spelled in self.spelled.items():
-            loose = [place for place, cell in enumerate(header) if plain(cell) == plain(spelled)]
-            if loose:
-                found[name] = next((place for place in loose if header[place] == spelled), loose[0])
-        return found
+        """Where each of our columns is in the header."""
+        places = {name: place_of(spelled, header) for name, spelled in self.spelled.items()}
+        return {name: place for name, place in places.items() if place is not None}
 
     def missing(self, header: Sequence[str]) -> list[str]:
         found = self.find(header)
         excused = self.layout.listed if "item_ids" in found and "item_id" not in found else ()
-        return [name for name in self.layout.required if name not in found and name not in excused]
+        return [name for name in self.required if name not in found and name not in excused]
+
+    def require(self, file: LogFile, header: Sequence[str]) -> None:
+        has = f"(its columns: {', '.join(header)[:300]!r})"
+        if missing := self.missing(header):
+            name = missing[0]
+            absent = f', or {name} = "" if there is none' if name in self.layout.dispensable else ""
+            raise file.unreadable(
+                f"it has no column {', '.join(self.spelled[name] or name for name in missing)} {has}",
+                f'If it goes by another name, set {name} = "that name" under [logs.{self.log}.columns]{absent}',
+            )
+        for name in self.where:
+            if place_of(name, header) is None:
+                raise file.unreadable(f"it has no column {name} {has}", f"Mend logs.{self.log}.where")

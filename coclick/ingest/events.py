@@ -1,49 +1,44 @@
 """Clicks, page views and candidates: parsed file by file, then merged into the lake day by day."""
 
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 
-from coclick.ingest.columns import Columns
+from coclick.ingest import times
 from coclick.ingest.files import LogFile
+from coclick.ingest.merging import KEYS, merge_day
+from coclick.ingest.parsing import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile
 from coclick.ingest.quarantine import Quarantine
-from coclick.ingest.readers import Reader, read
-from coclick.settings import Settings
-from coclick.storage.engine import Engine, literal, query_text
+from coclick.ingest.readers import Rejected, read
+from coclick.progress import log
+from coclick.storage.engine import Engine
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
-from coclick.storage.schemas import SCHEMAS, UNDATED
+from coclick.storage.schemas import UNDATED
 
-MAX_ID_BYTES = 1024
-MAX_QUERY_BYTES = 10_000
-CLOCK_SKEW = timedelta(minutes=10)
+# A file untouched for this long is no longer being written.
+AT_REST = timedelta(minutes=10)
+# Every zone's days begin on a quarter of an hour, and finding the day of each row would be slow.
+QUARTER_SECONDS = 900
+QUARTER = f"epoch_us(event_time) // {QUARTER_SECONDS * 10**6}"
 
-UNREADABLE_TIME = "event_time cannot be read"
-BEFORE_START = "event_time is before logs.start"
-IN_THE_FUTURE = "event_time is in the future"
 
-# Why a row is quarantined; the first that holds is given.
-FAULTS = {
-    "event_time is empty": "time_text IS NULL",
-    UNREADABLE_TIME: "event_time IS NULL",
-    BEFORE_START: "event_time < $start",
-    IN_THE_FUTURE: "event_time > $now",
-    "item_id is empty": "item_id IS NULL",
-    f"an id is longer than {MAX_ID_BYTES} bytes": (
-        f"greatest(strlen(item_id), strlen(user_id), strlen(request_id)) > {MAX_ID_BYTES}"
-    ),
-    f"query is longer than {MAX_QUERY_BYTES} bytes": f"strlen(query) > {MAX_QUERY_BYTES}",
-}
-OWN_FAULTS = {
-    # A click without a user still labels the page that it names.
-    "clicks": {"user_id is empty": "user_id IS NULL AND request_id IS NULL"},
-    "page_views": {
-        "request_id is empty": "request_id IS NULL",
-        "position is not a whole number from 0 up": "coalesce(place < 0, true)",
-    },
-    "candidates": {
-        "request_id is empty": "request_id IS NULL",
-        "rank is not a whole number": "place IS NULL AND place_text IS NOT NULL",
-    },
-}
+@dataclass
+class Contents:
+    """What a file turned out to hold. A row's day is None if it has no time, and UNDATED if that is out of bounds."""
+
+    rows: Counter[tuple[date | None, str | None]] = field(default_factory=Counter)  # by day and reason
+    rejected: list[tuple[Rejected, date | None]] = field(default_factory=list)
+    ends_mid_line: bool = False
+
+    @property
+    def days(self) -> Counter[date]:
+        days: Counter[date] = Counter()
+        for (day, _), rows in self.rows.items():
+            if day and day != UNDATED:
+                days[day] += rows
+        return days
 
 
 class EventIngest:
@@ -51,60 +46,50 @@ class EventIngest:
 
     def __init__(self, engine: Engine, lake: Lake, quarantine: Quarantine, log: str) -> None:
         self.engine, self.lake, self.quarantine, self.log = engine, lake, quarantine, log
-        self.settings: Settings = lake.settings
-        self.columns = Columns(self.settings, log)
+        self.settings = lake.settings
         self.staged = f"staged_{log}"
         self.deliveries: list[Delivery] = []
         self.days: set[date] = set()
+        self.usable: Counter[date] = Counter()
         engine.expose("nothing", log, [])
-        engine.run(
-            f"CREATE TEMP TABLE {self.staged} AS "
-            "SELECT *, 0 AS delivery, 0::BIGINT AS ordinal, NULL::VARCHAR AS reason FROM nothing"
-        )
+        engine.run(f"""
+            CREATE TEMP TABLE {self.staged} AS
+            SELECT * EXCLUDE (day), 0 AS delivery,
+                0::UBIGINT AS key, 0 AS ordinal, '' AS reason, '' AS unread_time
+            FROM nothing""")
 
     def stage(self, file: LogFile, only: set[date] | None = None) -> Delivery:
         """Parse a file, keeping all its rows or those of some days."""
-        delivery = file.delivery()
-        self.deliveries.append(delivery)
-        number = len(self.deliveries)
-        mine = f"FROM {self.staged} WHERE delivery = {number}"
-        with read(self.engine, file, self.columns, self.settings.logs.encoding) as reader:
-            if reader.header:
-                bounds = {
-                    "start": self.settings.start_of(self.settings.logs.start),
-                    "now": datetime.now(UTC) + CLOCK_SKEW,
-                }
-                self.engine.run(f"INSERT INTO {self.staged} BY NAME {self._parsed(reader, number)}", **bounds)
-            faults = self.engine.rows(f"SELECT ordinal, min(reason), min(day) {mine} AND reason IS NOT NULL GROUP BY 1")
-            rejected = (
-                list(reader.rejected({ordinal: reason for ordinal, reason, _ in faults})) if reader.header else []
-            )
+        number = len(self.deliveries) + 1
+        contents = self._parse(file, number)
+        if self._is_growing(file, contents):
+            log.info("%s is still being written, so only its whole lines are read.", file.name)
+            file = replace(file, growing=True)
+            self.engine.run(f"DELETE FROM {self.staged} WHERE delivery = {number}")
+            contents = self._parse(file, number)
 
-        rows_by_day = dict(self.engine.rows(f"SELECT day, count(*) {mine} GROUP BY day ORDER BY day"))
-        if rows_by_day.keys() == {None} and (unread := [row for row in rejected if row.reason == UNREADABLE_TIME]):
-            raise file.unreadable(
-                f"none of its times can be read, as on line {unread[0].line}: {unread[0].record[:200]}",
-                'Give their form as logs.time_format, such as "%d/%m/%Y %H:%M:%S"',
-            )
-        days = {day for day in rows_by_day if day not in (None, UNDATED)}
+        days = set(contents.days)
         # A row with no readable time counts against the day that most of its file is about.
-        usual_day = max(sorted(days), key=rows_by_day.__getitem__, default=UNDATED)
-        if not rows_by_day and file.named_day and file.named_day >= self.settings.logs.start:
+        usual_day = max(sorted(days), key=contents.days.__getitem__, default=UNDATED)
+        if not contents.rows and file.named_day and file.named_day >= self.settings.logs.start:
             days, usual_day = {file.named_day}, file.named_day
-        own_days = {ordinal: day for ordinal, _, day in faults}
-        filed = [(row, own_days.get(row.ordinal) or usual_day) for row in rejected]
+        filed = [(row, day or usual_day) for row, day in contents.rejected]
         if only is not None:
+            for day in days - only:
+                self.engine.run(f"DELETE FROM {self.staged} WHERE delivery = {number} AND {self._during(day)}")
             days &= only
             filed = [(row, day) for row, day in filed if day in only]
-            self.engine.run(f"DELETE {mine} AND NOT list_contains($only, day)", only=sorted(only))
 
+        usable = Counter({day: contents.rows[day, None] for day in days})
         self.days |= days
+        self.usable += usable
         self.quarantine.add(file, [row for row, _ in filed], [day for _, day in filed])
-        delivery.quarantined = len(filed)
-        # write() moves those that turn out to be new from duplicates to accepted.
-        (delivery.duplicates,) = self.engine.row(f"SELECT count(*) {mine} AND reason IS NULL")
-        if any(row.reason == BEFORE_START for row in rejected):
+        delivery = file.delivery()
+        # write() moves those that turn out not to be new from accepted to duplicates.
+        delivery.accepted, delivery.quarantined = usable.total(), len(filed)
+        if contents.rows[UNDATED, BEFORE_START]:
             delivery.start = self.settings.logs.start
+        self.deliveries.append(delivery)
         return delivery
 
     def write(self, day: date, replace: bool) -> Partition:
@@ -112,49 +97,72 @@ class EventIngest:
         self.lake.expose(self.engine, self.log, [] if replace else [day], view="stored")
         self.engine.run(f"""
             CREATE OR REPLACE TEMP VIEW delivered AS
-            SELECT *, 0 AS delivery FROM stored
+            SELECT * EXCLUDE (day), 0 AS delivery, {KEYS[self.log]} AS key FROM stored
             UNION ALL BY NAME
-            SELECT * EXCLUDE (ordinal, reason) FROM {self.staged} WHERE day = '{day}' AND reason IS NULL""")
-        self.engine.run(f"CREATE OR REPLACE TEMP TABLE merged AS {query_text(f'ingest/{self.log}')}")
-        for number, rows in self.engine.rows("SELECT delivery, count(*) FROM merged WHERE delivery > 0 GROUP BY 1"):
-            self.deliveries[number - 1].accepted += rows
-            self.deliveries[number - 1].duplicates -= rows
-        partition = self.lake.write(self.engine, self.log, day, "FROM merged")
-        if not replace and (previous := self.lake.partitions[self.log].get(day)):
+            SELECT * EXCLUDE (ordinal, reason, unread_time) FROM {self.staged}
+            WHERE reason IS NULL AND {self._during(day)}""")
+        previous = None if replace else self.lake.partitions[self.log].get(day)
+        rows = self.usable[day] + (previous.rows if previous else 0)
+        partition, duplicates = merge_day(self.engine, self.lake, self.log, day, rows)
+        for number, rows in duplicates.items():
+            self.deliveries[number - 1].accepted -= rows
+            self.deliveries[number - 1].duplicates += rows
+        if previous:
             partition.basis = previous.basis  # late events
         return partition
 
-    def _parsed(self, reader: Reader, number: int) -> str:
-        found = self.columns.find(reader.header)
-        cells = {name: f"cell(c{place})" for name, place in found.items()}
+    def _during(self, day: date) -> str:
+        start, end = self.settings.start_of(day), self.settings.end_of(day)
+        return f"event_time >= TIMESTAMPTZ '{start}' AND event_time < TIMESTAMPTZ '{end}'"
 
-        def cell(name: str) -> str:
-            return cells.get(name, "NULL::VARCHAR")
+    def _parse(self, file: LogFile, number: int) -> Contents:
+        mine = f"FROM {self.staged} WHERE delivery = {number}"
+        with read(self.engine, file, self.settings) as reader:
+            if not reader.header:
+                return Contents()
+            parsed = ParsedFile(self.engine, self.settings, reader)
+            parsed.insert_into(self.staged, number)
+            contents = Contents(ends_mid_line=reader.ends_mid_line())
+            counts = self.engine.rows(f"SELECT {QUARTER}, reason, count(*), min(rowid) {mine} GROUP BY ALL")
+            for quarter, reason, rows, _ in counts:
+                if reason != BLANK:
+                    contents.rows[self._day(quarter, reason), reason] += rows
+            ordinal = f"coalesce(ordinal, rowid + 1 - {min((first for *_, first in counts), default=0)})"
+            if contents.rows[None, UNREADABLE_TIME]:
+                self._require_times(parsed, contents, f"SELECT {ordinal}, unread_time {mine}")
+            query = f"SELECT {ordinal}, min(reason), min({QUARTER}) {mine} AND reason <> '{BLANK}' GROUP BY 1"
+            faults = self.engine.rows(query) if any(reason for _, reason in contents.rows) else []
+            days = {ordinal: self._day(quarter, reason) for ordinal, reason, quarter in faults}
+            rejected = parsed.rejected({ordinal: reason for ordinal, reason, _ in faults})
+            contents.rejected = [(row, days.get(row.ordinal)) for row in rejected]
+        return contents
 
-        if "item_id" in found:
-            items = f"{cell('item_id')} AS item_id, {cells.get('position', cell('rank'))} AS place_text"
+    def _day(self, quarter: int | None, reason: str | None) -> date | None:
+        if reason in (BEFORE_START, IN_THE_FUTURE):
+            return UNDATED
+        if quarter is None:
+            return None
+        return datetime.fromtimestamp(quarter * QUARTER_SECONDS, self.settings.timezone).date()
+
+    def _require_times(self, parsed: ParsedFile, contents: Contents, times_query: str) -> None:
+        """Refuse a file whose times are in another form than the one known, as opposed to a few being spoilt."""
+        unread = self.engine.rows(f"{times_query} AND reason = '{UNREADABLE_TIME}' ORDER BY 1 LIMIT 1000")
+        texts, stated = [text for _, text in unread], parsed.time_format
+        if not any(day for day, _ in contents.rows):
+            cause, formats = "none of its times can be read", times.fitting_formats(self.engine, texts)
+        elif (
+            stated
+            and re.match("%[dm]", stated)
+            and (formats := times.fitting_formats(self.engine, texts, [times.swapped(stated)]))
+        ):
+            cause = f"some of its times have day and month the other way round from {stated}"
         else:
-            # An empty list showed nothing and gives no row; one that cannot be read gives a row with no item.
-            listed = f"coalesce(id_list({cell('item_ids')}), [NULL])"
-            items = f"cell(unnest({listed})) AS item_id, generate_subscripts({listed}, 1)::VARCHAR AS place_text"
-        time = "usual_time(time_text)"
-        if stated := self.settings.logs.time_format:
-            time = f"coalesce(try_strptime(time_text, {literal(stated)})::TIMESTAMPTZ, {time})"
-        faults = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in (FAULTS | OWN_FAULTS[self.log]).items())
-        return f"""
-            WITH texts AS (
-                SELECT ordinal, {cell("request_id")} AS request_id, {cell("user_id")} AS user_id,
-                    {cell("query")} AS query, {cell("event_time")} AS time_text, {items},
-                    number({cell("revenue")}) AS revenue, number({cell("order_value")}) AS order_value
-                FROM ({reader.cells()})
-                WHERE coalesce({", ".join(cells.values())}) IS NOT NULL
-            ), typed AS (
-                SELECT *, {time} AS event_time, whole_number(place_text) AS place FROM texts
-            ), judged AS (
-                SELECT *, place AS position, place AS rank, {"request_id" not in found} AS find_page_by_time,
-                    CASE {faults} END AS reason
-                FROM typed
-            )
-            SELECT {number} AS delivery, ordinal, reason, {", ".join(SCHEMAS[self.log])},
-                CASE WHEN event_time NOT BETWEEN $start AND $now THEN DATE '{UNDATED}' ELSE event_time::DATE END AS day
-            FROM judged"""
+            return
+        (row,) = (row for row in parsed.rejected({unread[0][0]: UNREADABLE_TIME}) if row.ordinal)
+        raise parsed.reader.file.unreadable(f"{cause}, as on line {row.line}: {texts[0]}", times.advice(formats))
+
+    def _is_growing(self, file: LogFile, contents: Contents) -> bool:
+        """Whether its last line may be half written. Many whole files lack a last line end, so that is not enough."""
+        is_fresh = datetime.now(UTC) - file.changed_at < AT_REST
+        is_open = contents.ends_mid_line and is_fresh and not all(map(self.settings.is_finished, contents.days))
+        return is_open or file.has_changed()

@@ -28,7 +28,7 @@ class Quarantine:
 
     def reconsider(self, file: LogFile) -> None:
         """The file is being read again under an earlier logs.start, so its stray rows are judged afresh."""
-        self.rereads.append(file.name)
+        self.rereads.append(f"{file.log} {file.name}")
 
     def write(self, replaced: set[date]) -> list[Partition]:
         self.lake.expose(self.engine, "quarantine")
@@ -37,12 +37,12 @@ class Quarantine:
             """
             CREATE TEMP TABLE kept AS FROM quarantine
             WHERE NOT list_contains($replaced::DATE[], day)
-                AND NOT (day = $undated AND list_contains($rereads::VARCHAR[], file))""",
+                AND NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))""",
             **values,
         )
         # A file that grew is read again from its start, and its old faults are not new ones.
-        self.engine.run("CREATE TEMP TABLE added AS FROM turned_away ANTI JOIN kept USING (file, line, record)")
+        self.engine.run("CREATE TEMP TABLE added AS FROM turned_away ANTI JOIN kept USING (log, file, line, record)")
         days = {day for (day,) in self.engine.rows("SELECT DISTINCT day FROM added")}
         days |= (replaced | ({UNDATED} if self.rereads else set())) & self.lake.partitions["quarantine"].keys()
-        query = "SELECT * FROM (FROM kept UNION ALL FROM added) WHERE day = $day ORDER BY file, line"
+        query = "SELECT * FROM (FROM kept UNION ALL FROM added) WHERE day = $day ORDER BY file, line, log"
         return [self.lake.write(self.engine, "quarantine", day, query) for day in sorted(days)]

@@ -2,10 +2,10 @@
 
 import codecs
 from datetime import date
-from pathlib import Path
-from typing import Annotated
+from pathlib import Path, PurePath
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from coclick.settings.section import Section
 
@@ -17,11 +17,38 @@ def _known_encoding(name: str) -> str:
         raise ValueError(f"there is no encoding {name!r}; try utf-8, utf-16 or cp1252") from None
 
 
-class EventLog(Section):
+def _patterns(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
+def _below_the_logs(pattern: str) -> str:
+    path = PurePath(pattern)
+    if not path.parts or path.is_absolute() or ".." in path.parts or any("**" in p and p != "**" for p in path.parts):
+        raise ValueError(f'{pattern!r} is no pattern below logs.path, such as "clicks" or "*/clicks-*.csv"')
+    return pattern
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Patterns = Annotated[list[Annotated[str, AfterValidator(_below_the_logs)]], BeforeValidator(_patterns)]
+
+
+class Log(Section):
+    files: Patterns | None = None
     columns: dict[str, str] = {}
+    encoding: Encoding | None = None
+    decimal_mark: Literal[".", ","] | None = None
 
 
-class AttributeLog(EventLog):
+class EventLog(Log):
+    time_format: str | None = None
+    where: dict[str, str] = {}
+
+
+class PageLog(EventLog):
+    first_position: int = Field(1, ge=0, le=1)
+
+
+class AttributeLog(Log):
     categorical: list[str] = []
     numeric: list[str] = []
     ignore: list[str] = []
@@ -35,9 +62,17 @@ class Logs(Section):
     late_days: int = Field(3, ge=0)
     max_user_clicks: PositiveInt = 1000
     time_format: str | None = None
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    encoding: Encoding = "utf-8"
     clicks: EventLog = EventLog()
-    page_views: EventLog = EventLog()
+    page_views: PageLog = PageLog()
     candidates: EventLog = EventLog()
     items: AttributeLog = AttributeLog()
     users: AttributeLog = AttributeLog()
+
+    def of(self, log: str) -> Log:
+        return getattr(self, log)
+
+    def patterns(self, log: str) -> list[str]:
+        """Where a log's files are: by default, in the folder of its name."""
+        stated = self.of(log).files
+        return [log] if stated is None else stated

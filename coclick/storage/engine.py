@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+from pydantic import ByteSize, TypeAdapter
 
 from coclick.errors import CoclickError
 from coclick.settings import Settings
@@ -20,9 +21,12 @@ from coclick.storage.schemas import SCHEMAS
 
 @cache
 def query_text(name: str) -> str:
-    """The query in sql/NAME.sql, without its comments and layout, which must not make a table stale."""
+    """The query in sql/NAME.sql, without its comments and layout, which must not make a table stale.
+
+    `{{ NAME }}` in it stands for another query.
+    """
     text = (files("coclick") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
-    return " ".join(re.sub(r"--.*", "", text).split())
+    return re.sub(r"\{\{ ([\w/]+) \}\}", lambda part: query_text(part[1]), " ".join(re.sub(r"--.*", "", text).split()))
 
 
 def literal(text: str | Path) -> str:
@@ -36,6 +40,9 @@ def identifier(name: str) -> str:
 def file_literal(path: Path) -> str:
     """A path for DuckDB's readers, which would otherwise take `*` and `[` in it as a pattern."""
     return literal(glob.escape(str(path)))
+
+
+_bytes = TypeAdapter(ByteSize).validate_python
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,10 @@ class Engine:
     def row(self, query: str, **values: Any) -> Any:
         return self.rows(query, **values)[0]
 
+    @property
+    def memory_bytes(self) -> int:
+        return _bytes(self.row("SELECT current_setting('memory_limit')")[0])
+
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
         """Make a view of some of a table's files, or of none. It has every column, even one newer than a file."""
         columns = {"day": "DATE", **SCHEMAS[table]}
@@ -67,13 +78,13 @@ class Engine:
 
 
 @contextmanager
-def connect(settings: Settings) -> Iterator[Engine]:
+def connect(settings: Settings, memory_share: float = 1) -> Iterator[Engine]:
     # Spill files go in the home: the system's temporary folder is often small, or held in memory.
     (settings.home / "scratch").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as scratch:
         config: dict[str, Any] = {"temp_directory": scratch, "autoinstall_known_extensions": False}
         if settings.memory:
-            config["memory_limit"] = settings.memory
+            config["memory_limit"] = f"{_bytes(settings.memory) * memory_share:.0f}B"
         with duckdb.connect(config=config) as connection:
             connection.execute(f"SET TimeZone = {literal(settings.timezone.key)}; SET enable_progress_bar = false")
             try:

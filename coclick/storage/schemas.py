@@ -25,14 +25,14 @@ _SHOWN = {"item_ids": IDS, "positions": "INTEGER[]"}
 SCHEMAS: dict[str, dict[str, str]] = {
     # Written by ingest.
     "clicks": {**_REQUEST, "item_id": TEXT, "find_page_by_time": "BOOLEAN", **_MONEY},
-    "page_views": {**_REQUEST, "item_id": TEXT, "position": "INTEGER"},
+    "page_views": {**_REQUEST, "item_id": TEXT, "position": "INTEGER", "context_only": "BOOLEAN"},
     "candidates": {"request_id": TEXT, "event_time": TIME, "item_id": TEXT, "rank": "INTEGER"},
     "items": {"item_id": TEXT, **_ATTRIBUTES},
     "users": {"user_id": TEXT, **_ATTRIBUTES},
     "quarantine": {"log": TEXT, "file": TEXT, "line": COUNT, "reason": TEXT, "record": TEXT},
     # Built by the query of the same name in sql/.
     "bots": {"user_id": TEXT, "clicks": COUNT},
-    "pages": {**_REQUEST, "page_day": "DATE", **_SHOWN},
+    "pages": {**_REQUEST, "page_day": "DATE", **_SHOWN, "context_only": IDS},
     "behaviour": {
         **_REQUEST,
         "item_id": TEXT,

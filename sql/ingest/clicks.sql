@@ -9,5 +9,5 @@ SELECT
     max(revenue) AS revenue,
     max(order_value) AS order_value,
     min(delivery) AS delivery
-FROM delivered
+FROM repeats
 GROUP BY request_id, user_id, event_time, item_id

@@ -1,61 +1,121 @@
 -- Macros that turn a cell's text into a value, or into NULL where it cannot be read.
-CREATE MACRO cell(text) AS nullif(CASE WHEN text[1] = ' ' OR text[-1] = ' ' THEN trim(text) ELSE text END, '');
+-- Each tries the usual form first, since most rows have it.
+CREATE MACRO cell(text) AS
+CASE WHEN text < '!' OR ends_with(text, ' ') THEN nullif(trim(text), '') ELSE text END;
+
+CREATE MACRO ascii_digits(text) AS translate(text, '０１２３４５６７８９．，－＋−：／', '0123456789.,-+-:/');
 
 CREATE MACRO whole_number(text) AS
-CASE WHEN try_cast(text AS DOUBLE) = try_cast(text AS INTEGER) THEN try_cast(text AS INTEGER) END;
+CASE
+    WHEN try_cast(text AS DOUBLE) = try_cast(text AS INTEGER) THEN try_cast(text AS INTEGER)
+    ELSE try_cast(regexp_extract(ascii_digits(text), '^(-?\d+)([.,]0\d?)?$', 1) AS INTEGER)
+END;
+
+-- A long id as a spreadsheet leaves it: 1.23457E+15.
+CREATE MACRO is_rounded(id) AS CASE WHEN contains(id, '+') THEN regexp_full_match(id, '\d[.,]\d+[Ee]\+\d\d') END;
+
+-- An empty cell is no.
+CREATE MACRO yes_or_no(text) AS
+CASE
+    WHEN text IS NULL OR text = '0' THEN false
+    WHEN lower(text) IN ('1', 'true', 't', 'yes', 'y') THEN true
+    WHEN lower(text) IN ('false', 'f', 'no', 'n', 'null', '\n') THEN false
+    WHEN whole_number(text) >= 0 THEN whole_number(text) > 0
+END;
 
 -- Seconds, milliseconds, microseconds or nanoseconds: their ranges do not overlap between 1973 and 5138.
 CREATE MACRO epoch_time(number) AS
 make_timestamptz(try_cast(CASE
-    WHEN number < 1e11 THEN number * 1000000
-    WHEN number < 1e14 THEN number * 1000
-    WHEN number < 1e17 THEN number
+    WHEN number < 100000000000 THEN number * 1000000
+    WHEN number < 100000000000000 THEN number * 1000
+    WHEN number < 100000000000000000 THEN number
     ELSE number::HUGEINT // 1000
 END AS BIGINT));
 
 -- Zone names other than UTC are refused: they are ambiguous, and DuckDB applies one to the rows that follow it.
-CREATE MACRO usual_time(text) AS
+CREATE MACRO loose_iso_time(text) AS
+try_cast(list_transform(
+    [regexp_extract(
+        upper(text),
+        '^(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$',
+        ['year', 'month', 'day', 'minute', 'second', 'zone']
+    )],
+    lambda part: concat(
+        part.year, '-', part.month, '-', part.day, ' ', part.minute,
+        coalesce(nullif(replace(part.second, ',', '.'), ''), ':00'),
+        regexp_replace(part.zone, 'UTC|GMT', 'Z')
+    )
+)[1] AS TIMESTAMPTZ);
+
+-- Forms in which day and month cannot be swapped.
+CREATE MACRO spelled_time(text) AS
+coalesce(
+    try_strptime(regexp_replace(text, '(Z| GMT| UTC)$', '+00'), [
+        '%Y%m%dT%H%M%S%z', '%a, %d %b %Y %H:%M:%S%z', '%a, %d %b %Y %H:%M:%S %z', '%d/%b/%Y:%H:%M:%S %z'
+    ]),
+    CASE WHEN regexp_matches(text, '\d{4}') THEN try_strptime(replace(text, ',', ''), [
+        '%Y%m%dT%H%M%S', '%Y-%m-%d %I:%M:%S %p', '%Y-%m-%d %I:%M %p',
+        '%d %b %Y %H:%M:%S', '%d %b %Y %H:%M', '%d-%b-%Y %H:%M:%S', '%d-%b-%Y %H:%M', '%d %B %Y %H:%M:%S', '%d %B %Y %H:%M',
+        '%b %d %Y %H:%M:%S', '%b %d %Y %H:%M', '%b %d %Y %I:%M:%S %p', '%b %d %Y %I:%M %p',
+        '%B %d %Y %H:%M:%S', '%B %d %Y %H:%M', '%B %d %Y %I:%M:%S %p', '%B %d %Y %I:%M %p'
+    ])::TIMESTAMPTZ END
+);
+
+CREATE MACRO other_time(text) AS
 CASE
-    WHEN regexp_full_match(text, '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?')
-        THEN try_cast(text AS TIMESTAMPTZ)
-    WHEN regexp_full_match(text, '\d{1,19}(\.\d+)?')
-        THEN epoch_time(try_cast(text AS DECIMAL(28, 6)))
-    ELSE try_cast(list_transform(
-        [regexp_extract(
-            upper(text),
-            '^(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$',
-            ['year', 'month', 'day', 'minute', 'second', 'zone']
-        )],
-        lambda part: concat(
-            part.year, '-', part.month, '-', part.day, ' ', part.minute,
-            coalesce(nullif(replace(part.second, ',', '.'), ''), ':00'),
-            regexp_replace(part.zone, 'UTC|GMT', 'Z')
-        )
-    )[1] AS TIMESTAMPTZ)
+    -- As epoch milliseconds, these would be six centuries away.
+    WHEN strlen(text) = 14 AND regexp_full_match(text, '20\d{12}') THEN try_strptime(text, '%Y%m%d%H%M%S')::TIMESTAMPTZ
+    WHEN regexp_full_match(text, '\d{1,18}|1\d{18}') THEN epoch_time(text::BIGINT)
+    WHEN regexp_full_match(text, '\d{1,19}([.,]\d+)?') THEN epoch_time(try_cast(replace(text, ',', '.') AS DECIMAL(28, 6)))
+    ELSE coalesce(loose_iso_time(ascii_digits(text)), spelled_time(text))
 END;
 
+CREATE MACRO usual_time(text) AS
+coalesce(
+    CASE
+        WHEN strlen(text) <= 20 AND text LIKE '20__-__-_____:__:__%' THEN try_cast(text AS TIMESTAMPTZ)
+        WHEN regexp_full_match(text, '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?')
+            THEN try_cast(text AS TIMESTAMPTZ)
+    END,
+    other_time(text)
+);
+
+-- Only a flat list is read as JSON.
 CREATE MACRO id_list(text) AS
 CASE
-    WHEN text[1] <> '[' THEN regexp_split_to_array(text, '\s*[|;,]\s*|\s+')
+    WHEN regexp_full_match(text, '\{[^{}:]*\}') THEN try_cast('[' || text[2:-2] || ']' AS VARCHAR[])
+    WHEN starts_with(text, '{') THEN NULL
+    WHEN NOT starts_with(text, '[') THEN regexp_split_to_array(text, '\s*[|;,]\s*|\s+')
+    WHEN NOT regexp_full_match(text, '\[([^"''\[\]{}]|"([^"\\]|\\.)*"|''[^'']*'')*\]') THEN NULL
     WHEN json_valid(text) THEN json_extract_string(text, '$[*]')
     ELSE try_cast(text AS VARCHAR[])
 END;
 
--- A mark groups thousands where the other mark follows it, or where it comes twice.
-CREATE MACRO plain_digits(text) AS
+-- Without a currency sign, or the spaces or apostrophes that group thousands.
+CREATE MACRO bare_number(text) AS
 CASE
-    WHEN regexp_full_match(text, '-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})') THEN replace(text, ',', '')
-    WHEN regexp_full_match(text, '-?\d{1,3}(\.\d{3})+,\d+') THEN replace(replace(text, '.', ''), ',', '.')
-    WHEN regexp_full_match(text, '-?\d{1,3}(\p{Zs}\d{3})+([.,]\d+)?')
-        THEN replace(regexp_replace(text, '\p{Zs}', '', 'g'), ',', '.')
-    ELSE replace(text, ',', '.')
+    WHEN regexp_full_match(text, '[-\d.,]+') THEN text
+    ELSE regexp_replace(
+        regexp_replace(ascii_digits(text), '\p{Zs}?\p{Sc}\p{Zs}?', ''),
+        '^(-?\d{1,3})[\p{Zs}''’](\d{3})(?:[\p{Zs}''’](\d{3}))?(?:[\p{Zs}''’](\d{3}))?([.,]\d+)?$', '\1\2\3\4\5'
+    )
 END;
 
-CREATE MACRO number(text) AS
+CREATE MACRO is_doubtful(bare) AS regexp_full_match(bare, '-?[1-9]\d{0,2}[.,]\d{3}');
+
+-- A mark groups thousands where the other mark follows it, or where it comes twice. `mark` settles the rest.
+CREATE MACRO plain_digits(bare, mark) AS
 CASE
-    WHEN regexp_full_match(text, '-?\d{1,15}(\.\d+)?') THEN text::DOUBLE
+    WHEN is_doubtful(bare) AND NOT contains(bare, mark) THEN translate(bare, '.,', '')
+    WHEN regexp_full_match(bare, '-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})') THEN replace(bare, ',', '')
+    WHEN regexp_full_match(bare, '-?\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2,})') THEN translate(bare, ',.', '.')
+    ELSE replace(bare, ',', '.')
+END;
+
+CREATE MACRO number(text, mark) AS
+CASE
+    WHEN mark = '.' AND regexp_full_match(text, '-?\d{1,15}(\.\d+)?') THEN text::DOUBLE
     ELSE list_filter(
-        [try_cast(plain_digits(regexp_replace(text, '\p{Zs}?\p{Sc}\p{Zs}?', '')) AS DOUBLE)],
-        lambda value: isfinite(value)
+        [try_cast(plain_digits(bare, mark) AS DOUBLE) FOR bare IN [bare_number(text)]], lambda value: isfinite(value)
     )[1]
 END;

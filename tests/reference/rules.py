@@ -26,6 +26,7 @@ class View:
     item: str
     position: int
     query: str | None = None
+    context_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Page:
     time: datetime
     query: str | None
     slots: list  # (position, item), in order
+    targets: set  # the items that are more than context
 
     @property
     def items(self):
@@ -96,7 +98,8 @@ class Rules:
             first = min(rows, key=lambda row: (row.time, last_if_none(row.user), last_if_none(row.query)))
             slots = {(min(other.position for other in rows if other.item == row.item), row.item) for row in rows}
             if (first.user, self.day(first)) not in self.bots:
-                pages.append(Page(request, first.user, first.time, first.query, sorted(slots)))
+                targets = {row.item for row in rows if not row.context_only}
+                pages.append(Page(request, first.user, first.time, first.query, sorted(slots), targets))
         return pages
 
     def page_of(self, click):
@@ -171,7 +174,7 @@ class Rules:
         shown, clicked = Counter(), Counter()
         for page in self.pages(day):
             if self.day(page) > day - self.graph.days * DAY:
-                for item in page.items:
+                for item in page.targets:
                     for key in [("item", item), ("user", page.user), ("all", None)]:
                         shown[key] += 1
                         clicked[key] += item in self.labelled(page, day)
@@ -217,4 +220,5 @@ class Rules:
             }
             for page in sorted(self.pages(last_day), key=lambda page: page.request)
             for position, item in page.slots
+            if item in page.targets
         ]

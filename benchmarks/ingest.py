@@ -1,0 +1,96 @@
+"""Ingesting 10M rows of CSV, beside a bare DuckDB copy of the same files to Parquet."""
+
+import json
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from coclick.digest import digest
+from coclick.pipeline import steps
+from coclick.settings import SETTINGS_FILE, Settings
+from coclick.simulation import Shop
+from coclick.storage.engine import literal
+
+SHOP = Shop(items=200_000, users=50_000, pages_a_day=212_000, candidates=16, days=5)
+LOGS = ("clicks", "page_views")
+MEMORY = "1GB"
+TURNS = 3
+# Real logs are not clean, and clean ones are quicker: each file gets repeats, and rows to quarantine.
+REPEAT_EVERY, SPOIL_EVERY = 100, 10_000
+
+
+def simulated(shop: Shop) -> Path:
+    logs = Path(__file__).with_name("results") / "logs" / digest(repr(shop))
+    if not logs.exists():
+        draft = logs.with_suffix(".draft")
+        shop.write(draft, date(2026, 3, 31))
+        for folder in ("candidates", "items", "users"):
+            shutil.rmtree(draft / folder)
+        for path in draft.glob("*/*.csv"):
+            header, *rows = path.read_text().splitlines(keepends=True)
+            rows += rows[::REPEAT_EVERY]
+            rows[::SPOIL_EVERY] = [re.sub(r'"i\d+"', "", row) for row in rows[::SPOIL_EVERY]]
+            path.write_text(header + "".join(rows))
+        draft.rename(logs)
+    return logs
+
+
+def bare_copy(logs: Path, home: Path) -> dict[str, Any]:
+    started, rows = time.perf_counter(), 0
+    # Its quickest form: no memory limit, and rows in any order.
+    with duckdb.connect(config={"preserve_insertion_order": False}) as connection:
+        for log in LOGS:
+            copy = f"COPY (FROM read_csv({literal(logs / log / '*.csv')})) TO {literal(home / f'{log}.parquet')}"
+            rows += connection.execute(copy).fetchall()[0][0]
+    return {"seconds": time.perf_counter() - started, "rows": rows}
+
+
+def ingest(logs: Path, home: Path) -> dict[str, Any]:
+    """Into a new home: parsing, each row's checks, deduplication and the commit. Then the checks of whole days."""
+    (home / SETTINGS_FILE).write_text(f'memory = "{MEMORY}"\nlogs.path = {json.dumps(str(logs))}')
+    settings, started = Settings.load(home), time.perf_counter()
+    counts = steps.ingest(settings, [])
+    ingested, status = time.perf_counter(), Path("/proc/self/status").read_text()
+    steps.check(settings, [])
+    return {
+        "seconds": ingested - started,
+        "seconds_with_day_checks": time.perf_counter() - started,
+        "peak_megabytes": int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) // 1024,
+        **counts,
+    }
+
+
+SIDES = {side.__name__: side for side in (bare_copy, ingest)}
+
+
+def run(shop: Shop = SHOP) -> dict[str, Any]:
+    logs = simulated(shop)
+    turns: dict[str, list[dict[str, Any]]] = {side: [] for side in SIDES}
+    for _ in range(TURNS):
+        for side in SIDES:
+            turns[side].append(json.loads(subprocess.check_output([sys.executable, "-m", __name__, side, logs])))
+    bare, ours = (
+        {name: round(statistics.median(turn[name] for turn in measured), 2) for name in measured[0]}
+        for measured in turns.values()
+    )
+    return {
+        "bare_copy": bare,
+        "ingest": ours,
+        "memory": MEMORY,
+        "ratio": round(ours["seconds"] / bare["seconds"], 2),
+        "ratio_with_day_checks": round(ours["seconds_with_day_checks"] / bare["seconds"], 2),
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(dir=Path(sys.argv[2]).parent) as folder:
+        print(json.dumps(SIDES[sys.argv[1]](Path(sys.argv[2]), Path(folder))))

@@ -1,0 +1,73 @@
+"""Trying proposed settings out on the logs, as ingest would read them."""
+
+import statistics
+from collections import Counter
+from datetime import date, timedelta
+
+from coclick.errors import CoclickError
+from coclick.home.findings import Findings
+from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.columns import EVENT_LOGS, LAYOUTS
+from coclick.ingest.events import EventIngest
+from coclick.ingest.files import LogFile, find_files
+from coclick.ingest.quarantine import Quarantine
+from coclick.progress import counted, track
+from coclick.settings import Settings
+from coclick.storage.engine import Engine
+from coclick.storage.lake import Lake
+
+SHOWN_ROWS = 3
+
+
+def try_out(engine: Engine, settings: Settings, findings: Findings) -> None:
+    """Add each log's first rows and first fault, the attributes' types, and the first day of the clicks."""
+    lake = Lake(settings)
+    quarantine = Quarantine(engine, lake)
+    for log in [log for log in LAYOUTS if log in findings.logs]:
+        files = find_files(settings, log)
+        findings.files[log] = len(files)
+        try:
+            if log in EVENT_LOGS:
+                _try_events(EventIngest(engine, lake, quarantine, log), files, findings)
+            else:
+                _try_attributes(AttributeIngest(engine, lake, quarantine, log), files, findings)
+        except CoclickError as error:
+            findings.problems.append(str(error))
+    query = (
+        "SELECT log, reason, count(*), arg_min(file || ', line ' || line, (file, line)) FROM turned_away GROUP BY ALL"
+    )
+    for log, reason, rows, first in sorted(engine.rows(query)):
+        findings.notes.append(f"{counted(rows, 'row')} of {log} seen so far will be quarantined: {reason} ({first}).")
+
+
+def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -> None:
+    for file in track(files if events.log == "clicks" else files[:1] + files[1:][-1:], f"Looking at {events.log}"):
+        events.stage(file)
+    rows = events.engine.run(f"FROM {events.staged} WHERE reason IS NULL LIMIT {SHOWN_ROWS}").to_arrow_table()
+    shown = [name for name in LAYOUTS[events.log].names if name in rows.column_names and name != "context_only"]
+    findings.rows[events.log] = rows.select([name for name in shown if rows[name].null_count < len(rows)]).to_pylist()
+    if events.log == "clicks" and events.usable:
+        findings.logs["start"] = _first_real_day(events.usable)
+
+
+def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings: Findings) -> None:
+    snapshot = list(by_snapshot(files).values())[-1]
+    attributes.stage(snapshot)
+    for column in attributes.columns():
+        is_numeric = attributes.is_numeric(column)
+        findings.logs[attributes.log].setdefault("numeric" if is_numeric else "categorical", []).append(column.name)
+    rows = attributes.engine.run(f"""
+        FROM ({attributes.typed(snapshot[0])}) ORDER BY {attributes.key} LIMIT {SHOWN_ROWS}""")
+    findings.rows[attributes.log] = [
+        {attributes.key: row[attributes.key], **row["categories"], **row["numbers"]}
+        for row in rows.to_arrow_table().to_pylist(maps_as_pydicts="strict")
+    ]
+
+
+def _first_real_day(counts: Counter[date]) -> date:
+    """A few events with a gap after them are strays from a wrong clock, not the start of the logs."""
+    usual = statistics.mean(counts.values())
+    first = min(day for day, clicks in counts.items() if clicks >= usual / 2)
+    while first - timedelta(days=1) in counts:
+        first -= timedelta(days=1)
+    return first

@@ -1,0 +1,62 @@
+"""Readers for delimited text, JSON and Parquet. Each gives DuckDB a file's cells as text, so that ids stay as they are
+spelled and one parser serves every format."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+
+import duckdb
+
+from coclick.ingest.columns import Columns
+from coclick.ingest.files import LogFile
+from coclick.ingest.readers.base import Reader, Rejected
+from coclick.ingest.readers.delimited import Delimited
+from coclick.ingest.readers.json_objects import JsonArray, JsonLines
+from coclick.ingest.readers.parquet import Parquet
+from coclick.ingest.readers.text import opening_of, plain_text
+from coclick.settings import Settings
+from coclick.storage.engine import Engine
+
+__all__ = ["Reader", "Rejected", "open_file", "read", "reported"]
+
+
+@contextmanager
+def read(engine: Engine, file: LogFile, settings: Settings) -> Iterator[Reader]:
+    """Open a file that has its log's columns, or none at all."""
+    columns = Columns(settings, file.log)
+    encoding = settings.logs.of(file.log).encoding or settings.logs.encoding
+    with reported(file, encoding):
+        reader = open_file(engine, file, encoding, columns.find)
+        if reader.header:
+            columns.require(file, reader.header)
+        yield reader
+
+
+@contextmanager
+def reported(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
+    """Whatever goes wrong with the file in here is reported by its name."""
+    try:
+        yield
+    except UnicodeError:
+        remedy = f"Set logs.encoding, or logs.{file.log}.encoding for this log alone, or save it as UTF-8"
+        raise file.unreadable(f"it is not {encoding} text", remedy) from None
+    except (OSError, csv.Error, duckdb.InvalidInputException, duckdb.IOException) as error:
+        raise file.unreadable(str(error).splitlines()[0].rstrip(".")) from None
+
+
+def open_file(engine: Engine, file: LogFile, encoding: str, known: Callable[[Sequence[str]], Sized]) -> Reader:
+    """The reader for a file's content. `known` gives the columns that it recognises in a possible header."""
+    opening = opening_of(file)
+    if opening.startswith(b"PAR1"):
+        return Parquet(engine, file, file.path)
+    if opening.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise file.unreadable("it is a workbook or a zip archive", "Save it as CSV, or unpack it")
+    path = plain_text(file, encoding, engine.scratch)
+    with path.open(encoding="utf-8") as text:
+        beginning = text.read(4096)
+    if re.match(r"\s*\[\s*[{\]]", beginning):
+        return JsonArray(engine, file, path)
+    if re.match(r"((#|//|```).*\n|\s)*\{", beginning):
+        return JsonLines(engine, file, path)
+    return Delimited(engine, file, path, known)

@@ -1,0 +1,97 @@
+"""CSV and its kin."""
+
+import csv
+import itertools
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
+from pathlib import Path
+
+from coclick.ingest.files import LogFile
+from coclick.ingest.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
+from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
+from coclick.ingest.readers.text import lacks_line_end, pick_lines
+from coclick.storage.engine import Engine, file_literal, literal
+
+SEPARATORS = ",\t;|"
+BUFFER_BYTES = 96_000_000
+
+# A record's ordinal (None if it is malformed), DuckDB's number for it, its first line, and its text.
+Record = tuple[int | None, int, int, str]
+
+
+class Delimited(Reader):
+    def __init__(self, engine: Engine, file: LogFile, path: Path, known: Callable[[Sequence[str]], Sized]) -> None:
+        super().__init__(engine, file, path)
+        with path.open(encoding="utf-8") as text:
+            lines = [text.readline(MAX_LINE_BYTES // HEADER_WITHIN_LINES) for _ in range(HEADER_WITHIN_LINES)]
+        if "\0" in lines[0]:
+            raise UnicodeError  # UTF-16 without a byte-order mark
+        # The header is the line that names most of the log's columns; a title may stand above it.
+        readings = [
+            (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            for number, line in enumerate(lines, 1)
+            for separator in SEPARATORS
+            if line.strip()
+        ]
+        self.header_line, self.separator, self.header = max(
+            readings, key=lambda reading: (len(known(reading[2])), len(reading[2])), default=(0, ",", [])
+        )
+
+    def cells(self, places: Collection[int]) -> str:
+        self.engine.run("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+        columns = {f"c{place}": "VARCHAR" for place in range(len(self.header))}
+        # Each thread takes a quarter of a buffer, and rows are stored quickest when that fills a row group.
+        buffer = max(4 * MAX_LINE_BYTES, min(BUFFER_BYTES, self.engine.memory_bytes // 8))
+        return f"""
+            FROM read_csv(
+                {file_literal(self.path)}, auto_detect = false, header = false, skip = {self.header_line},
+                delim = {literal(self.separator)}, quote = '"', escape = '"', compression = 'none',
+                columns = {columns}, max_line_size = {MAX_LINE_BYTES}, buffer_size = {buffer},
+                hive_partitioning = false, store_rejects = true
+            )"""
+
+    def ends_mid_line(self) -> bool:
+        return lacks_line_end(self.path)
+
+    def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
+        malformed = dict(self.engine.rows("SELECT line, lower(min(error_type)::VARCHAR) FROM reject_errors GROUP BY 1"))
+        if not malformed and not reasons:
+            return
+        # DuckDB numbers records, not lines, and only those that it rejects. A second pass finds the true lines.
+        wanted = sorted(reasons), sorted(malformed)
+        for ordinal, number, line, record in self._by_counting(*wanted, records) or self._by_parsing(*wanted):
+            if ordinal:
+                yield Rejected(ordinal, line, reasons[ordinal], record[:KEPT_CHARACTERS])
+            elif "\n" in record and malformed[number] in ("unquoted value", "line size over maximum"):
+                raise self.file.unreadable(f"a quote that opens on line {line} is not closed where it should be")
+            elif record.strip(self.separator + ' "'):
+                yield Rejected(None, line, f"malformed row: {malformed[number]}", record[:KEPT_CHARACTERS])
+
+    def _by_counting(self, ordinals: list[int], malformed: list[int], records: int) -> list[Record] | None:
+        """The records wanted, quickly, if it turns out that no line is empty and no cell has a line break."""
+        sound_before = [line - self.header_line - 1 - place for place, line in enumerate(malformed)]
+        wanted: dict[int, int | None] = dict.fromkeys(malformed)
+        wanted |= {self.header_line + ordinal + bisect_left(sound_before, ordinal): ordinal for ordinal in ordinals}
+        texts, lines = pick_lines(self.path, sorted(wanted))
+        if lines != self.header_line + records + len(malformed):
+            return None
+        return [(wanted[line], line, line, text) for line, text in texts.items()]
+
+    def _by_parsing(self, ordinals: list[int], malformed: list[int]) -> Iterator[Record]:
+        """The records wanted, in any file."""
+        csv.field_size_limit(2**31 - 1)
+        faulty, broken, ordinal = set(ordinals), set(malformed), 0
+        with self.path.open(encoding="utf-8") as text:
+            parsed, copied = itertools.tee(itertools.islice(text, self.header_line, None))
+            records, read = csv.reader(parsed, delimiter=self.separator, skipinitialspace=True), 0
+            for number, _ in enumerate(records, self.header_line + 1):
+                record = "".join(itertools.islice(copied, records.line_num - read)).removesuffix("\n")
+                line, read = self.header_line + read + 1, records.line_num
+                if number in broken:
+                    broken.remove(number)
+                    yield None, number, line, record
+                elif (record or len(self.header) == 1) and (ordinal := ordinal + 1) in faulty:
+                    faulty.remove(ordinal)
+                    yield ordinal, number, line, record
+                if not faulty and not broken:
+                    return

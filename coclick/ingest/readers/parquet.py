@@ -1,0 +1,58 @@
+"""Parquet. It has no lines, so a record's line is its ordinal."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from coclick.ingest.files import LogFile
+from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
+from coclick.ingest.readers.nesting import Field, fields
+from coclick.storage.engine import Engine, file_literal, identifier
+
+
+class Parquet(Reader):
+    def __init__(self, engine: Engine, file: LogFile, path: Path) -> None:
+        super().__init__(engine, file, path)
+        self.source = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+        described = engine.connection.sql(f"FROM {self.source}")
+        self.types: dict[str, Any] = dict(zip(described.columns, described.types, strict=True))
+        self.fields = list(fields({name: _structure(kind) for name, kind in self.types.items()}))
+        self.header = [field.name for field in self.fields]
+
+    def cells(self, places: Collection[int]) -> str:
+        return f"SELECT {', '.join(f'{self._text(self.fields[n])} AS c{n}' for n in places)} FROM {self.source}"
+
+    def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
+        if reasons:
+            query = f"""
+                SELECT ordinal, left(to_json(cells), {KEPT_CHARACTERS})
+                FROM (SELECT row_number() OVER () AS ordinal, cells FROM {self.source} AS cells)
+                WHERE ordinal IN (SELECT unnest($ordinals))"""
+            for ordinal, record in self.engine.rows(query, ordinals=list(reasons)):
+                yield Rejected(ordinal, ordinal, reasons[ordinal], record)
+
+    def _text(self, field: Field) -> str:
+        cell, kind = identifier(field.keys[0]), self.types[field.keys[0]]
+        for key in field.keys[1:]:
+            cell, kind = f"({cell}).{identifier(key)}", dict(kind.children)[key]
+        match kind.id:
+            case "list" if field.inner:
+                return f"to_json([each.{'.'.join(map(identifier, field.inner))} FOR each IN {cell}])::VARCHAR"
+            case "list" | "array":
+                return f"to_json({cell})::VARCHAR"
+            case "timestamp with time zone":
+                return f"make_timestamp(epoch_us({cell}))::VARCHAR || 'Z'"
+            case "double" | "float":
+                return f"CASE WHEN NOT isnan({cell}) THEN regexp_replace({cell}::VARCHAR, '\\.0$', '') END"
+            case "decimal":
+                return f"regexp_replace({cell}::VARCHAR, '\\.0+$', '')"
+            case "blob":
+                return f"coalesce(try(decode({cell})), {cell}::VARCHAR)"
+        return f"{cell}::VARCHAR"
+
+
+def _structure(kind: Any) -> object:
+    """A type in the form of json_structure()."""
+    if kind.id == "struct":
+        return {name: _structure(child) for name, child in kind.children}
+    return [_structure(kind.child)] if kind.id == "list" else kind.id
