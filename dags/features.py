@@ -1,4 +1,6 @@
-"""When a day's logs have passed: build its tables, and release its features with the live models."""
+"""When a day's logs have passed: build its tables, judge its features, and release them with the live models."""
+
+from typing import Any
 
 from airflow.sdk import PartitionedAssetTimetable, dag, task
 
@@ -11,7 +13,7 @@ def build(stage: str) -> int:
     return rows
 
 
-@dag(schedule=PartitionedAssetTimetable(assets=CHECKED_LOGS), doc_md=__doc__, **COMMON)
+@dag(schedule=PartitionedAssetTimetable(assets=CHECKED_LOGS), max_active_runs=1, doc_md=__doc__, **COMMON)
 def coclick_features() -> None:
     @task
     def behaviour() -> int:
@@ -28,17 +30,23 @@ def coclick_features() -> None:
         """Each item's and user's features for the next day."""
         return build("features")
 
+    @task
+    def check() -> dict[str, Any]:
+        """Set the features beside the live ones with Great Expectations. If they fail, the live ones stay."""
+        return step("check_features")
+
     @task(outlets=[RELEASE])
-    def publish() -> None:
-        """Write a new generation through Feast, and move the pointer to it."""
-        announce(RELEASE, step("publish").model_dump(mode="json"))
+    def publish(profile: dict[str, Any]) -> None:
+        """Write a new generation through Feast, and move the pointer to it. It never moves to an earlier day."""
+        announce(RELEASE, step("publish").model_dump(mode="json") | profile)
 
     @task(outlets=[SAMPLES])
     def samples() -> None:
         """Labels and point-in-time features for each page."""
         announce(SAMPLES, {"pages": build("samples")})
 
-    behaviour() >> graph() >> features() >> publish() >> samples()
+    profile = behaviour() >> graph() >> features() >> check()
+    publish(profile) >> samples()
 
 
-coclick_features()
+DAG = coclick_features()

@@ -1,28 +1,42 @@
-"""Each night, once the day is finished: store its logs, and judge them."""
+"""Each night: wait for the day's logs, store them, and judge them."""
+
+from datetime import UTC, datetime, timedelta
 
 from airflow.sdk import CronPartitionTimetable, dag, task
 
-from coclick.dags.shared import CHECKED_LOGS, COMMON, announce, data_day, settings, step
+from coclick.dags.shared import CHECKED_LOGS, COMMON, WAITING, announce, data_day, options, settings, step
 
 days, minutes = divmod(settings.logs.grace_minutes + 1, 24 * 60)
-AFTER_GRACE = CronPartitionTimetable(
-    f"{minutes % 60} {minutes // 60} * * *", timezone=settings.timezone.key, run_offset=-1 - days, key_format="%Y-%m-%d"
+NIGHTLY = CronPartitionTimetable(
+    options.schedule or f"{minutes % 60} {minutes // 60} * * *",
+    timezone=settings.timezone.key,
+    run_offset=-1 - days,
+    run_immediately=True,
+    key_format="%Y-%m-%d",
 )
+PATIENCE = timedelta(minutes=settings.logs.grace_minutes, hours=options.deadline_hours)
 
 
-@dag(schedule=AFTER_GRACE, doc_md=__doc__, **COMMON)
+# Several runs at once, so that one that waits for its logs holds back no other.
+@dag(schedule=NIGHTLY, max_active_runs=4, doc_md=__doc__, **COMMON)
 def coclick_ingest() -> None:
+    @task.sensor(**WAITING)
+    def wait_for_logs() -> bool:
+        """Look for the day's marker, or else store what has arrived, until its logs are in. Fail at the deadline."""
+        day = data_day()
+        return step("logs_are_in", day, datetime.now(UTC) < settings.end_of(day) + PATIENCE)
+
     @task
     def ingest() -> dict[str, int]:
-        """Store every new row as accepted, duplicate or quarantined."""
+        """Store every new row as accepted, duplicate or quarantined, and let the day's late events reach all tables."""
         return step("ingest", [data_day()])
 
     @task(outlets=[CHECKED_LOGS])
     def check() -> None:
-        """Judge the day with Great Expectations. A day that fails goes no further."""
+        """Judge the day with Great Expectations. A day that fails goes no further, and is not retried."""
         announce(CHECKED_LOGS, step("check", [data_day()]))
 
-    ingest() >> check()
+    wait_for_logs() >> ingest() >> check()
 
 
-coclick_ingest()
+DAG = coclick_ingest()

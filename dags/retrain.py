@@ -1,15 +1,34 @@
 """When a day's samples are built: train each model, put it through the gate, and release those that pass."""
 
+from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import PartitionedAssetTimetable, dag, task
+from airflow.sdk import PartitionedAssetTimetable, dag, get_current_context, task
 
-from coclick.dags.shared import COMMON, RELEASE, SAMPLES, announce, settings, step
+from coclick.dags.shared import COMMON, RELEASE, SAMPLES, WAITING, announce, options, settings, step
+
+PLACE = {"queue": options.training_queue, "pool": options.training_pool}
+TRAINING: dict[str, Any] = {
+    "execution_timeout": timedelta(minutes=options.training_timeout_minutes),
+    **{name: value for name, value in PLACE.items() if value},
+}
 
 
-@dag(schedule=PartitionedAssetTimetable(assets=SAMPLES), doc_md=__doc__, **COMMON)
+def days_under_way() -> int:
+    """Runs of the two DAGs before this one, less those that are waiting for their logs."""
+    airflow = get_current_context()["ti"]
+    runs = sum(airflow.get_dr_count(f"coclick_{name}", states=["queued", "running"]) for name in ("ingest", "features"))
+    return runs - airflow.get_ti_count("coclick_ingest", task_ids=["wait_for_logs"], states=["up_for_reschedule"])
+
+
+@dag(schedule=PartitionedAssetTimetable(assets=SAMPLES), max_active_runs=1, doc_md=__doc__, **COMMON)
 def coclick_retrain() -> None:
-    @task
+    @task.sensor(timeout=3600 * options.deadline_hours, soft_fail=True, **WAITING)
+    def wait_for_backfill() -> bool:
+        """Let other days finish first, so that a backfill retrains once. Its later runs find nothing left to learn."""
+        return days_under_way() <= 0
+
+    @task(trigger_rule="all_done", **TRAINING)
     def train(model: str) -> str | None:
         """Learn from the pages that the live model has not seen."""
         return step("train", model)
@@ -20,18 +39,17 @@ def coclick_retrain() -> None:
         return step("validate", model)
 
     @task(outlets=[RELEASE])
-    def promote() -> None:
+    def promote(verdict: dict[str, Any] | None) -> None:
         """Release the model if it passed."""
         release = step("promote")
-        announce(RELEASE, release.model_dump(mode="json") if release else {})
+        announce(RELEASE, (release.model_dump(mode="json") if release else {}) | {"verdict": verdict})
 
     # A chain for each model, so that one's failure holds back no other.
+    all_days_built = wait_for_backfill()
     for model in settings.training.models:
-        (
-            train.override(task_id=f"train_{model}")(model)
-            >> validate.override(task_id=f"validate_{model}")(model)
-            >> promote.override(task_id=f"promote_{model}")()
-        )
+        trained = all_days_built >> train.override(task_id=f"train_{model}")(model)
+        verdict = trained >> validate.override(task_id=f"validate_{model}")(model)
+        promote.override(task_id=f"promote_{model}")(verdict)
 
 
-coclick_retrain()
+DAG = coclick_retrain()

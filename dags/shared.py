@@ -6,10 +6,12 @@ from typing import Any
 from airflow.sdk import Asset, Param, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from coclick.errors import CoclickError
+from coclick.dags.alarms import post_failure
+from coclick.errors import CoclickError, Unavailable
 from coclick.settings import Settings
 
 settings = Settings.load()
+options = settings.airflow
 
 CHECKED_LOGS = Asset("coclick_checked_logs")
 SAMPLES = Asset("coclick_samples")
@@ -18,19 +20,32 @@ RELEASE = Asset("coclick_release")
 COMMON: dict[str, Any] = {
     "tags": ["coclick"],
     "catchup": False,
-    "max_active_runs": 1,
-    "default_args": {"retries": 2, "retry_delay": timedelta(minutes=5)},
+    "default_args": {
+        "owner": "coclick",
+        "retries": options.retries,
+        "retry_delay": timedelta(minutes=options.retry_minutes),
+        "execution_timeout": timedelta(minutes=options.timeout_minutes),
+        "email": options.emails or None,
+        "email_on_retry": False,
+        "on_failure_callback": post_failure if options.webhook else None,
+    },
     "params": {
         "day": Param(None, type=["null", "string"], format="date", description="For a manual run. Default: yesterday.")
     },
 }
 
+# Between two looks, such a task gives its worker back.
+WAITING: dict[str, Any] = {"mode": "reschedule", "poke_interval": options.poll_seconds}
+
 
 def data_day() -> date:
     """The run's partition. Airflow's logical date is not the day of the data, and a manual run has no partition."""
     context = get_current_context()
-    named = context.get("partition_key") or context["params"]["day"]
-    return date.fromisoformat(named) if named else datetime.now(settings.timezone).date() - timedelta(days=1)
+    if named := context.get("partition_key") or context["params"]["day"]:
+        return date.fromisoformat(named)
+    # The run's own start, so that its tasks agree across midnight.
+    started: datetime = context["dag_run"].run_after
+    return started.astimezone(settings.timezone).date() - timedelta(days=1)
 
 
 def step(name: str, *arguments: Any) -> Any:
@@ -39,6 +54,8 @@ def step(name: str, *arguments: Any) -> Any:
 
     try:
         return getattr(steps, name)(settings, *arguments)
+    except Unavailable:
+        raise
     except CoclickError as error:
         # Its cause is one that somebody has to mend, so a retry would only delay the alarm.
         raise AirflowFailException(str(error)) from None

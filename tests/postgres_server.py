@@ -25,19 +25,23 @@ def new_database(url, name=None):
     return f"{url.rpartition('/')[0]}/{name}"
 
 
-@contextmanager
-def postgres_server(user="coclick", password=None):
-    """Gives the URL of its database `postgres`."""
+def program(name):
     debian = os.pathsep.join(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
     if not (initdb := shutil.which("initdb") or shutil.which("initdb", path=debian)):
         pytest.skip("PostgreSQL is not installed")
+    return Path(initdb).resolve().with_name(name)
+
+
+@contextmanager
+def postgres_server(user="coclick", password=None):
+    """Gives the URL of its database `postgres`."""
     password, port = password or secrets.token_hex(12), free_port()
     # PostgreSQL refuses to run as root, and pytest's folders are closed to other users.
     owner = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:
 
-        def call(program, *arguments):
-            command = [Path(initdb).resolve().with_name(program), "-D", "data", *arguments]
+        def call(name, *arguments):
+            command = [program(name), "-D", "data", *arguments]
             subprocess.run(command, user=owner, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         Path(folder, "password").write_text(password)

@@ -1,122 +1,209 @@
-"""The DAGs under a real Airflow: its API server, DAG processor and scheduler, on loopback."""
+"""The DAGs under a real Airflow, beside PostgreSQL, Redis and the server, as docker-compose.yml arranges them.
 
+The tests that take `stack` tell one story, in order.
+"""
+
+import json
 import os
-import signal
-import socket
-import sqlite3
+import shutil
 import subprocess
 import sys
-import time
-from contextlib import closing, suppress
-from datetime import datetime, timedelta
-from importlib.resources import files
+import threading
+import urllib.error
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
 import pytest
+import yaml
 
+from coclick.pipeline.local_airflow import DAG_FILE
+from coclick.storage.lake import Lake
 from tests.conftest import QUICK, SMALL_SHOP
-from tests.homes import PROGRAMS, Home, march
+from tests.homes import Home
+from tests.stack import COMPOSE_FILE, Stack, compose_text, dot_env, wait_until
 
-DAGS = ("coclick_ingest", "coclick_features", "coclick_retrain")
+LONG = bool(os.environ.get("LONG_TESTS"))
+SETTINGS = {**QUICK, "training__models": ["dnn"], "logs__grace_minutes": 0}
 
 
-class Airflow:
-    def __init__(self, folder, home):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.folder, self.home, self.servers = folder, home, []
-        self.environment = os.environ | {
-            "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
-            "AIRFLOW_HOME": str(folder),
-            "COCLICK_HOME": str(home.path),
-            "AIRFLOW__CORE__DAGS_FOLDER": str(files("coclick") / "dags"),
-            "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
-            "AIRFLOW__CORE__PARALLELISM": "2",
-            "AIRFLOW__API__HOST": "127.0.0.1",
-            "AIRFLOW__API__PORT": str(self.port),
-            "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{self.port}",
-        }
-
-    def call(self, *arguments):
-        done = subprocess.run(["airflow", *arguments], env=self.environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    def start(self, *arguments):
-        with (self.folder / f"{arguments[0]}.log").open("w") as log:
-            options = {"env": self.environment, "stdout": log, "stderr": log, "start_new_session": True}
-            self.servers.append(subprocess.Popen(["airflow", *arguments], **options))
-
-    def rows(self, query):
-        with closing(sqlite3.connect(self.folder / "airflow.db", timeout=30)) as database:
-            return database.execute(query).fetchall()
-
-    def wait_for(self, query, seconds=300):
-        deadline = time.monotonic() + seconds
-        while not (rows := self.rows(query)):
-            assert time.monotonic() < deadline, self.rows("SELECT run_id, task_id, state FROM task_instance")
-            time.sleep(1)
-        return rows
-
-    def is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+class Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.told.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+        self.send_response(200)
+        self.end_headers()
 
 
 @pytest.fixture(scope="module")
-def airflow(tmp_path_factory):
-    airflow = Airflow(tmp_path_factory.mktemp("airflow"), Home(tmp_path_factory.mktemp("home")).configure(**QUICK))
-    try:
-        airflow.call("db", "migrate")
-        airflow.start("api-server")
-        airflow.start("dag-processor")
-        airflow.wait_for(f"SELECT 1 FROM dag WHERE dag_id IN {DAGS} GROUP BY '' HAVING count(*) = 3", 120)
-        while not airflow.is_listening():
-            assert airflow.servers[0].poll() is None
-            time.sleep(0.5)
-        airflow.start("scheduler", "--skip-serve-logs")
-        yield airflow
-    finally:
-        for server in airflow.servers:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
+def webhook():
+    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
+        server.told = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
 
 
-def test_parsing_imports_nothing_slow(home):
-    script = """
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory, webhook):
+    home = Home(tmp_path_factory.mktemp("home")).configure(
+        **SETTINGS,
+        airflow__schedule="0 0 * * *",
+        airflow__deadline_hours=25,
+        airflow__poll_seconds=10,
+        airflow__retry_minutes=0.05,
+        airflow__webhook=f"http://127.0.0.1:{webhook.server_port}",
+    )
+    with Stack(home, tmp_path_factory.mktemp("stack")) as stack:
+        stack.up()
+        ((key,),) = wait_until(lambda: stack.rows("SELECT min(partition_key) FROM dag_run HAVING count(*) > 0"))
+        stack.last_night, stack.delivered = datetime.fromisoformat(key).date(), []
+        stack.source = tmp_path_factory.mktemp("source")
+        replace(SMALL_SHOP, pages_a_day=600, days=11).write(stack.source, stack.last_night)
+        yield stack
+
+
+def deliver(stack, days):
+    for file in [path for day in days for path in stack.source.glob(f"*/{day}.*")]:
+        name = file.relative_to(stack.source)
+        stack.home.write(name.with_suffix(".tmp"), file.read_bytes()).rename(stack.home.logs / name)
+    stack.delivered += days
+
+
+def wait_for(stack, query):
+    tasks = "SELECT run_id, task_id, state FROM task_instance WHERE state <> 'success'"
+    return wait_until(lambda: stack.rows(query), 400, lambda: stack.rows(tasks))
+
+
+def wait_for_retraining(stack):
+    ended = f"count(*) FILTER (WHERE dag_id = 'coclick_retrain' AND state = 'success') = {len(stack.delivered)}"
+    assert wait_for(stack, f"SELECT {ended} FROM dag_run HAVING {ended} OR bool_or(state = 'failed')") == [(True,)]
+
+
+def backfill(stack, count, *options):
+    """Deliver and backfill the days before the earliest so far, and give the last of them."""
+    last = min([stack.last_night, *stack.delivered]) - timedelta(days=1)
+    deliver(stack, [last - timedelta(days=back) for back in range(count)])
+    dates = ["--from-date", str(min(stack.delivered)), "--to-date", f"{last}T23:59"]
+    stack.coclick("airflow", "backfill", "create", "--dag-id", "coclick_ingest", *dates, *options)
+    wait_for_retraining(stack)
+    return last
+
+
+def live(stack):
+    return json.loads(stack.coclick("status", "--json"))["release"]
+
+
+def assert_tables_equal_those_of_a_run(stack, folder):
+    shutil.copytree(stack.home.logs, folder / "logs")
+    tables = Lake(Home(folder).configure(**SETTINGS).run().settings).partitions
+    expected = {(table, day, each.version) for table in tables for day, each in tables[table].items()}
+    assert set(stack.rows('SELECT "table", day, version FROM partitions', "coclick")) ^ expected == set()
+
+
+def test_a_file_of_a_few_lines_gives_the_dags_their_settings_and_imports_nothing_slow(home):
+    home.configure(
+        airflow__retries=5, airflow__training_queue="gpu", airflow__training_pool="cards", airflow__emails=["a@b.test"]
+    )
+    script = f"""{DAG_FILE.format(home=str(home.path))}
 import sys
-import coclick.dags.ingest, coclick.dags.features, coclick.dags.retrain
-print({"torch", "feast", "duckdb", "great_expectations"} & set(sys.modules))"""
-    environment = os.environ | {"AIRFLOW_HOME": str(home.path / "airflow"), "COCLICK_HOME": str(home.path)}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).endswith("set()\n")
+assert not {{"torch", "feast", "duckdb", "great_expectations"}} & set(sys.modules)
+assert ingest.timetable.expression == "1 1 * * *"
+tasks = [task for dag in (ingest, features, retrain) for task in dag.tasks]
+assert all(task.doc_md and task.execution_timeout and (task.retries, task.email) == (5, ["a@b.test"]) for task in tasks)
+print(*(task.task_id for task in tasks if (task.queue, task.pool) == ("gpu", "cards")))"""
+    environment = os.environ | {"AIRFLOW_HOME": str(home.path / "airflow")}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.endswith("train_gin train_dcin\n")
 
 
-def test_the_nightly_run_is_for_the_day_before(airflow):
-    query = "SELECT next_dagrun_create_after, next_dagrun_partition_key FROM dag WHERE dag_id = 'coclick_ingest'"
-    ((starts, day),) = airflow.rows(query)
-    assert datetime.fromisoformat(starts) - datetime.fromisoformat(day) == timedelta(days=1, minutes=61)
+def test_compose_opens_loopback_alone_and_has_no_password_of_its_own(home):
+    services = yaml.safe_load(compose_text(dot_env(home)))["services"]
+    assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service.get("ports", []))
+    assert all("healthcheck" in service for service in services.values())
+    assert services["airflow-gpu"]["environment"] == services["airflow"]["environment"] | {
+        "COCLICK_TRAINING__DEVICE": "cuda"
+    }
+    if not shutil.which("docker-compose"):
+        pytest.skip("docker-compose is not installed")
+
+    def config(variables):
+        command = ["docker-compose", "-f", COMPOSE_FILE, "--env-file", os.devnull, "--profile", "gpu", "config", "-q"]
+        return subprocess.run(command, env=os.environ | variables, capture_output=True).returncode
+
+    assert config(dot_env(home)) == 0
+    assert all(config(dot_env(home) | {name: ""}) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN"))
 
 
-def test_a_day_goes_through_all_three_dags(airflow, live_shop):
-    SMALL_SHOP.write(airflow.home.logs, march(4))
-    airflow.call("dags", "trigger", "coclick_ingest", "--conf", '{"day": "2026-03-04"}')
-    ended = "SELECT 1 FROM dag_run WHERE dag_id = 'coclick_retrain' AND state = 'success'"
-    airflow.wait_for(f"{ended} OR state = 'failed' AND run_type <> 'scheduled'")
-
-    runs = airflow.rows("SELECT dag_id, partition_key, state FROM dag_run WHERE run_type <> 'scheduled' ORDER BY id")
-    assert [(dag, state) for dag, _, state in runs] == [(dag, "success") for dag in DAGS]
-    assert [day for _, day, _ in runs[1:]] == ["2026-03-04"] * 2
-    assert airflow.home.versions() == live_shop.versions()
-    release = airflow.home.status()["release"]
-    assert (release["day"], set(release["models"])) == ("2026-03-04", {"gin", "dcin"})
+def test_last_nights_run_waits_for_its_logs_without_a_worker(stack):
+    wait_for(stack, "SELECT 1 FROM task_instance WHERE task_id = 'wait_for_logs' AND state = 'up_for_reschedule'")
+    ((kind, starts),) = stack.rows("SELECT run_type, run_after FROM dag_run")
+    assert (kind, starts.astimezone(UTC).date()) == ("scheduled", stack.last_night + timedelta(days=1))
 
 
-def test_a_bad_day_fails_its_task_at_once_and_starts_nothing(airflow):
-    airflow.home.write_day(5)
-    before = airflow.home.status()["release"], airflow.rows("SELECT count(*) FROM asset_event")
-    airflow.call("dags", "trigger", "coclick_ingest", "--run-id", "bad", "--conf", '{"day": "2026-03-05"}')
-    airflow.wait_for("SELECT 1 FROM dag_run WHERE run_id = 'bad' AND state IN ('failed', 'success')")
+def test_a_backfill_in_parallel_retrains_once(stack):
+    last = backfill(stack, 5 if LONG else 2, "--max-active-runs", "5")
+    assert stack.rows("SELECT day FROM training_runs", "coclick") == [(last,)]
+    assert live(stack)["day"] == str(last)
 
-    tasks = airflow.rows("SELECT task_id, state, try_number FROM task_instance WHERE run_id = 'bad' ORDER BY 1")
-    assert tasks == [("check", "failed", 1), ("ingest", "success", 1)]
-    assert (airflow.home.status()["release"], airflow.rows("SELECT count(*) FROM asset_event")) == before
+
+def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
+    deliver(stack, [day := stack.last_night])
+    wait_for_retraining(stack)
+    assert_tables_equal_those_of_a_run(stack, tmp_path)
+
+    events = [
+        extra for (extra,) in stack.rows(f"SELECT extra FROM asset_event WHERE partition_key = '{day}' ORDER BY id")
+    ]
+    assert (events[0]["pages"], events[1]["day"]) == (600, str(day)) and events[-1]["verdict"]["auc"] > 0.5
+    request = {"user": "u1", "items": ["i1", "i2"]}
+    ranked = stack.post("8000", "/v1/rank", request, stack.variables["SERVING_TOKEN"])
+    assert (ranked["release"]["day"], len(ranked["scores"])) == (str(day), 2)
+
+
+@pytest.mark.skipif(not LONG, reason="set LONG_TESTS")
+def test_a_backfill_of_earlier_days_moves_nothing_back(stack, tmp_path):
+    trained = len(stack.rows("SELECT id FROM training_runs", "coclick"))
+    backfill(stack, 5, "--run-backwards")
+    assert_tables_equal_those_of_a_run(stack, tmp_path)
+    released = [day for (day,) in stack.rows("SELECT manifest ->> 'day' FROM releases ORDER BY released_at", "coclick")]
+    assert released == sorted(released) and len(stack.rows("SELECT id FROM training_runs", "coclick")) <= trained + 1
+
+
+def test_a_passing_fault_is_retried_and_a_bad_day_is_reported_at_once(stack, webhook):
+    day = stack.last_night - timedelta(days=20)
+    stack.home.write(f"clicks/{day}.csv", "request_id,user_id,event_time,item_id\n")
+    before = live(stack), stack.rows("SELECT count(*) FROM asset_event")
+    stack.execute("ALTER DATABASE coclick ALLOW_CONNECTIONS false")
+    stack.coclick("airflow", "dags", "trigger", "coclick_ingest", "-r", "bad", "--conf", json.dumps({"day": str(day)}))
+    wait_for(stack, "SELECT 1 FROM task_instance WHERE run_id = 'bad' AND (state = 'up_for_retry' OR try_number > 1)")
+    stack.execute("ALTER DATABASE coclick ALLOW_CONNECTIONS true")
+    wait_for(stack, "SELECT 1 FROM dag_run WHERE run_id = 'bad' AND state IN ('failed', 'success')")
+
+    last_tries = "SELECT DISTINCT ON (task_id) task_id, state, try_number > 1 FROM task_instance WHERE run_id = 'bad'"
+    tasks = stack.rows(f"{last_tries} ORDER BY task_id, try_number DESC")
+    assert tasks == [("check", "failed", False), ("ingest", "success", False), ("wait_for_logs", "success", True)]
+    assert (live(stack), stack.rows("SELECT count(*) FROM asset_event")) == before
+    (message,) = wait_until(lambda: webhook.told, 20)
+    assert f"coclick_ingest.check failed in run bad: {day} failed its checks: it has no clicks" in message
+
+
+def test_airflow_opens_one_port_asks_for_a_password_logs_none_and_stops_whole(stack):
+    airflow = psutil.Process(stack.processes["airflow"].pid)
+    family = airflow.children(recursive=True)
+    pids = {process.pid for process in family}
+    listening = {each.laddr for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"}
+    assert listening == {("127.0.0.1", int(stack.ports["8080"]))}
+    assert "running already" in stack.exec("airflow", "coclick", "airflow").stderr
+
+    password = json.loads((stack.home.path / "airflow/passwords.json").read_text())["admin"]
+    assert stack.post("8080", "/auth/token", {"username": "admin", "password": password})["access_token"]
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        stack.post("8080", "/api/v2/pools", {"name": "mine", "slots": 1})
+    logs = "".join(path.read_text() for folder in (stack.home.path, stack.folder) for path in folder.rglob("*.log"))
+    secrets = [password, *(stack.variables[name] for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN"))]
+    assert [secret for secret in secrets if secret in logs] == []
+
+    airflow.terminate()
+    assert stack.processes["airflow"].wait(30) == 0
+    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from coclick import CoclickError
 from coclick.pipeline.days import accept, days_between
 from coclick.pipeline.rehearsal import rehearse
+from coclick.pipeline.steps import logs_are_in
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Record, TrainingRun
 from tests.homes import Home, march
@@ -103,6 +104,25 @@ def test_an_unfinished_day_is_stored_but_not_built(home):
     assert states(home.run()) == ["built", "built"]
     with pytest.raises(CoclickError, match="not finished"):
         home.configure().run(days=[datetime.now(UTC).date()])
+
+
+def test_logs_are_waited_for_until_the_deadline(home):
+    def are_in(day, can_wait=True):
+        return logs_are_in(home.settings, march(day), can_wait)
+
+    assert not are_in(1)
+    assert write_days(home, 1) and are_in(1) and not are_in(2)
+    with pytest.raises(CoclickError, match="no logs for 2026-03-02"):
+        are_in(2, can_wait=False)
+    (write_days(home, 2).logs / "page_views/2026-03-02.csv").unlink()
+    assert not are_in(2) and are_in(2, can_wait=False)
+
+    write_days(home, 2).configure(logs__marker="{day}.done")
+    assert not are_in(2)
+    with pytest.raises(CoclickError, match="must be there"):
+        are_in(2, can_wait=False)
+    home.write("2026-03-02.done", "")
+    assert are_in(2)
 
 
 def test_a_late_click_rebuilds_what_depends_on_it_and_nothing_else(home):

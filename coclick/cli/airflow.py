@@ -1,5 +1,36 @@
 """The command that starts a local Airflow."""
 
+import signal
+from contextlib import suppress
+from typing import Annotated
+
 import typer
 
+from coclick.cli.terminal import Home
+
 app = typer.Typer()
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def airflow(
+    command: Annotated[list[str] | None, typer.Argument(help="One of Airflow's own, such as `dags list`.")] = None,
+    host: Annotated[str, typer.Option(help="Where its web page listens.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
+    home: Home = None,
+) -> None:
+    """Start an Airflow that runs this home every night, or give that Airflow a command."""
+    from coclick.pipeline.local_airflow import LocalAirflow
+    from coclick.progress import log
+    from coclick.settings import Settings
+
+    local = LocalAirflow(Settings.load(home), host, port)
+    if command:
+        raise typer.Exit(local.call(*command))
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, signal.default_int_handler)
+    log.info("Starting Airflow in %s", local.folder)
+    with suppress(KeyboardInterrupt), local.running():
+        print(f"Airflow is at {local.url}. The user is admin, and the password is in {local.passwords}.", flush=True)
+        while True:
+            local.watch()

@@ -1,12 +1,13 @@
 """Each step does what is missing or stale and nothing else, so any of them can be run again at any time."""
 
 from contextlib import nullcontext
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, Literal
 
 from coclick.checks import features as feature_gate
 from coclick.errors import CoclickError
 from coclick.ingest import ingest as ingest_logs
+from coclick.ingest.columns import EVENT_LOGS
 from coclick.online.layout import Release
 from coclick.online.store import OnlineStore
 from coclick.pipeline.building import STAGES, Builder
@@ -17,6 +18,7 @@ from coclick.progress import Stage, log
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import announcing, exclusive, wait_for_announced
+from coclick.storage.records import now
 
 Until = Literal["ingest", "features", "publish"]
 
@@ -47,14 +49,33 @@ def run(
         log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
 
 
+def logs_are_in(settings: Settings, day: date, can_wait: bool) -> bool:
+    """Whether the day is finished, and has each log that the day before had. If it cannot wait, it must be so."""
+    if not can_wait or settings.end_of(day) > now():
+        _require_finished(settings, day)
+    if not settings.is_finished(day):
+        return False
+    if settings.logs.marker:
+        return True
+    try:
+        ingest_logs(settings)  # only its rows say which days a file is about
+    except CoclickError as error:
+        if not can_wait:
+            raise
+        log.warning("The logs may still be arriving. %s", error)
+        return False
+    stored = Lake(settings).partitions
+    usual = [name for name in EVENT_LOGS if name == "clicks" or day - timedelta(days=1) in stored[name]]
+    missing = [name for name in usual if day not in stored[name]]
+    # A day that came in part is for the checks to judge.
+    if missing == usual and not can_wait:
+        raise BlockedDay(Day(day, "missing").problem)
+    return not missing or not can_wait
+
+
 def ingest(settings: Settings, days: list[date], reingest: bool = False) -> dict[str, int]:
     for day in days:
-        if not settings.is_finished(day):
-            marker = f", and {settings.logs.marker} must be there" if settings.logs.marker else ""
-            raise CoclickError(
-                f"{day} is not finished: {settings.logs.grace_minutes} minutes must have passed since its end "
-                f"in {settings.timezone}{marker}. Run it then."
-            )
+        _require_finished(settings, day)
     return ingest_logs(settings, days, reingest)
 
 
@@ -138,6 +159,15 @@ def built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
         built = lake.partitions[table]
         days = clear_days(check_days(lake, max(built, default=date.min)))
     return lake, [day for day in days if day in built]
+
+
+def _require_finished(settings: Settings, day: date) -> None:
+    if not settings.is_finished(day):
+        marker = f", and {settings.logs.marker} must be there" if settings.logs.marker else ""
+        raise CoclickError(
+            f"{day} is not finished: {settings.logs.grace_minutes} minutes must have passed since its end "
+            f"in {settings.timezone}{marker}. Run it then."
+        )
 
 
 def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
+from pydantic import SecretStr
 from pydantic_core import to_json
 
 from coclick.errors import CoclickError, Unavailable
@@ -10,9 +11,10 @@ from coclick.settings import Settings
 
 
 def open_database(settings: Settings) -> sa.Engine:
+    url: sa.URL | str = settings.database_url("ledger")
     options: dict[str, Any] = {"connect_args": {"timeout": 60}}
-    url = sa.make_url(settings.database_url("ledger")) if not settings.database else _postgres_url(settings)
     if settings.database:
+        url = postgres_url(settings.database, "database")
         # PostgreSQL's JSON has no NaN, and a diverged model's metrics do.
         options = {"json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode()}
     engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)
@@ -32,18 +34,18 @@ def named(engine: sa.Engine) -> str:
     return f"PostgreSQL at {url.host or 'localhost'}:{url.port or 5432}/{url.database or url.username}"
 
 
-def _postgres_url(settings: Settings) -> sa.URL:
-    text = settings.database_url("ledger")
+def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
+    text = secret.get_secret_value()
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         url = None
     # After a second @, a part of the password would be taken for the host, and printed as one.
-    if not url or url.get_backend_name() != "postgresql" or text.split(":", 2)[-1].count("@") > 1:
+    if not url or url.get_backend_name() not in ("postgres", "postgresql") or text.split(":", 2)[-1].count("@") > 1:
         raise CoclickError(
-            "The `database` setting must be postgresql://USER:PASSWORD@HOST:PORT/NAME. Write @ in a password as %40."
+            f"The `{setting}` setting must be postgresql://USER:PASSWORD@HOST:PORT/NAME. Write @ in a password as %40."
         )
-    return url.update_query_dict({"connect_timeout": "10"}) if "connect_timeout" not in url.query else url
+    return url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
 
 
 def _refuse(engine: sa.Engine, error: BaseException) -> NoReturn:
