@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from coclick.settings import Settings
+from coclick.storage.files import put
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Check, FeatureCheck
 
@@ -37,8 +38,7 @@ def write_index(ledger: Ledger) -> None:
 
 
 def _write(path: Path, **values: Any) -> None:
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(_template().render(**values), encoding="utf-8")
+    put(path, _template().render(**values).encode())
 
 
 @cache

@@ -17,6 +17,7 @@ from coclick.online.store import OnlineStore
 from coclick.pipeline import steps
 from coclick.pipeline.building import Builder, Plan
 from coclick.pipeline.days import calendar, check_days, clear_days, why_held
+from coclick.pipeline.releasing import is_due
 from coclick.pipeline.retraining import is_worth_training, plan_run
 from coclick.progress import log
 from coclick.settings import Settings
@@ -44,7 +45,7 @@ def rehearse(
         if unchecked := [
             day.day for day in calendar(lake) if day.state == "unchecked" and day.day <= (through or date.max)
         ]:
-            actions.append(Action("check", f"the logs of {_spans(unchecked)}", "they, or the checks, are new"))
+            actions.append(Action("check", f"the logs of {_spans(unchecked)}", "not judged as they now are"))
         judged = check_days(lake, through)
         clear = clear_days(judged)
         if until != "ingest":
@@ -99,8 +100,7 @@ def _why(plan: Plan, current: Partition | None) -> str:
 
 
 def _released(lake: Lake, day: date, live: Release | None) -> Iterator[Action]:
-    built_at = max(lake.partitions[table][day].built_at for table in ("item_features", "user_features"))
-    if not live or (day, built_at) > (live.day, live.released_at):
+    if not live or is_due(lake, live, day):
         if (verdict := standing_check(lake, day)) and verdict.holds:
             yield Action("stop", f"at {day}", why_held(verdict))
         else:
