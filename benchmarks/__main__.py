@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks import memory, planted, ranklens
+from benchmarks import ingest, memory, planted, ranklens, soak
 from benchmarks.shops import LARGE, RESULTS, SMALL, built, last_days, rewritten
 
 
@@ -42,7 +42,9 @@ def serving() -> dict[str, Any]:
 
 
 BENCHMARKS = {
+    "ingest": ingest.run,
     "serving": serving,
+    "soak": soak.run,
     "speed": speed,
     "memory": memory.run,
     "planted": planted.run,

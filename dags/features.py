@@ -45,8 +45,18 @@ def coclick_features() -> None:
         """Labels and point-in-time features for each page."""
         announce(SAMPLES, {"pages": build("samples")})
 
+    @task
+    def audit() -> list[dict[str, Any]]:
+        """Take in the servers' sampled lookups and A/B answers, and recompute the lookups from the lake."""
+        return step("audit")
+
+    @task
+    def tidy() -> dict[str, int]:
+        """Remove the days, generations and models that retention lets go, and what killed tasks left."""
+        return step("tidy")
+
     profile = behaviour() >> graph() >> features() >> check()
-    publish(profile) >> samples()
+    publish(profile) >> samples() >> audit() >> tidy()
 
 
 DAG = coclick_features()

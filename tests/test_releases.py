@@ -3,7 +3,6 @@
 import os
 import sqlite3
 from dataclasses import replace
-from datetime import timedelta
 
 import pytest
 import redis
@@ -23,8 +22,8 @@ def correct(home, items):
     return home.run("publish", days=[march(1)], reingest=True)
 
 
-def test_a_corrected_day_goes_live_and_old_generations_go(home, each_store, monkeypatch):
-    monkeypatch.setattr(releasing, "READER_GRACE", timedelta(0))
+def test_a_corrected_day_goes_live_and_old_generations_go(home, each_store):
+    home.configure(retention__generation_minutes=0)
     client = Client(home.path)
     for items in ("AB", "CD", "EF", "GH"):
         correct(home, items)
@@ -68,8 +67,8 @@ def test_a_rollback_restores_the_models_with_the_features(shop):
     assert shop.run(None).status()["release"]["id"] == release.id
 
 
-def test_a_patient_client_keeps_to_a_generation_only_while_it_is_kept(home, monkeypatch):
-    monkeypatch.setattr(releasing, "READER_GRACE", timedelta(0))
+def test_a_patient_client_keeps_to_a_generation_only_while_it_is_kept(home):
+    home.configure(retention__generation_minutes=0)
     client = Client(correct(home, "AB").path, patient=True)
     client.refresh()
     assert correct(home, "CD") and client.lookup("u0").history == ["B", "A"]

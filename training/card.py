@@ -10,7 +10,7 @@ from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
 
-CARD = "model.json"
+CARD, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "vocabulary.json"
 # Raised, with a migration, whenever a model saved before could no longer be loaded as it is.
 MODEL_FORMAT = 1
 

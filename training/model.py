@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.training.batches import Batch, cut_batches, gather_batch, narrow_batch
-from coclick.training.card import Card
+from coclick.training.card import VOCABULARY, WEIGHTS, Card
 from coclick.training.embeddings import Embeddings
 from coclick.training.encoding import (
     INPUT_COLUMNS,
@@ -26,8 +26,6 @@ from coclick.training.models import build_network
 from coclick.training.models.base import CatalogVectors, Vectors
 from coclick.training.vocabulary import Vocabulary
 
-WEIGHTS = "weights.safetensors"
-VOCABULARY = "vocabulary.json"
 SCORING_ROWS = 2048
 
 

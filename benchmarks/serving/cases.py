@@ -38,6 +38,7 @@ def case(store: str, items: int) -> dict[str, Any]:
             os.environ["COCLICK_ONLINE_STORE"] = stack.enter_context(redis_server(folder))
             stack.callback(os.environ.pop, "COCLICK_ONLINE_STORE")
         settings = drawn_home(Path(folder, "home"), items)
+        stock.write_sources(settings)
         publishing: dict[str, Any] = {side: _publish(side, settings) for side in ("coclick", "stock")}
         publishing["ratio"] = round(publishing["stock"]["seconds"] / publishing["coclick"]["seconds"], 1)
         release_with_models(settings)

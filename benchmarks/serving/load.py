@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from benchmarks.serving import stock
 from coclick.settings import Settings
 from tests.redis_server import free_port
 
-WORKERS, CONNECTIONS, SECONDS = 2, 4, 8
+WORKERS, CONNECTIONS, SECONDS, DISTINCT = 2, 8, 8, 100
 
 Request = tuple[str, list[str]]
 Post = Callable[[str, dict[str, Any]], Any]
@@ -43,20 +43,33 @@ def compare(settings: Settings, requests: list[Request]) -> dict[str, float]:
     rates, answers = {}, []
     for side, (lookup, command) in sides.items():
         with _server(command) as port:
-            answers.append(lookup(_connect(port), *requests[0]))
-            _rate(port, lookup, requests, 2)
-            rates[side] = round(_rate(port, lookup, requests, SECONDS), 1)
+            recorded = [_record(port, lookup, request) for request in requests[:DISTINCT]]
+            answers.append([answer for answer, _ in recorded])
+            rates[side] = round(_rate(port, [posts for _, posts in recorded]), 1)
     assert answers[0] == answers[1]
     return rates | {"ratio": round(rates["coclick"] / rates["stock"], 1)}
 
 
-def _rate(port: int, lookup: Callable[..., Any], requests: list[Request], seconds: float) -> float:
+def _record(port: int, lookup: Callable[..., Any], request: Request) -> tuple[Any, list[tuple[str, bytes]]]:
+    """The answer, and what was posted to get it. Posting that again leaves the cores to the server."""
+    connection, posts = http.client.HTTPConnection("127.0.0.1", port), []
+
+    def post(path: str, body: dict[str, Any]) -> Any:
+        posts.append((path, json.dumps(body).encode()))
+        return json.loads(_post(connection, *posts[-1]))
+
+    with closing(connection):
+        return lookup(post, *request), posts
+
+
+def _rate(port: int, requests: list[list[tuple[str, bytes]]]) -> float:
     waiting, started = itertools.cycle(requests), time.perf_counter()
 
     def send(_: int) -> int:
-        post, done = _connect(port), 0
-        while time.perf_counter() - started < seconds:
-            lookup(post, *next(waiting))
+        connection, done = http.client.HTTPConnection("127.0.0.1", port), 0
+        while time.perf_counter() - started < SECONDS:
+            for path, body in next(waiting):
+                _post(connection, path, body)
             done += 1
         return done
 
@@ -64,17 +77,12 @@ def _rate(port: int, lookup: Callable[..., Any], requests: list[Request], second
         return sum(threads.map(send, range(CONNECTIONS))) / (time.perf_counter() - started)
 
 
-def _connect(port: int) -> Post:
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-
-    def post(path: str, body: dict[str, Any]) -> Any:
-        connection.request("POST", path, json.dumps(body).encode(), {"Content-Type": "application/json"})
-        answer = connection.getresponse()
-        content = answer.read()
-        assert answer.status == 200, content
-        return json.loads(content)
-
-    return post
+def _post(connection: http.client.HTTPConnection, path: str, body: bytes) -> bytes:
+    connection.request("POST", path, body, {"Content-Type": "application/json"})
+    answer = connection.getresponse()
+    content = answer.read()
+    assert answer.status == 200, content
+    return content
 
 
 @contextmanager

@@ -7,18 +7,34 @@ from typing import Any
 
 import yaml
 from feast import Entity, FeatureStore, FeatureView, Field, FileSource, ValueType
+from feast.types import Float64, Map, String
 
 from benchmarks.serving.features import DAY
 from coclick.feature_repo.definitions import TYPES
 from coclick.online.layout import VIEWS
 from coclick.online.store import OnlineStore
 from coclick.settings import Settings
+from coclick.storage.engine import connect, literal
 from coclick.storage.lake import Lake
 
-NAMES = [name for name in VIEWS if name != "release"]
-USER = [f"{view}:{name}" for view in ("user_behaviour", "user_profile") for name in VIEWS[view].features]
+# Stock `materialize` fails on a map of numbers, so it gets each attribute as a column, which is also quicker for it.
+ATTRIBUTES = {
+    "user_profile": {"plan": ("user_categories", String), "age": ("user_numbers", Float64)},
+    "item_profile": {
+        "brand": ("item_categories", String),
+        "category": ("item_categories", String),
+        "price": ("item_numbers", Float64),
+    },
+}
+FEATURES = {
+    view: {name: TYPES[name] for name in VIEWS[view].features if TYPES[name] != Map}
+    | {name: kind for name, (_, kind) in ATTRIBUTES.get(view, {}).items()}
+    for view in VIEWS
+    if view != "release"
+}
+USER = [f"{view}:{name}" for view in ("user_behaviour", "user_profile") for name in FEATURES[view]]
 NEIGHBORS = ["item_neighbors:neighbors"]
-ITEM = [*NEIGHBORS, *(f"item_profile:{name}" for name in VIEWS["item_profile"].features)]
+ITEM = [*NEIGHBORS, *(f"item_profile:{name}" for name in FEATURES["item_profile"])]
 
 # Features and entities to columns of values.
 Reader = Callable[[list[str], dict[str, list[str]]], dict[str, list[Any]]]
@@ -28,9 +44,21 @@ def repository(settings: Settings) -> Path:
     return settings.home / "stock"
 
 
+def write_sources(settings: Settings) -> None:
+    repository(settings).mkdir()
+    with connect(settings) as engine:
+        for view, attributes in ATTRIBUTES.items():
+            table, columns = (
+                VIEWS[view].table,
+                [f"{held}['{name}'] AS {name}" for name, (held, _) in attributes.items()],
+            )
+            Lake(settings).expose(engine, table)
+            flat = f"SELECT COLUMNS(c -> c NOT SIMILAR TO '.*_(categories|numbers)'), {', '.join(columns)} FROM {table}"
+            engine.run(f"COPY ({flat}) TO {literal(repository(settings) / f'{table}.parquet')}")
+
+
 def apply(settings: Settings) -> FeatureStore:
-    folder, lake = repository(settings), Lake(settings)
-    folder.mkdir(exist_ok=True)
+    folder = repository(settings)
     online = OnlineStore(settings).feast_config()
     online |= {"path": str(folder / "online.db")} if online["type"] == "sqlite" else {}
     config = {"project": "stock", "provider": "local", "entity_key_serialization_version": 3, "online_store": online}
@@ -38,17 +66,17 @@ def apply(settings: Settings) -> FeatureStore:
     (folder / "feature_store.yaml").write_text(yaml.safe_dump(config))
     entities = {key: Entity(name=key, join_keys=[key], value_type=ValueType.STRING) for key in ("user_id", "item_id")}
     sources = {
-        table: FileSource(name=table, path=str(lake.paths(lake.select(table))[0]), timestamp_field="valid_from")
+        table: FileSource(name=table, path=str(folder / f"{table}.parquet"), timestamp_field="valid_from")
         for table in ("user_features", "item_features")
     }
     views = [
         FeatureView(
             name=name,
             entities=[entities[VIEWS[name].keys[1]]],
-            schema=[Field(name=feature, dtype=TYPES[feature]) for feature in VIEWS[name].features],
+            schema=[Field(name=feature, dtype=kind) for feature, kind in features.items()],
             source=sources[VIEWS[name].table],
         )
-        for name in NAMES
+        for name, features in FEATURES.items()
     ]
     store = FeatureStore(str(folder))
     store.apply([*entities.values(), *views])

@@ -12,6 +12,7 @@ from coclick.online.store import OnlineStore
 from coclick.serving.journal import read_batch
 from coclick.settings import Settings
 from coclick.storage.files import replacing
+from coclick.storage.forgotten import Erasures
 
 TEXT = pa.string()
 _COMMON = {"event_time": pa.timestamp("us", "UTC"), "user_id": TEXT, "release": TEXT, "release_day": TEXT}
@@ -24,13 +25,14 @@ KINDS = {
 BATCHES_AT_ONCE = 500
 
 
-def collect(settings: Settings, store: OnlineStore) -> None:
+def collect(settings: Settings, store: OnlineStore, erasures: Erasures) -> None:
     """A run that is killed may store a batch twice, so readers take distinct rows."""
     for batches in store.drain_journal(BATCHES_AT_ONCE):
         groups = defaultdict(list)
         for entry in (entry for batch in batches for entry in read_batch(batch)):
             day = datetime.fromtimestamp(entry["event_time"] // 10**6, settings.timezone).date()
-            groups[entry["kind"], day].append(entry)
+            if not (erasures.digests and erasures.has(entry["user_id"])):
+                groups[entry["kind"], day].append(entry)
         name = hashlib.sha256(b"".join(batches)).hexdigest()[:16]
         for (kind, day), entries in groups.items():
             with replacing(served_folder(settings) / kind / str(day) / f"{name}.parquet") as draft:

@@ -41,3 +41,18 @@ def rollback(
     models = " and ".join(model.id for model in release.models.values()) or "no model"
     print(f"Live: release {release.id}, which restores {release.restores}: features of {release.day}, {models}.")
     print("What was rolled back is not released again. A new day, or a corrected one, will be.")
+
+
+@app.command()
+def forget(
+    users: Annotated[list[str], typer.Argument(metavar="USER...", help="Their ids, as the logs spell them.")],
+    home: Home = None,
+) -> None:
+    """Erase users from all that the home stores, for good. The logs' own files are not touched."""
+    from coclick.pipeline.forgetting import forget as erase
+    from coclick.progress import counted
+    from coclick.settings import Settings
+
+    rows, models = erase(Settings.load(home), users)
+    print(f"Erased from the online store, {counted(rows, 'row')} of the lake and {counted(models, 'model')}.")
+    print("Their rows in any log that is read from now on are left out.")

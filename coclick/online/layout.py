@@ -63,6 +63,8 @@ class Release(BaseModel, frozen=True):
     kept: list[str] = []
     # Goes up when a store is found new or emptied. The generations of earlier eras are not in it.
     era: int = 0
+    # Goes up when a user is erased from the saved models, so that servers load them again.
+    erasures: int = 0
     # If it is a rollback: the release that it restores.
     restores: str | None = None
     # The releases that have been rolled back, and the inputs of their generations, which are not published again.

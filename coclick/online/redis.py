@@ -27,7 +27,7 @@ from coclick.online.store import (
     OnlineStore,
     Rows,
 )
-from coclick.online.wire import joined, key_prefix, offsets_of
+from coclick.online.wire import joined, key_part, key_prefix, offsets_of
 from coclick.settings import Settings
 
 Command = tuple[bytes | str | int, ...]
@@ -101,8 +101,11 @@ class RedisStore(OnlineStore):
             for keys in self._scan(key_prefix(names, generation)):
                 self._call(("UNLINK", *keys))
 
-    def forget(self, user: str, generations: Iterable[str]) -> None:
-        self._call(("DEL", CLICKS + user, *(key_prefix(USER_KEYS, each, user) + SUFFIX for each in generations)))
+    def forget(self, users: Sequence[str]) -> None:
+        endings = tuple(key_part(user) + SUFFIX for user in users)
+        for keys in self._scan(key_prefix(USER_KEYS)):
+            self._call(*(("DEL", key) for key in keys if key.endswith(endings)))
+        self._call(*(("DEL", CLICKS + user) for user in users))
 
     def add_clicks(self, clicks: Sequence[tuple[str, int, bytes]], most: int) -> None:
         added = [("ZADD", CLICKS + user, at, click) for user, at, click in clicks]

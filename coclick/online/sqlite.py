@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from coclick.errors import Unavailable
-from coclick.online.layout import PROJECT, VIEWS, value_schema_file
+from coclick.online.layout import PROJECT, VIEWS
 from coclick.online.store import (
     MOST_JOURNAL_BATCHES,
     PAGE_LIFE,
@@ -24,7 +24,7 @@ from coclick.online.store import (
     OnlineStore,
     Rows,
 )
-from coclick.online.wire import key_prefix
+from coclick.online.wire import key_part, key_prefix
 from coclick.settings import Settings
 
 EVENT_TABLES = """
@@ -55,11 +55,10 @@ class SqliteStore(OnlineStore):
         _create(self.path, "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")
 
     def pointer(self) -> bytes | None:
-        if not self.path.exists() or not value_schema_file(self.settings).exists():
+        if not self._has_tables():
             return None
         with self._open(self.path) as store:
-            has_tables = store.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [f"{PROJECT}_release"]).fetchall()
-            return dict(store.execute(POINTER, [POINTER_KEY])).get("manifest") if has_tables else None
+            return dict(store.execute(POINTER, [POINTER_KEY])).get("manifest")
 
     def read_user(self, generation: str, user: str) -> tuple[dict[str, bytes], bytes | None]:
         with self._open(self.path) as store:
@@ -85,6 +84,8 @@ class SqliteStore(OnlineStore):
         self._fold_log(self.path)
 
     def remove(self, generation: str) -> None:
+        if not self._has_tables():
+            return
         with self._open(self.path) as store, store:
             for name, view in VIEWS.items():
                 if "generation" in view.keys:
@@ -93,15 +94,16 @@ class SqliteStore(OnlineStore):
                     store.execute(query, [prefix, prefix + b"\xff"])
         self._fold_log(self.path)
 
-    def forget(self, user: str, generations: Iterable[str]) -> None:
-        keys = [[key_prefix(USER_KEYS, generation, user)] for generation in generations]
-        if self.pointer():
+    def forget(self, users: Sequence[str]) -> None:
+        if self._has_tables():
+            endings = tuple(map(key_part, users))
             with self._open(self.path) as store, store:
+                store.create_function("is_theirs", 1, lambda key: key.endswith(endings))
                 for view in USER_VIEWS:
-                    store.executemany(f"DELETE FROM {PROJECT}_{view} WHERE entity_key = ?", keys)
+                    store.execute(f"DELETE FROM {PROJECT}_{view} WHERE is_theirs(entity_key)")
         if self.events_path.exists():
             with self._events() as events, events:
-                events.execute("DELETE FROM clicks WHERE user = ?", [user])
+                events.executemany("DELETE FROM clicks WHERE user = ?", zip(users))
         # Deleted rows linger in free pages and in the log until the file is written afresh.
         for path in filter(Path.exists, (self.path, self.events_path)):
             with self._open(path) as store:
@@ -155,6 +157,13 @@ class SqliteStore(OnlineStore):
                 yield list(batches.values())
                 with events:
                     events.execute("DELETE FROM journal WHERE id <= ?", [max(batches)])
+
+    def _has_tables(self) -> bool:
+        if not self.path.exists():
+            return False
+        with self._open(self.path) as store:
+            tables = {name for (name,) in store.execute("SELECT name FROM sqlite_master")}
+        return f"{PROJECT}_release" in tables
 
     def _fold_log(self, path: Path) -> None:
         """So that the file alone is whole, and the log gives its space back."""

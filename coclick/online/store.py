@@ -106,8 +106,8 @@ class OnlineStore(ABC):
         """Feast cannot delete rows. `generation` sorts first in a key, so its rows share a prefix."""
 
     @abstractmethod
-    def forget(self, user: str, generations: Iterable[str]) -> None:
-        """Erase a user's features and live clicks."""
+    def forget(self, users: Sequence[str]) -> None:
+        """Erase the users' features, in every generation, and their live clicks."""
 
     @abstractmethod
     def add_clicks(self, clicks: Sequence[tuple[str, int, bytes]], most: int) -> None:

@@ -16,8 +16,11 @@ VARINT, FIXED64, DELIMITED = 0, 1, 2
 
 def key_prefix(names: tuple[str, ...], *values: str) -> bytes:
     """Version 3 of Feast's key, as far as these values: the number of names, the names in order, then the values."""
-    texts = [text.encode() for text in (*names, *values)]
-    return struct.pack("<I", len(names)) + b"".join(struct.pack("<II", KEY_STRING, len(text)) + text for text in texts)
+    return struct.pack("<I", len(names)) + b"".join(map(key_part, (*names, *values)))
+
+
+def key_part(text: str) -> bytes:
+    return struct.pack("<II", KEY_STRING, len(encoded := text.encode())) + encoded
 
 
 def encode_keys(prefix: bytes, ids: pa.Array) -> pa.Array:

@@ -15,8 +15,9 @@ from coclick.storage.locks import exclusive
 def audit(settings: Settings) -> list[dict[str, Any]]:
     stage = Stage("parity")
     with exclusive(settings, "audit"):
-        collect(settings, OnlineStore(settings))
-        verdicts = check_parity(Lake(settings))
+        lake = Lake(settings)
+        collect(settings, OnlineStore(settings), lake.erasures)
+        verdicts = check_parity(lake)
     if verdicts:
         stage.done(parity_in_words(verdicts[-1]))
     return verdicts

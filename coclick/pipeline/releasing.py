@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from coclick.digest import digest
-from coclick.errors import CoclickError
+from coclick.errors import CoclickError, Unavailable
 from coclick.online.items import write_items
 from coclick.online.layout import LiveModel, Release, items_file, offline_folder
 from coclick.online.store import OnlineStore
@@ -19,9 +19,6 @@ from coclick.storage.records import Generation, PastRelease, now
 
 TABLES = ("item_features", "user_features")
 KNOWN_GENERATIONS = [(Generation, Generation.id), (PastRelease, PastRelease.generation)]
-
-# How long a generation stays after it stops being live, for requests that read the pointer just before.
-READER_GRACE = timedelta(minutes=10)
 
 
 def publish_day(lake: Lake, day: date) -> Release:
@@ -51,12 +48,15 @@ def publish_day(lake: Lake, day: date) -> Release:
     return release
 
 
-def release_models(lake: Lake, models: dict[str, LiveModel]) -> Release:
+def release_models(lake: Lake, models: dict[str, LiveModel], **parts: Any) -> Release:
     """Move the pointer to the live features with these models. The caller holds the release lock."""
     store = OnlineStore(lake.settings)
     live, _ = standing(lake, store)
-    assert live is not None
-    return go_live(lake, store, live, day=live.day, generation=live.generation, models=models, previous=live.previous)
+    if not live:
+        raise Unavailable(f"The online store {store.name} has lost the live release. `coclick run` publishes it again.")
+    return go_live(
+        lake, store, live, **live.model_dump(include={"day", "generation", "previous"}), models=models, **parts
+    )
 
 
 def inputs_of(lake: Lake, day: date) -> str:
@@ -91,13 +91,13 @@ def standing(lake: Lake, store: OnlineStore) -> tuple[Release | None, Release | 
 
 def go_live(lake: Lake, store: OnlineStore, last: Release | None, day: date, **parts: Any) -> Release:
     """Move the pointer. The generation that it leaves is kept, for servers that are still loading the new one."""
-    left = [] if not last or last.generation == parts["generation"] else [last.generation]
-    stays = last.kept if last and not left else []
-    parts["kept"] = sorted({parts["generation"], parts["previous"], *left, *stays} - {None})
+    kept = {parts["generation"], parts["previous"]} - {None}
+    if last and last.era == parts.get("era", last.era):
+        kept |= set(last.kept) if last.generation == parts["generation"] else {last.generation}
     # Releases are ordered by their times, whatever this host's clock says.
     released_at = max(now(), last.released_at + timedelta(microseconds=1)) if last else now()
-    parts = (last.model_dump(include={"withdrawn", "era"}) if last else {}) | parts
-    release = Release(id=_new_id(day), day=day, released_at=released_at, **parts)
+    parts = (last.model_dump(include={"withdrawn", "era", "erasures"}) if last else {}) | parts
+    release = Release(id=_new_id(day), day=day, released_at=released_at, kept=sorted(kept), **parts)
     store.point_to(release)
     _record(lake, release)
     return release
@@ -123,14 +123,18 @@ def link_offline(lake: Lake) -> None:
 def remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> None:
     """Keep the live generation, the one before it, and any that a request may still be reading."""
     releases = past_releases(lake)
-    kept = {live.generation, *live.kept}
+    grace = timedelta(minutes=lake.settings.retention.generation_minutes)
+    earlier = [release.generation for release in releases if release.generation != live.generation]
+    kept = {live.generation, *live.kept, *earlier[-1:]}
     for release, successor in itertools.pairwise(releases):
-        if successor.released_at > now() - READER_GRACE:
+        if successor.released_at > now() - grace:
             kept.add(release.generation)
     for generation in lake.ledger.all(Generation):
         if generation.id not in kept:
             # The file goes first: a generation without it cannot be rolled back to.
-            items_file(lake.settings, generation.id).unlink(missing_ok=True)
+            items = items_file(lake.settings, generation.id)
+            for path in items.parent.glob(f"*{items.name}*"):
+                path.unlink()
             store.remove(generation.id)
             with lake.ledger.transaction() as session:
                 session.delete(generation)

@@ -10,9 +10,11 @@ from coclick.ingest import ingest as ingest_logs
 from coclick.ingest.columns import EVENT_LOGS
 from coclick.online.layout import Release
 from coclick.online.store import OnlineStore
+from coclick.pipeline.auditing import audit
 from coclick.pipeline.building import STAGES, Builder
 from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked, why_held
 from coclick.pipeline.releasing import publish_day
+from coclick.pipeline.retention import refuse_expired, tidy
 from coclick.pipeline.retraining import is_worth_training, promote_models, train_model, validate_model
 from coclick.progress import Stage, log
 from coclick.settings import Settings
@@ -43,8 +45,12 @@ def run(
             build(settings, stage, last)
         if until != "features":
             publish(settings)
+    if until != "features":
+        audit(settings)
     if until is None:
         retrain(settings, full_retrain)
+    if until != "features":
+        tidy(settings)
     if waiting := [day.day for day in require_clear(settings, last) if day.state == "unfinished" and not days]:
         log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
 
@@ -76,6 +82,8 @@ def logs_are_in(settings: Settings, day: date, can_wait: bool) -> bool:
 def ingest(settings: Settings, days: list[date], reingest: bool = False) -> dict[str, int]:
     for day in days:
         _require_finished(settings, day)
+    if days:
+        refuse_expired(Lake(settings), days)
     return ingest_logs(settings, days, reingest)
 
 

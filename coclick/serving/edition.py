@@ -30,7 +30,7 @@ class Edition:
         self._loading = threading.Lock()
         # A model's promotion leaves the features, and the other models, as they were.
         if before and before.release.generation == release.generation:
-            kept = {model.id for model in release.models.values()}
+            kept = {model.id for model in release.models.values() if release.erasures == before.release.erasures}
             self._rankers = {model: ranker for model, ranker in before._rankers.copy().items() if model in kept}
             self.items = before.items
 

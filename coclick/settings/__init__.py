@@ -18,6 +18,7 @@ from coclick.settings.airflow import Airflow
 from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
+from coclick.settings.retention import Retention
 from coclick.settings.serving import RedisUrl, Serving
 from coclick.settings.tables import Features, Graph
 
@@ -39,6 +40,7 @@ class Settings(BaseSettings):
     training: Training = Training()
     gate: Gate = Gate()
     serving: Serving = Serving()
+    retention: Retention = Retention()
     airflow: Airflow = Airflow()
 
     _home: Path

@@ -4,18 +4,17 @@ import os
 import uuid
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from coclick.digest import digest
 from coclick.settings import Settings
 from coclick.storage.engine import Engine, file_literal, literal
+from coclick.storage.forgotten import Erasures, Forgotten
 from coclick.storage.ledger import Ledger
-from coclick.storage.records import Partition, Record, RetiredFile, now
+from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
 from coclick.storage.schemas import SCHEMAS
-
-# How long a replaced file stays, for a query or a build that began before it was replaced.
-READER_GRACE = timedelta(hours=12)
 
 # Training reads samples a row group at a time, so their size bounds its memory.
 ROW_GROUP_ROWS = {"samples": 8192, "user_features": 16_384}
@@ -28,9 +27,16 @@ class Lake:
         self.settings = settings
         self.root = settings.home / "lake"
         self.ledger = Ledger(settings)
+        # The first day that retention has left, if it has removed any.
+        facts = self.ledger.all(Fact, Fact.name == "horizon")
+        self.horizon = date.fromisoformat(facts[0].value) if facts else date.min
         self.partitions: dict[str, dict[date, Partition]] = {table: {} for table in SCHEMAS}
         for partition in self.ledger.all(Partition):
             self.partitions[partition.table][partition.day] = partition
+
+    @cached_property
+    def erasures(self) -> Erasures:
+        return Erasures(self.ledger.all(Forgotten))
 
     def select(self, table: str, days: Iterable[date] | None = None) -> list[Partition]:
         """Those of the table's partitions that exist, for the days given or for all."""
@@ -47,7 +53,10 @@ class Lake:
         """Write a query's rows as a new partition, which nobody sees until it is committed."""
         file = f"{table}/{day}/{uuid.uuid4().hex}.parquet"
         path = self.root / file
-        path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in (path.parent, self._draft_mark(file).parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._draft_mark(file).touch()
+        query = self.erasures.keep_out(engine, table, query, **{**values, "day": day})
         columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in SCHEMAS[table].items())
         options = f"FORMAT parquet, ROW_GROUP_SIZE {ROW_GROUP_ROWS.get(table, 122_880)}"
         try:
@@ -59,12 +68,12 @@ class Lake:
             stored = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
             rows, checksum = engine.row(f"SELECT count(*), sum(hash(hash(stored))) FROM {stored} AS stored")
         except BaseException:
-            path.unlink(missing_ok=True)
+            self._remove(file)
             raise
         version = digest(rows, checksum)
         previous = self.partitions[table].get(day)
         if previous and previous.version == version and all(path.exists() for path in self.paths([previous])):
-            path.unlink()
+            self._remove(file)
             return Partition(table=table, day=day, files=previous.files, rows=rows, version=version, basis=version)
         return Partition(table=table, day=day, files=[file], rows=rows, version=version, basis=version)
 
@@ -80,18 +89,50 @@ class Lake:
         self.ledger.save(*partitions, *retired, *also)
         for partition in partitions:
             self.partitions[partition.table][partition.day] = partition
+            for file in partition.files:
+                self._draft_mark(file).unlink(missing_ok=True)
+
+    def drop(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
+        """Remove the pointers, and save the other records, all at once."""
+        with self.ledger.transaction() as session:
+            for record in [*also, *(RetiredFile(path=file) for each in partitions for file in each.files)]:
+                session.merge(record)
+            for partition in partitions:
+                session.delete(session.merge(partition))
+        for partition in partitions:
+            del self.partitions[partition.table][partition.day]
 
     def discard(self, partitions: Iterable[Partition]) -> None:
         """Remove the files of partitions that were written but will not be committed."""
         for partition in partitions:
-            current = self.paths(self.select(partition.table, [partition.day]))
-            for path in self.paths([partition]):
-                if path not in current:
-                    path.unlink()
+            current = [file for each in self.select(partition.table, [partition.day]) for file in each.files]
+            for file in set(partition.files) - set(current):
+                self._remove(file)
 
-    def sweep(self) -> None:
-        """Remove replaced files that no reader can still be using."""
+    def sweep(self, at_once: bool = False) -> None:
+        """Remove replaced files that no reader can still be using, or all of them."""
+        before = now() - timedelta(hours=0 if at_once else self.settings.retention.replaced_hours)
         with self.ledger.transaction() as session:
-            for retired in session.query(RetiredFile).where(RetiredFile.retired_at < now() - READER_GRACE):
+            for retired in session.query(RetiredFile).where(RetiredFile.retired_at <= before):
                 (self.root / retired.path).unlink(missing_ok=True)
                 session.delete(retired)
+
+    def clear_drafts(self) -> None:
+        """Remove what killed writers left. The caller holds the ingest and build locks.
+
+        Only marked files go: one that is merely not in the ledger may be of a newer ledger than a restored one.
+        """
+        stored = {file for table in self.partitions for partition in self.select(table) for file in partition.files}
+        stored |= {retired.path for retired in self.ledger.all(RetiredFile)}
+        for mark in (self.root / ".drafts").glob("*"):
+            if (file := mark.name.replace("+", "/")) in stored:
+                mark.unlink()
+            else:
+                self._remove(file)
+
+    def _draft_mark(self, file: str) -> Path:
+        return self.root / ".drafts" / file.replace("/", "+")
+
+    def _remove(self, file: str) -> None:
+        (self.root / file).unlink(missing_ok=True)
+        self._draft_mark(file).unlink(missing_ok=True)

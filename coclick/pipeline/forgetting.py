@@ -1,0 +1,121 @@
+"""Erasing users from everything that a home stores. If it is cut short, running it again finishes it."""
+
+import shutil
+from collections import defaultdict
+from contextlib import ExitStack
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from coclick.audit.served import KINDS, collect, served_files
+from coclick.errors import CoclickError
+from coclick.model_inputs import MODEL_INPUTS
+from coclick.online.store import OnlineStore
+from coclick.pipeline.releasing import link_offline, release_models, standing
+from coclick.progress import track
+from coclick.settings import Settings
+from coclick.storage.engine import Engine, connect, literal
+from coclick.storage.files import replacing
+from coclick.storage.forgotten import Forgotten
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import TrainingRun
+from coclick.storage.schemas import SCHEMAS
+from coclick.storage.scratch import clear_scratch
+from coclick.training.card import CARD
+
+# In the order that any step which holds two of them takes them.
+LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "audit", "ingest", "build", "release"]
+USER_COLUMNS = {table: "user_id" for table, columns in SCHEMAS.items() if "user_id" in columns}
+USER_COLUMNS["counts"] = "CASE WHEN entity = 'user' THEN id END"
+
+
+def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
+    """Gives the numbers of the lake's rows and of the models that had them."""
+    users = [user.strip() for user in users]
+    if not all(users):
+        raise CoclickError("A user's id cannot be empty.")
+    store = OnlineStore(settings)
+    with ExitStack() as locks:
+        for work in LOCKS:
+            locks.enter_context(exclusive(settings, work))
+        lake = Lake(settings)
+        live, _ = standing(lake, store)
+        lake.ledger.save(*(spelling for user in users for spelling in Forgotten.spellings(user)))
+        with connect(settings) as engine:
+            models = _erase_from_models(engine, lake, users)
+            rows = _erase_from_lake(engine, lake, users)
+        _erase_from_serving(lake, store, users)
+        if live:
+            release_models(lake, live.models, erasures=live.erasures + 1)
+    clear_scratch(settings)
+    for page in settings.home.glob("data_docs/*.*.html"):
+        # A user's own expectation may have shown the id among its unexpected values.
+        if any(f">{user}<" in page.read_text(encoding="utf-8") for user in users):
+            page.unlink()
+    return rows, models
+
+
+def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
+    """Their ids, and the values of attributes that no one else has, such as an address."""
+    settings = lake.settings
+    # A run that has not been judged has their samples, and perhaps a checkpoint. It is simply done again.
+    with lake.ledger.transaction() as session:
+        session.query(TrainingRun).where(TrainingRun.state == "trained").delete()
+    shutil.rmtree(settings.home / "training", ignore_errors=True)
+
+    lake.expose(engine, "users")
+    values = defaultdict(set, user=set(users))
+    for key, value in engine.rows(
+        "SELECT key, value FROM (SELECT user_id, unnest(map_entries(categories), recursive := true) FROM users) "
+        "GROUP BY key, value HAVING bool_and(user_id IN $users)",
+        users=users,
+    ):
+        values[f"user_categories/{key}"].add(value)
+    erased = 0
+    for folder in settings.releases_path.glob("models/*"):
+        from coclick.training.erasing import erase_from_model  # a home with no models needs no training extra
+
+        if (folder / CARD).exists():
+            erased += erase_from_model(folder, values)
+        else:
+            shutil.rmtree(folder)
+    return erased
+
+
+def _erase_from_lake(engine: Engine, lake: Lake, users: list[str]) -> int:
+    """What was built from their rows is then stale, as after late events."""
+    listed, rows = ", ".join(map(literal, users)), 0
+    for partition in track([each for table in [*USER_COLUMNS, "quarantine"] for each in lake.select(table)], "Erasing"):
+        lake.expose(engine, partition.table, [partition.day], view="stored")
+        if partition.table == "quarantine":
+            theirs = "false"  # writing it blanks the records that name them
+            found = sum(
+                lake.erasures.is_named_in(record or "") for (record,) in engine.rows("SELECT record FROM stored")
+            )
+        else:
+            theirs = f"coalesce({USER_COLUMNS[partition.table]} IN ({listed}), false)"
+            (found,) = engine.row(f"SELECT count(*) FROM stored WHERE {theirs}")
+        if found:
+            rest = lake.write(engine, partition.table, partition.day, f"FROM stored WHERE NOT {theirs}")
+            rest.inputs, rest.basis, rest.recipe = partition.inputs, partition.basis, partition.recipe
+            lake.commit([rest])
+            rows += found
+    lake.sweep(at_once=True)
+    lake.clear_drafts()
+    link_offline(lake)
+    return rows
+
+
+def _erase_from_serving(lake: Lake, store: OnlineStore, users: list[str]) -> None:
+    settings = lake.settings
+    # A home that has moved to Redis still has its SQLite store.
+    embedded = OnlineStore(settings.model_copy(update={"online_store": None}))
+    for each in [store, embedded] if settings.online_store else [store]:
+        collect(settings, each, lake.erasures)
+        each.forget(users)
+    for path in (path for kind in KINDS for paths in served_files(settings, kind).values() for path in paths):
+        entries = pq.ParquetFile(path).read()
+        if len(rest := entries.filter(~pc.field("user_id").isin(users))) < len(entries):
+            with replacing(path) as draft:
+                pq.write_table(rest, draft, compression="zstd")

@@ -1,0 +1,100 @@
+"""Removing old days, generations and models, and what killed runs left. Nothing live or needed goes."""
+
+import shutil
+from contextlib import suppress
+from datetime import date, timedelta
+
+import sqlalchemy as sa
+
+from coclick.audit.served import served_folder
+from coclick.errors import CoclickError
+from coclick.ingest.columns import ATTRIBUTE_LOGS
+from coclick.online.layout import Release, model_folder
+from coclick.online.store import OnlineStore
+from coclick.pipeline.releasing import link_offline, past_releases, remove_old_generations, standing
+from coclick.progress import Stage, counted
+from coclick.settings import Settings
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, TrainingRun
+from coclick.storage.schemas import UNDATED
+from coclick.storage.scratch import clear_scratch
+
+# A sample reads the window before its day; that reads its clicks' pages, and those may have begun the day before.
+DAYS_BEFORE_WINDOW = 3
+
+
+def tidy(settings: Settings) -> dict[str, int]:
+    stage, store = Stage("tidy"), OnlineStore(settings)
+    with exclusive(settings, "ingest"), exclusive(settings, "build"), exclusive(settings, "release"):
+        lake = Lake(settings)
+        live, last = standing(lake, store)
+        removed = {"day": _expire_days(lake, last), "model": 0}
+        if live:
+            remove_old_generations(lake, store, live)
+            removed["model"] = _remove_old_models(lake, live)
+            link_offline(lake)
+        lake.sweep()
+        lake.clear_drafts()
+        for folder in lake.root.glob("*/*"):
+            with suppress(OSError):
+                folder.rmdir()  # if it is empty
+    clear_scratch(settings)
+    if any(removed.values()):
+        stage.done("removed " + " and ".join(counted(number, noun) for noun, number in removed.items() if number))
+    return {f"{noun}s_removed": number for noun, number in removed.items()}
+
+
+def days_kept(settings: Settings) -> int | None:
+    """Never fewer than it takes to rebuild every day that training reads or late events may change."""
+    needed = max(settings.training.days, settings.logs.late_days + 1) + settings.graph.days + DAYS_BEFORE_WINDOW
+    return settings.retention.lake_days and max(settings.retention.lake_days, needed)
+
+
+def refuse_expired(lake: Lake, days: list[date]) -> None:
+    first = lake.horizon + timedelta(days=lake.settings.graph.days + DAYS_BEFORE_WINDOW)
+    if days and min(days) < first:
+        raise CoclickError(
+            f"{min(days)} cannot be rebuilt: its window reaches before {lake.horizon}, and retention has removed "
+            f"those days. The first day that can be is {first}."
+        )
+
+
+def _expire_days(lake: Lake, last: Release | None) -> int:
+    settings, built = lake.settings, lake.partitions["samples"]
+    if not (kept := days_kept(settings)) or not built:
+        return 0
+    newest = min(max(built), last.day if last else date.max)
+    horizon = max(lake.horizon, newest - timedelta(days=kept - 1))
+    expired = []
+    for table in lake.partitions:
+        old = [partition for partition in lake.select(table) if partition.day < horizon]
+        # The newest of the old snapshots is still in force.
+        expired += old[:-1] if table in ATTRIBUTE_LOGS else [each for each in old if each.day != UNDATED]
+    days = {partition.day for partition in expired if partition.table in ("clicks", "page_views")}
+    # The eve of the first day, alone, is no reason to close the door on a backfill.
+    if not days and lake.horizon == date.min:
+        return 0
+    lake.drop(expired, also=[Fact(name="horizon", value=str(horizon))])
+    with lake.ledger.transaction() as session:
+        for kind in (Check, FeatureCheck, Acceptance):
+            session.execute(sa.delete(kind).where(kind.day < horizon))
+    for path in [*served_folder(settings).glob("*/????-??-??*"), *settings.home.glob("data_docs/????-??-??.*")]:
+        if path.name < str(horizon):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return len(days)
+
+
+def _remove_old_models(lake: Lake, live: Release) -> int:
+    """A model stays while a release that can be restored has it."""
+    generations = {generation.id for generation in lake.ledger.all(Generation)}
+    releases = [release for release in past_releases(lake) if release.generation in generations]
+    needed = {model.id for release in [live, *releases] for model in release.models.values()}
+    before = live.day - timedelta(days=lake.settings.retention.model_days)
+    old = lake.ledger.all(TrainingRun, TrainingRun.day <= before, TrainingRun.state.not_in(["trained", "passed"]))
+    folders = [
+        folder for run in old if run.id not in needed and (folder := model_folder(lake.settings, run.id)).exists()
+    ]
+    for folder in folders:
+        shutil.rmtree(folder)
+    return len(folders)

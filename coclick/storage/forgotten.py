@@ -1,0 +1,68 @@
+"""Keeping forgotten users out of all that is written. Only digests of their ids are kept."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+import pyarrow as pa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from coclick.storage.engine import Engine
+from coclick.storage.records import Record, now
+
+ERASED = "(erased: it named a forgotten user)"
+# Where an id could begin in a line of a log: anywhere but inside a word.
+BEGINNINGS = re.compile(r"(?<![^\W_])")
+
+
+class Forgotten(Record):
+    """One way that a forgotten user's id is spelled in a log."""
+
+    __tablename__ = "forgotten"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    length: Mapped[int]
+    forgotten_at: Mapped[datetime] = mapped_column(default_factory=now)
+
+    @classmethod
+    def spellings(cls, user: str) -> list["Forgotten"]:
+        texts = {user, json.dumps(user)[1:-1], json.dumps(user, ensure_ascii=False)[1:-1], user.replace('"', '""')}
+        return [cls(digest=_digest(text), length=len(text)) for text in texts]
+
+
+class Erasures:
+    def __init__(self, forgotten: Iterable[Forgotten]) -> None:
+        lengths = {each.digest: each.length for each in forgotten}
+        self.digests, self.lengths = set(lengths), set(lengths.values())
+
+    def has(self, user: str) -> bool:
+        return _digest(user) in self.digests
+
+    def is_named_in(self, text: str) -> bool:
+        starts = [found.start() for found in BEGINNINGS.finditer(text)]
+        return any(
+            self.has(text[start : start + length])
+            for start in starts
+            for length in self.lengths
+            if not text[start + length : start + length + 1].isalnum()
+        )
+
+    def keep_out(self, engine: Engine, table: str, query: str, **values: object) -> str:
+        """The query of a table's rows, less those of forgotten users."""
+        if self.digests and table == "quarantine":
+            # A row that could not be read has no user_id, so its text is searched. Its file and line stay.
+            records = engine.rows(f"SELECT DISTINCT record FROM ({query}) WHERE record IS NOT NULL", **values)
+            named = [record for (record,) in records if self.is_named_in(record)]
+            engine.connection.register("named", pa.table({"record": pa.array(named, pa.string())}))
+            erased = f"CASE WHEN record IN (FROM named) THEN '{ERASED}' ELSE record END"
+            return f"SELECT DISTINCT * REPLACE ({erased} AS record) FROM ({query}) ORDER BY file, line"
+        if self.digests and table in ("clicks", "page_views", "users"):
+            engine.connection.register("forgotten", pa.table({"digest": sorted(self.digests)}))
+            return f"FROM ({query}) WHERE user_id IS NULL OR sha256(user_id) NOT IN (FROM forgotten)"
+        return query  # every other table is built from those
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

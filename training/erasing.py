@@ -1,0 +1,34 @@
+"""Taking values out of a saved model. Their rows stay, blank and under names that no id has, so no other row moves."""
+
+import uuid
+from collections.abc import Mapping, Set
+from pathlib import Path
+
+from safetensors.numpy import load_file, save_file
+
+from coclick.storage.files import replacing
+from coclick.training.card import VOCABULARY, WEIGHTS
+from coclick.training.columns import Index
+from coclick.training.vocabulary import Vocabulary, Words
+
+
+def erase_from_model(folder: Path, values: Mapping[str, Set[str]]) -> bool:
+    """Erase these values of these fields, and say whether the model had any."""
+    vocabulary, rows = Vocabulary.load(folder / VOCABULARY), []
+    for field in values.keys() & vocabulary.words.keys():
+        known, last_seen = vocabulary.words[field].index.values.to_pylist(), vocabulary.words[field].last_seen
+        for place in [place for place, value in enumerate(known) if value in values[field]]:
+            known[place], last_seen[place] = uuid.uuid4().hex, 0  # so that the next training evicts it
+            rows.append(vocabulary.unknown[field] + 1 + place)
+        vocabulary.words[field] = Words(Index(known), last_seen)
+    if not rows:
+        return False
+    # The names go last, so that an erasure which is cut short can be done again.
+    weights = load_file(folder / WEIGHTS)
+    for name in ("embeddings.vectors", "embeddings.squares"):
+        weights[name][rows] = 0
+    with replacing(folder / WEIGHTS) as draft:
+        save_file(weights, draft)
+    with replacing(folder / VOCABULARY) as draft:
+        vocabulary.save(draft)
+    return True
