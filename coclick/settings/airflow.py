@@ -17,7 +17,8 @@ def _daily(cron: str) -> str:
 class Airflow(Section):
     schedule: Annotated[str, AfterValidator(_daily)] | None = None
     deadline_hours: float = Field(6, ge=0)
-    poll_seconds: PositiveFloat = 60
+    # A busy scheduler fails a task that is due again before it has seen the last look end.
+    poll_seconds: float = Field(60, ge=10)
     retries: int = Field(2, ge=0)
     retry_minutes: float = Field(5, ge=0)
     timeout_minutes: PositiveFloat = 180
