@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from datetime import date
 from decimal import Decimal
@@ -29,6 +30,7 @@ EXTRAS = {
         "sqlalchemy",
         "yaml",
     ),
+    "s3": ("s3fs",),
     "serve": ("fastapi", "prometheus_client", "uvicorn"),
     "training": ("safetensors", "torch"),
 }
@@ -64,8 +66,11 @@ def run_app(app: typer.Typer) -> None:
             if error.name in modules:
                 sys.exit(f'Error: This needs {error.name}. Install the {extra} extra: pip install ".[{extra}]"')
         raise
-    except OSError as error:
-        if error.errno is None:
+    except Exception as error:
+        # DuckDB, SQLite, Arrow and safetensors each have an error of their own for it.
+        if re.search("No space left on device|disk is full", str(error)):
+            sys.exit("Error: The disk is full. Free some space and run again; what was stored and is live is whole.")
+        if not isinstance(error, OSError) or error.errno is None:
             raise
         sys.exit(f"Error: {error}")
 

@@ -14,6 +14,7 @@ from google.protobuf import descriptor_pool, message_factory
 from coclick.errors import Unavailable
 from coclick.online import wire
 from coclick.online.layout import LIVE, VIEWS, Release, value_schema_file
+from coclick.online.shelf import Shelf
 from coclick.settings import Settings
 
 USER_VIEWS = [name for name, view in VIEWS.items() if view.table == "user_features"]
@@ -74,6 +75,7 @@ class OnlineStore(ABC):
     @cached_property
     def _value(self) -> Any:
         path, pool = value_schema_file(self.settings), descriptor_pool.DescriptorPool()
+        Shelf(self.settings).fetch([path])
         if not path.exists():
             raise Unavailable(
                 f"The online store {self.name} holds a release, but {path.parent} has no files of it. "

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from coclick.audit.served import KINDS, collect, served_files
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
+from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.pipeline.releasing import link_offline, release_models, standing
 from coclick.progress import track
@@ -22,7 +23,7 @@ from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
 from coclick.storage.schemas import SCHEMAS
 from coclick.storage.scratch import clear_scratch
-from coclick.training.card import CARD
+from coclick.training.card import CARD, VOCABULARY, WEIGHTS
 
 # In the order that any step which holds two of them takes them.
 LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "audit", "ingest", "build", "release"]
@@ -72,12 +73,15 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
         users=users,
     ):
         values[f"user_categories/{key}"].add(value)
-    erased = 0
+    erased, shelf = 0, Shelf(settings)
+    stored = {path for path in shelf.stored() if path.parent.parent.name == "models"}
+    shelf.fetch(stored)
     for folder in settings.releases_path.glob("models/*"):
         from coclick.training.erasing import erase_from_model  # a home with no models needs no training extra
 
         if (folder / CARD).exists():
             erased += erase_from_model(folder, values)
+            shelf.upload(path for path in (folder / WEIGHTS, folder / VOCABULARY) if path in stored)
         else:
             shutil.rmtree(folder)
     return erased

@@ -10,6 +10,7 @@ from coclick.digest import digest
 from coclick.errors import CoclickError, Unavailable
 from coclick.online.items import write_items
 from coclick.online.layout import LiveModel, Release, items_file, offline_folder
+from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.progress import Stage, bar, counted, log
 from coclick.storage.files import replacing
@@ -78,6 +79,9 @@ def past_releases(lake: Lake) -> list[Release]:
 def standing(lake: Lake, store: OnlineStore) -> tuple[Release | None, Release | None]:
     """The live release, and the last one made. A store that is new, emptied or behind the ledger has none live."""
     live, last = store.live_release(), next(reversed(past_releases(lake)), None)
+    if last:  # the home's disk may be new, and the settings may name object storage for the first time
+        Shelf(lake.settings).get(last)
+        Shelf(lake.settings).put(last)
     if live and not any(lake.ledger.all(kind, column == live.generation) for kind, column in KNOWN_GENERATIONS):
         raise CoclickError(
             f"The online store {store.name} holds release {live.id}, which is not in this ledger: another home "
@@ -98,6 +102,8 @@ def go_live(lake: Lake, store: OnlineStore, last: Release | None, day: date, **p
     released_at = max(now(), last.released_at + timedelta(microseconds=1)) if last else now()
     parts = (last.model_dump(include={"withdrawn", "era", "erasures"}) if last else {}) | parts
     release = Release(id=_new_id(day), day=day, released_at=released_at, kept=sorted(kept), **parts)
+    Shelf(lake.settings).get(release)
+    Shelf(lake.settings).put(release)
     store.point_to(release)
     _record(lake, release)
     return release
@@ -133,8 +139,8 @@ def remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> Non
         if generation.id not in kept:
             # The file goes first: a generation without it cannot be rolled back to.
             items = items_file(lake.settings, generation.id)
-            for path in items.parent.glob(f"*{items.name}*"):
-                path.unlink()
+            for path in [items, *items.parent.glob(f".{items.name}*")]:
+                Shelf(lake.settings).discard(path)
             store.remove(generation.id)
             with lake.ledger.transaction() as session:
                 session.delete(generation)

@@ -8,15 +8,16 @@ import sqlalchemy as sa
 
 from coclick.audit.served import served_folder
 from coclick.errors import CoclickError
-from coclick.ingest.columns import ATTRIBUTE_LOGS
+from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.online.layout import Release, model_folder
+from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
-from coclick.pipeline.releasing import link_offline, past_releases, remove_old_generations, standing
+from coclick.pipeline.releasing import TABLES, link_offline, past_releases, remove_old_generations, standing
 from coclick.progress import Stage, counted
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, TrainingRun
+from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, Partition, TrainingRun
 from coclick.storage.schemas import UNDATED
 from coclick.storage.scratch import clear_scratch
 
@@ -36,6 +37,7 @@ def tidy(settings: Settings) -> dict[str, int]:
             link_offline(lake)
         lake.sweep()
         lake.clear_drafts()
+        lake.offload(kept=_working_set(lake))
         for folder in lake.root.glob("*/*"):
             with suppress(OSError):
                 folder.rmdir()  # if it is empty
@@ -47,8 +49,26 @@ def tidy(settings: Settings) -> dict[str, int]:
 
 def days_kept(settings: Settings) -> int | None:
     """Never fewer than it takes to rebuild every day that training reads or late events may change."""
-    needed = max(settings.training.days, settings.logs.late_days + 1) + settings.graph.days + DAYS_BEFORE_WINDOW
+    needed = _days_in_use(settings) + settings.graph.days + DAYS_BEFORE_WINDOW
     return settings.retention.lake_days and max(settings.retention.lake_days, needed)
+
+
+def _days_in_use(settings: Settings) -> int:
+    return max(settings.training.days, settings.logs.late_days + 1)
+
+
+def _working_set(lake: Lake) -> list[Partition]:
+    """What a night reads, and what Feast's offline store does."""
+    settings, newest = lake.settings, max(lake.partitions["samples"], default=date.min)
+    open_days = settings.logs.late_days + DAYS_BEFORE_WINDOW
+    days = dict.fromkeys(EVENT_LOGS, open_days) | {"samples": _days_in_use(settings)}
+    return [
+        partition
+        for table in lake.partitions
+        for partition in lake.select(table)
+        if table in (*TABLES, *ATTRIBUTE_LOGS)
+        or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
+    ]
 
 
 def refuse_expired(lake: Lake, days: list[date]) -> None:
@@ -92,9 +112,9 @@ def _remove_old_models(lake: Lake, live: Release) -> int:
     needed = {model.id for release in [live, *releases] for model in release.models.values()}
     before = live.day - timedelta(days=lake.settings.retention.model_days)
     old = lake.ledger.all(TrainingRun, TrainingRun.day <= before, TrainingRun.state.not_in(["trained", "passed"]))
-    folders = [
-        folder for run in old if run.id not in needed and (folder := model_folder(lake.settings, run.id)).exists()
-    ]
+    shelf = Shelf(lake.settings)
+    there = {path.parent for path in shelf.stored()} | set(shelf.folder.glob("models/*"))
+    folders = there & {model_folder(lake.settings, run.id) for run in old if run.id not in needed}
     for folder in folders:
-        shutil.rmtree(folder)
+        shelf.discard(folder)
     return len(folders)

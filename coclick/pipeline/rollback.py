@@ -3,14 +3,14 @@
 from typing import Any
 
 from coclick.errors import CoclickError
-from coclick.online.layout import Release, items_file, model_folder
+from coclick.online.layout import Release
+from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.pipeline.releasing import go_live, past_releases, standing
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Generation, TrainingRun
-from coclick.training.card import CARD
 
 MOST_WITHDRAWN = 50
 
@@ -60,10 +60,9 @@ def default(live: Release, whole: list[Release]) -> Release | None:
 
 
 def is_whole(lake: Lake, release: Release, live: Release) -> bool:
-    """Whether its features are still in the live store, and its models still on the disk."""
-    settings = lake.settings
-    has_models = all((model_folder(settings, model.id) / CARD).exists() for model in release.models.values())
-    return has_models and release.era == live.era and items_file(settings, release.generation).exists()
+    """Whether its features are still in the live store, and its models still there."""
+    shelf, is_kept = Shelf(lake.settings), lake.ledger.all(Generation, Generation.id == release.generation)
+    return bool(is_kept) and release.era == live.era and all(map(shelf.files_of, shelf.parts(release)))
 
 
 def describe_releases(settings: Settings) -> list[dict[str, Any]]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from coclick.errors import BadRequest, Unavailable
 from coclick.online.items import read_items
 from coclick.online.layout import VIEWS, Release, items_file, model_folder
+from coclick.online.shelf import Shelf
 from coclick.serving.answers import Lookup, Profile, ReleaseInfo
 from coclick.serving.items import Items
 from coclick.settings import Settings
@@ -22,6 +23,7 @@ class Edition:
     def __init__(self, settings: Settings, release: Release, pointer: bytes, before: "Edition | None") -> None:
         self.settings, self.release, self.pointer = settings, release, pointer
         self.day_end = settings.end_of(release.day).timestamp()
+        Shelf(settings).get(release)
         try:
             self._table = read_items(items_file(settings, release.generation))
         except OSError as error:

@@ -20,6 +20,7 @@ from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
 from coclick.settings.retention import Retention
 from coclick.settings.serving import RedisUrl, Serving
+from coclick.settings.storage import Storage
 from coclick.settings.tables import Features, Graph
 
 SETTINGS_FILE = "coclick.toml"
@@ -40,10 +41,13 @@ class Settings(BaseSettings):
     training: Training = Training()
     gate: Gate = Gate()
     serving: Serving = Serving()
+    storage: Storage = Storage()
     retention: Retention = Retention()
     airflow: Airflow = Airflow()
 
     _home: Path
+    # A dry run reads object storage, and must write nothing there.
+    _is_rehearsal: bool = False
 
     @classmethod
     def load(cls, home: str | Path | None = None) -> Self:

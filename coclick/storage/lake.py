@@ -14,6 +14,7 @@ from coclick.storage.engine import Engine, file_literal, literal
 from coclick.storage.forgotten import Erasures, Forgotten
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
+from coclick.storage.remote import Mirror
 from coclick.storage.schemas import SCHEMAS
 
 # Training reads samples a row group at a time, so their size bounds its memory.
@@ -26,6 +27,7 @@ class Lake:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.root = settings.home / "lake"
+        self.mirror = Mirror(self.root, settings.storage.lake, read_only=settings._is_rehearsal)
         self.ledger = Ledger(settings)
         # The first day that retention has left, if it has removed any.
         facts = self.ledger.all(Fact, Fact.name == "horizon")
@@ -44,7 +46,10 @@ class Lake:
         return [stored[day] for day in (sorted(stored) if days is None else days) if day in stored]
 
     def paths(self, partitions: Iterable[Partition]) -> list[Path]:
-        return [self.root / file for partition in partitions for file in partition.files]
+        """Local files, fetched from object storage if need be."""
+        paths = [self.root / file for partition in partitions for file in partition.files]
+        self.mirror.fetch(paths)
+        return paths
 
     def expose(self, engine: Engine, table: str, days: Iterable[date] | None = None, view: str | None = None) -> None:
         engine.expose(view or table, table, self.paths(self.select(table, days)))
@@ -79,6 +84,8 @@ class Lake:
 
     def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
         """Move the pointers, and save the other records, all at once."""
+        new = [file for partition in partitions for file in partition.files if self._draft_mark(file).exists()]
+        self.mirror.upload(self.root / file for file in new)
         retired = [
             RetiredFile(path=file)
             for partition in partitions
@@ -114,7 +121,7 @@ class Lake:
         before = now() - timedelta(hours=0 if at_once else self.settings.retention.replaced_hours)
         with self.ledger.transaction() as session:
             for retired in session.query(RetiredFile).where(RetiredFile.retired_at <= before):
-                (self.root / retired.path).unlink(missing_ok=True)
+                self.mirror.remove(self.root / retired.path)
                 session.delete(retired)
 
     def clear_drafts(self) -> None:
@@ -122,17 +129,27 @@ class Lake:
 
         Only marked files go: one that is merely not in the ledger may be of a newer ledger than a restored one.
         """
-        stored = {file for table in self.partitions for partition in self.select(table) for file in partition.files}
-        stored |= {retired.path for retired in self.ledger.all(RetiredFile)}
+        stored = self._files() | {retired.path for retired in self.ledger.all(RetiredFile)}
         for mark in (self.root / ".drafts").glob("*"):
             if (file := mark.name.replace("+", "/")) in stored:
                 mark.unlink()
             else:
                 self._remove(file)
 
+    def offload(self, kept: Iterable[Partition]) -> None:
+        """See that object storage has every file, and keep local copies of just these partitions."""
+        if self.mirror.url:
+            files = {self.root / file for file in self._files()}
+            self.mirror.upload(files - self.mirror.stored())
+            for path in files - {self.root / file for partition in kept for file in partition.files}:
+                path.unlink(missing_ok=True)
+
+    def _files(self) -> set[str]:
+        return {file for table in self.partitions for partition in self.select(table) for file in partition.files}
+
     def _draft_mark(self, file: str) -> Path:
         return self.root / ".drafts" / file.replace("/", "+")
 
     def _remove(self, file: str) -> None:
-        (self.root / file).unlink(missing_ok=True)
+        self.mirror.remove(self.root / file)
         self._draft_mark(file).unlink(missing_ok=True)

@@ -1,0 +1,75 @@
+"""Object storage behind a local folder. Files are written through to it, and fetched when they are missing, so that
+every reader and every hard link still meets a plain file."""
+
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from coclick.errors import CoclickError, Unavailable
+
+TRANSFERS_AT_ONCE = 8
+
+
+@contextmanager
+def bucket(url: str) -> Iterator[Any]:
+    """The fsspec file system of a URL. Whatever goes wrong in it is reported by that name."""
+    import s3fs
+    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+    try:
+        # Other processes write there, so no listing may be remembered.
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+    except (PermissionError, NoCredentialsError, FileNotFoundError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise CoclickError(f"{url} cannot be used ({cause}). Check the URL and the AWS_ variables.") from None
+    except (BotoCoreError, ClientError, OSError) as error:
+        raise Unavailable(f"{url} cannot be reached: {error}") from None
+
+
+def download(url: str, path: Path) -> None:
+    """The file appears whole, however many processes fetch it at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with bucket(url) as objects:
+            objects.get_file(url, str(draft))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class Mirror:
+    """With no URL it is just the folder."""
+
+    def __init__(self, folder: Path, url: str | None, read_only: bool = False) -> None:
+        self.folder, self.url, self._writes = folder, url, bool(url) and not read_only
+
+    def fetch(self, paths: Iterable[Path]) -> None:
+        if self.url and (missing := [path for path in paths if not path.exists()]):
+            with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+                list(threads.map(download, map(self._url_of, missing), missing))
+
+    def upload(self, paths: Iterable[Path]) -> None:
+        for path in paths if self._writes else ():
+            with bucket(self._url_of(path)) as objects:
+                objects.put_file(str(path), self._url_of(path))
+
+    def remove(self, path: Path) -> None:
+        if self._writes:
+            with bucket(self._url_of(path)) as objects:
+                objects.rm_file(self._url_of(path))
+        path.unlink(missing_ok=True)
+
+    def stored(self, under: Path | None = None) -> set[Path]:
+        """The files that are in object storage, by their local paths."""
+        if not self.url:
+            return set()
+        with bucket(self.url) as objects:
+            names = objects.find(self._url_of(under) if under else self.url)
+        return {self.folder / name.removeprefix(self.url.removeprefix("s3://") + "/") for name in names}
+
+    def _url_of(self, path: Path) -> str:
+        return f"{self.url}/{path.relative_to(self.folder).as_posix()}"
