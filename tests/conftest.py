@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from coclick.simulation import Shop
 from tests.homes import Home, march
 from tests.redis_server import redis_server
+from tests.s3_server import s3, s3_endpoint  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -67,3 +67,19 @@ def test_an_empty_export_does_not_wipe_the_attributes(home):
     home.write("items/items.csv", "item_id,colour\n")
     with pytest.raises(CoclickError, match="describes no items"):
         home.ingest()
+
+
+def test_other_columns_or_a_setting_settle_a_doubtful_number(home):
+    home.write_day(1)
+    home.write("items/items.csv", "item_id;price;stock\nA;9,5;1.500")
+    home.write("users/users.csv", 'user_id,spent\nu,"1,234"')
+    home.configure(logs__users__decimal_mark=".").ingest()
+    assert home.rows("SELECT numbers FROM items") == [({"price": 9.5, "stock": 1500},)]
+    assert home.rows("SELECT numbers FROM users") == [({"spent": 1234},)]
+
+
+def test_a_total_and_a_repeated_header_are_no_items(home):
+    home.write_day(1)
+    home.write("items/items.csv", "item_id,price\ntotal,1\nitem_id,price\nA,2\nTotal,3\n,\n")
+    assert home.ingest()["quarantined"] == 2
+    assert described(home) == [("A", {}, {"price": 2}), ("total", {}, {"price": 1})]

@@ -69,6 +69,7 @@ print({"torch", "feast", "great_expectations"} & set(sys.modules))"""
         (["init", "logs/inside", "--logs", "logs"], "inside the logs"),
         (["init", "new", "--logs", "logs"], "no files in"),
         (["init", "new", "--logs", EXAMPLE / "logs", "--timezone", "Mars/Olympus"], "timezone"),
+        (["import", "ubi", "nowhere.json", "new"], "There is no"),
         (["demo", "."], "not empty"),
     ],
 )

@@ -1,6 +1,7 @@
 import gzip
 import json
-from datetime import UTC, datetime
+import os
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -87,6 +88,7 @@ def test_a_time_that_could_be_either_way_round_needs_its_format(home):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Click export\n\n" + CLEAN.replace("\nu2", "\n\n,,,\n \nu2") + "\n\n",
+        CLEAN.replace("\nu2", "\r\nu2"),
         CLEAN.replace(HEADER, " User ID ,ITEM_ID,eventTime"),
         f'query;extra;event_time;item_id;user_id\n"red, big; shoes";1;{NOON};A ; u1\n;2;2026-03-01T12:00:01Z;007;u2',
     ],
@@ -146,10 +148,11 @@ MANY = (HEADER + "\n" + "".join(f"u,i{number},{NOON}\n" for number in range(5000
         ("z.csv", "user_id,thing,event_time\nu,A,1", r"no column item_id.*\[logs.clicks.columns\]"),
         ("z.csv", MANY + f"u,café,{NOON}\n".encode("cp1252"), r"logs\.encoding"),
         ("z.csv", f'{HEADER}\nu,"A,{NOON}\nu,B,{NOON}\n', "quote that opens on line 2"),
+        ("z.jsonl", b'{"user_id": "' + b"x" * 40_000_000 + b'"}', "more than 16 MB"),
         ("z.parquet", as_parquet([{"user_id": "u"}])[:-20], "z.parquet"),
         ("z.json", '{\n"user_id": "u",\n"item_id": "A"\n}', "one object a line"),
     ],
-    ids=["truncated", "column", "encoding", "quote", "parquet", "json"],
+    ids=["truncated", "column", "encoding", "quote", "huge", "parquet", "json"],
 )
 def test_an_unreadable_file_is_named_and_nothing_is_stored(home, name, content, cause):
     home.write_day(1)
@@ -223,7 +226,7 @@ def test_reingest_replaces_one_day_and_no_other(home):
 
 
 def test_a_click_may_carry_money(home):
-    home.write("clicks/a.csv", f"{HEADER},cpc,Order Value\nu,A,{NOON},0.25,\nu,A,{NOON},,19.9\nu,B,{NOON},,")
+    home.write("clicks/a.csv", f"{HEADER},cpc,Order Value\nu,A,{NOON},0.25,\nu,A,{NOON},,19.9\nu,B,{NOON},n/a,")
     home.configure(logs__clicks__columns__revenue="cpc").ingest()
     assert home.rows("SELECT item_id, revenue, order_value FROM clicks ORDER BY 1") == [
         ("A", 0.25, 19.9),
@@ -242,3 +245,77 @@ def test_files_from_before_a_column_existed_give_null_for_it(home):
     home.write("clicks/b.csv", f"{HEADER},revenue\nu,B,2026-03-02T12:00:00Z,2")
     home.ingest()
     assert home.rows("SELECT revenue FROM clicks ORDER BY day, item_id") == [(None,), (None,), (2,)]
+
+
+def test_days_of_23_and_25_hours_are_whole(home):
+    hours = [
+        datetime(2025, month, day, tzinfo=UTC) + timedelta(hours=n)
+        for month, day in [(3, 29), (10, 25)]
+        for n in range(72)
+    ]
+    home.write_csv("clicks/a.csv", HEADER, [("u", "A", hour) for hour in hours])
+    home.configure(timezone="Europe/Berlin").ingest()
+    found = home.rows("SELECT count(*) FROM clicks WHERE day IN ('2025-03-30', '2025-10-26') GROUP BY day ORDER BY day")
+    assert found == [(23,), (25,)]
+    assert home.rows("SELECT count(*) FROM clicks WHERE day = timezone('Europe/Berlin', event_time)::DATE") == [(144,)]
+
+
+@pytest.mark.parametrize(
+    ("content", "stated", "cause"),
+    [
+        (
+            "u,A,03/12/2026 10:00\nu,A,03/13/2026 10:00",
+            {"logs__time_format": "%d/%m/%Y %H:%M"},
+            "other way round.*line 3",
+        ),
+        (f"u,café,{NOON}", {"logs__clicks__encoding": "cp1252"}, "not cp1252 text.*logs.encoding"),
+        (f"u,A,{NOON}", {"logs__page_views__files": "clicks"}, "no column clicked"),
+    ],
+)
+def test_a_file_that_belies_the_settings_is_refused(home, content, stated, cause):
+    home.write("clicks/a.csv", f"{HEADER}\n{content}")
+    with pytest.raises(CoclickError, match=cause):
+        home.configure(**stated).ingest()
+
+
+@pytest.mark.parametrize("save", [as_json_lines, as_parquet, lambda rows: json.dumps(rows, indent=2)])
+def test_nested_fields_are_read_by_path(home, save):
+    page = {"request_id": "r", "user": {"id": 7.0}, "it's": {'a "time"': NOON}, "hits": [{"id": "007"}, {"id": "7"}]}
+    home.write("page_views/a", save([page]))
+    columns = {
+        "logs__page_views__columns__event_time": 'it\'s.a "time"',
+        "logs__page_views__columns__item_ids": "hits.id",
+    }
+    home.configure(**columns).ingest()
+    assert home.rows("SELECT user_id, position, item_id FROM page_views ORDER BY 2") == [("7", 1, "007"), ("7", 2, "7")]
+
+
+def test_rows_past_a_limit_are_quarantined_by_name(home):
+    def page(items="A", **more):
+        return {"request_id": "r", "user_id": "u", "event_time": NOON, "item_ids": items, **more}
+
+    pages = [page(), page(list(range(5001))), page("x" * 1025), page(query="x" * 10_001), page("1.23457E+15")]
+    deep = "[" * 200_000 + "]" * 200_000
+    home.write("page_views/a.jsonl", as_json_lines([*pages, page(deep)]) + f'{{"more": {deep}}}\n')
+    home.write("clicks/a.csv", f"{HEADER}\nu,{'x' * 2_100_000},{NOON}\nu,A,{NOON}\n")
+    assert home.ingest()["accepted"] == 2
+    assert home.rows("SELECT line, reason FROM quarantine ORDER BY log, line") == [
+        (2, "malformed row: line size over maximum"),
+        (2, "item_ids lists too many items"),
+        (3, "an id is longer than 1024 bytes"),
+        (4, "query is longer than 10000 bytes"),
+        (5, "an id has lost digits to scientific notation"),
+        (6, "item_id is empty"),
+        (7, "malformed row: nested more than 32 deep"),
+    ]
+
+
+def test_a_half_written_line_waits(home):
+    now = int(datetime.now(UTC).timestamp())
+    path = home.write("clicks/today.csv", f"user_id,event_time,item_id\nu,{now},A\nu,{now},B1")
+    assert home.ingest() == {"accepted": 1, "duplicates": 0, "quarantined": 0}
+    path.write_text(path.read_text() + f"23\nu,{now},C")
+    home.ingest()
+    assert home.rows("SELECT item_id FROM clicks ORDER BY 1") == [("A",), ("B123",)]
+    os.utime(path, (now - 3600, now - 3600))
+    assert home.ingest()["accepted"] == 1

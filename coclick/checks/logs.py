@@ -9,6 +9,7 @@ from coclick.checks.data_docs import write_page
 from coclick.checks.expectations import judge
 from coclick.digest import digest
 from coclick.ingest.columns import EVENT_LOGS
+from coclick.limits import MAX_PAGE_ITEMS
 from coclick.settings.checks import Checks
 from coclick.storage.engine import connect, query_text
 from coclick.storage.lake import Lake
@@ -19,7 +20,6 @@ EDITION = 2
 SETTINGS = {"max_quarantined", "min_volume", "min_joined", "min_filled", "max_ctr_change", "logs"}
 
 FEW_QUARANTINED = 10
-MAX_PAGE_ITEMS = 5000
 USUAL_OF_DAYS, USUAL_OF_WEEKS = 7, 4
 FEWEST_DAYS_FOR_A_RATE = 3
 

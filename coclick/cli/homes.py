@@ -4,7 +4,7 @@ import shlex
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from textwrap import indent
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -87,4 +87,33 @@ def init(
         raise CoclickError(
             f"The logs need settings that {SETTINGS_FILE} does not have yet. " + " ".join(found.problems)
         )
+    print(f"Next: coclick run --home {shlex.quote(str(folder))}")
+
+
+@app.command("import")
+def import_(
+    form: Annotated[
+        Literal["ubi", "metarank", "avito"], typer.Argument(metavar="FORMAT", help="ubi, metarank or avito.")
+    ],
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A file, or a folder of them.")],
+    folder: NewHome,
+    timezone: Timezone = "UTC",
+    click: Annotated[
+        list[str] | None, typer.Option(help="ubi, metarank: an action that is a click. Repeatable.")
+    ] = None,
+    users: Annotated[float, typer.Option(min=0, max=1, help="avito: the share of users to keep.")] = 1,
+) -> None:
+    """Make a ready home from OpenSearch UBI, Metarank or Avito files."""
+    from coclick.importers import import_home
+    from coclick.importers.conversion import Options
+    from coclick.progress import counted
+
+    if click if form == "avito" else users != 1:
+        raise CoclickError(f"{'--click' if form == 'avito' else '--users'} is not for {form}. Leave it out.")
+    imported = import_home(form, source, folder, timezone, Options(tuple(click or Options.clicks), users))
+    print_table(["kind", "became", "records"], [list(each) for each in imported.tally])
+    print(f"\n{counted(sum(each.records for each in imported.tally), 'record')} in all.")
+    print("Rows of the logs: " + ", ".join(f"{rows:,} {name}" for name, rows in imported.rows.items()) + ".")
+    if imported.gaps:
+        print(f"Accepted as they are: {counted(len(imported.gaps), 'day')} with no clicks or no page views.")
     print(f"Next: coclick run --home {shlex.quote(str(folder))}")

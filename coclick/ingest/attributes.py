@@ -1,15 +1,16 @@
 """Item and user attributes: dated snapshots, whose columns are sorted into categories and numbers."""
 
+import unicodedata
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
 from coclick.ingest.columns import LAYOUTS, Columns, plain
 from coclick.ingest.files import LogFile
-from coclick.ingest.limits import MAX_ATTRIBUTES, MAX_ID_BYTES
-from coclick.ingest.numbers import Survey, survey
+from coclick.ingest.numbers import Survey, decimal_marks, survey
 from coclick.ingest.parsing import LONG_ID, ROUNDED_ID
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
+from coclick.limits import MAX_ATTRIBUTES, MAX_ID_LENGTH
 from coclick.settings.logs import AttributeLog
 from coclick.storage.engine import Engine, literal
 from coclick.storage.lake import Lake
@@ -72,8 +73,7 @@ class AttributeIngest:
 
     def typed(self, file: LogFile) -> str:
         """A query for the staged snapshot, its cells sorted into categories and numbers."""
-        numeric = filter(self.is_numeric, self.columns())
-        marks = {column.name: column.decimal_mark(file, self.stated.decimal_mark) for column in numeric}
+        marks = decimal_marks(list(filter(self.is_numeric, self.columns())), file, self.stated.decimal_mark)
         mark_of = ", ".join(f"{literal(name)}: '{mark}'" for name, mark in marks.items())
         return f"""
             SELECT
@@ -127,11 +127,11 @@ class AttributeIngest:
     def _parsed(self, reader: Reader, key: int, number: int) -> str:
         ignored = {"", *map(plain, self.stated.ignore)}
         places = {
-            "_".join(name.lower().split()): place
+            "_".join(unicodedata.normalize("NFC", name).lower().split()): place
             for place, name in enumerate(reader.header)
             if place != key and plain(name) not in ignored
         }
-        cells = ", ".join(f"{literal(name)}: cell(c{place})" for name, place in sorted(places.items()))
+        cells = ", ".join(f"{literal(name)}: words(c{place})" for name, place in sorted(places.items()))
         anything = ", ".join(f"cell(c{place})" for place in range(len(reader.header)))
         return f"""
             WITH filled AS (
@@ -140,7 +140,7 @@ class AttributeIngest:
             )
             SELECT {number}, ordinal, id, cells, CASE
                 WHEN id IS NULL THEN '{self.key} is empty'
-                WHEN strlen(id) > {MAX_ID_BYTES} THEN '{LONG_ID}'
+                WHEN strlen(id) > {MAX_ID_LENGTH} THEN '{LONG_ID}'
                 WHEN is_rounded(id) THEN '{ROUNDED_ID}'
                 WHEN id = $heading THEN 'the row repeats the header'
                 WHEN ordinal = (SELECT max(ordinal) FROM filled) AND regexp_full_match(id, '{TOTAL}')

@@ -16,29 +16,29 @@ class Survey:
     words: int
     word: str | None
     padded: bool
-    decimal_points: bool
-    decimal_commas: bool
+    marks: str  # those that some cell shows to be decimal
     doubtful_point: str | None
     doubtful_comma: str | None
-
-    def decimal_mark(self, file: LogFile, stated: str | None) -> str:
-        """The mark that settles what 1,234 or 1.234 is: the one stated, else the one that other cells show."""
-        if self.words and self.word:
-            cells = counted(self.words, "cell")
-            log.warning("%s: %s has no number in %s, such as %r", file.name, self.name, cells, self.word[:50])
-        if stated:
-            return stated
-        if self.decimal_points != self.decimal_commas:
-            return "." if self.decimal_points else ","
-        if doubtful := self.doubtful_comma or (self.decimal_commas and self.doubtful_point):
-            raise file.unreadable(
-                f"the mark in {self.name} = {doubtful} could be for decimals or thousands",
-                f'Set logs.{file.log}.decimal_mark to "." or ","',
-            )
-        return "."
 
 
 def survey(engine: Engine, cells: str) -> list[Survey]:
     """Describe each column of a query that gives a `name` and a `value` for every cell."""
     engine.run(f"CREATE OR REPLACE TEMP VIEW surveyed AS {cells}")
     return [Survey(*row) for row in engine.rows(query_text("ingest/survey"))]
+
+
+def decimal_marks(columns: list[Survey], file: LogFile, stated: str | None) -> dict[str, str]:
+    """What settles 1,234 and 1.234 in each numeric column: the setting, else its other cells, else other columns."""
+    marks = {}
+    for column in columns:
+        if column.word:
+            cells = counted(column.words, "cell")
+            log.warning("%s: %s has no number in %s, such as %r", file.name, column.name, cells, column.word[:50])
+        shown = {stated} if stated else set(column.marks or (mark for other in columns for mark in other.marks))
+        if len(shown) != 1 and (doubtful := column.doubtful_comma or ("," in column.marks and column.doubtful_point)):
+            raise file.unreadable(
+                f"the mark in {column.name} = {doubtful} could be for decimals or thousands",
+                f'Set logs.{file.log}.decimal_mark to "." or ","',
+            )
+        marks[column.name] = max(shown, default=".")
+    return marks

@@ -1,12 +1,12 @@
 """One file of an event log as typed rows, each with the reason that it cannot be used, if there is one."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
-from coclick.ingest import limits
+from coclick import limits
 from coclick.ingest.columns import MONEY, Columns, place_of
 from coclick.ingest.merging import KEYS
-from coclick.ingest.numbers import survey
+from coclick.ingest.numbers import decimal_marks, survey
 from coclick.ingest.readers import Reader, Rejected
 from coclick.ingest.times import parsed_time
 from coclick.settings import Settings
@@ -14,14 +14,13 @@ from coclick.settings.logs import EventLog
 from coclick.storage.engine import Engine, literal
 from coclick.storage.schemas import SCHEMAS
 
-CLOCK_SKEW = timedelta(minutes=10)
 LONGEST_LISTS = {"page_views": limits.MAX_PAGE_ITEMS, "candidates": limits.MAX_CANDIDATES}
 
 BLANK = "the row is empty"  # passed over, not quarantined
 UNREADABLE_TIME = "event_time cannot be read"
 BEFORE_START = "event_time is before logs.start"
 IN_THE_FUTURE = "event_time is in the future"
-LONG_ID = f"an id is longer than {limits.MAX_ID_BYTES} bytes"
+LONG_ID = f"an id is longer than {limits.MAX_ID_LENGTH} bytes"
 ROUNDED_ID = "an id has lost digits to scientific notation"
 
 IDS = ("item_id", "user_id", "request_id")
@@ -35,9 +34,9 @@ FAULTS = {
     IN_THE_FUTURE: "event_time > $now",
     "item_ids lists too many items": "too_many",
     "item_id is empty": "item_id IS NULL",
-    LONG_ID: " OR ".join(f"strlen({name}) > {limits.MAX_ID_BYTES}" for name in IDS),
+    LONG_ID: " OR ".join(f"strlen({name}) > {limits.MAX_ID_LENGTH}" for name in IDS),
     ROUNDED_ID: " OR ".join(f"is_rounded({name})" for name in IDS),
-    f"query is longer than {limits.MAX_QUERY_BYTES} bytes": f"strlen(query) > {limits.MAX_QUERY_BYTES}",
+    f"query is longer than {limits.MAX_QUERY_LENGTH} bytes": f"strlen(query) > {limits.MAX_QUERY_LENGTH}",
 }
 OWN_FAULTS = {
     "clicks": {
@@ -78,7 +77,7 @@ class ParsedFile:
         (rows,) = self.engine.row(
             f"INSERT INTO {table} BY NAME SELECT *, {delivery} AS delivery FROM ({self._rows(source, marks)})",
             start=self.settings.start_of(self.settings.logs.start),
-            now=datetime.now(UTC) + CLOCK_SKEW,
+            now=datetime.now(UTC) + limits.CLOCK_SKEW,
         )
         self.records = self.records or rows
         self.engine.run("DROP TABLE IF EXISTS records")
@@ -86,8 +85,8 @@ class ParsedFile:
     def rejected(self, reasons: dict[int, str]) -> Iterator[Rejected]:
         return self.reader.rejected(reasons, self.records)
 
-    def _cell(self, name: str) -> str:
-        return f"cell(c{self.found[name]})" if name in self.found else "NULL::VARCHAR"
+    def _cell(self, name: str, macro: str = "cell") -> str:
+        return f"{macro}(c{self.found[name]})" if name in self.found else "NULL::VARCHAR"
 
     def _wanted(self) -> str:
         """The condition for the records that belong to this log, where its files hold others too."""
@@ -102,8 +101,7 @@ class ParsedFile:
         cells = f"""
             SELECT unnest({money}) AS name, unnest([{", ".join(map(self._cell, money))}]) AS value
             FROM ({self.reader.cells(self.places)}) WHERE {self._wanted() or "true"}"""
-        file, stated = self.reader.file, self.stated.decimal_mark
-        return {column.name: column.decimal_mark(file, stated) for column in survey(self.engine, cells)}
+        return decimal_marks(survey(self.engine, cells), self.reader.file, self.stated.decimal_mark)
 
     def _rows(self, source: str, marks: dict[str, str]) -> str:
         cell, found = self._cell, self.found
@@ -129,7 +127,7 @@ class ParsedFile:
         return f"""
             WITH texts AS (
                 SELECT ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
-                    {cell("query")} AS query, {cell("event_time")} AS time_text, {items},
+                    {self._cell("query", "words")} AS query, {cell("event_time")} AS time_text, {items},
                     yes_or_no({cell("clicked")}) AS clicked, yes_or_no({cell("context_only")}) AS context_only,
                     {", ".join(f"{value} AS {name}" for name, value in zip(MONEY, money, strict=True))}
                 FROM ({source})

@@ -16,12 +16,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import AwareDatetime, BaseModel, Field
 
 from coclick.errors import BadRequest, CoclickError, Unavailable
+from coclick.limits import MAX_QUERY_LENGTH
 from coclick.server import metrics
 from coclick.server.guard import Guard
 from coclick.serving.answers import Lookup, Ranking, ReleaseInfo
 from coclick.serving.client import Client
 from coclick.serving.edition import can_rank
-from coclick.serving.events import MAX_QUERY_CHARACTERS, Events, Id, Ids, Strict, first_fault
+from coclick.serving.events import Events, Id, Ids, Strict, first_fault
 
 log = logging.getLogger("uvicorn.error")
 
@@ -36,7 +37,7 @@ class FeaturesRequest(Strict):
 
 class RankRequest(FeaturesRequest):
     items: Ids
-    query: Annotated[str, Field(max_length=MAX_QUERY_CHARACTERS)] | None = None
+    query: Annotated[str, Field(max_length=MAX_QUERY_LENGTH)] | None = None
     candidates: Ids | None = Field(None, description="Default: the items")
     model: Annotated[str, Field(max_length=50)] | None = None
     request_id: Id | None = Field(None, description="The page's id in the logs, for an A/B test's report")

@@ -1,6 +1,6 @@
 """The events that servers send as they happen, and the limits on what a request may hold."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,11 +13,10 @@ from pydantic import (
     model_validator,
 )
 
+from coclick.limits import CLOCK_SKEW, MAX_ID_LENGTH
+
 MAX_ITEMS = 10_000
 MAX_EVENTS = 1000
-MAX_ID_CHARACTERS = 1024
-MAX_QUERY_CHARACTERS = 10_000
-CLOCK_SKEW = timedelta(minutes=10)
 
 
 def _as_text(value: Any) -> Any:
@@ -32,7 +31,7 @@ def _has_happened(time: datetime) -> datetime:
 
 Id = Annotated[
     str,
-    StringConstraints(strict=True, min_length=1, max_length=MAX_ID_CHARACTERS),
+    StringConstraints(strict=True, min_length=1, max_length=MAX_ID_LENGTH),
     BeforeValidator(_as_text, json_schema_input_type=str | int),
 ]
 Ids = Annotated[list[Id], Field(max_length=MAX_ITEMS, fail_fast=True)]

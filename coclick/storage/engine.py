@@ -26,7 +26,8 @@ def query_text(name: str) -> str:
     `{{ NAME }}` in it stands for another query.
     """
     text = (files("coclick") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
-    return re.sub(r"\{\{ ([\w/]+) \}\}", lambda part: query_text(part[1]), " ".join(re.sub(r"--.*", "", text).split()))
+    text = " ".join(re.sub(r"('[^']*')|--.*", r"\1", text).split())
+    return re.sub(r"\{\{ ([\w/]+) \}\}", lambda part: query_text(part[1]), text)
 
 
 def literal(text: str | Path) -> str:

@@ -3,6 +3,12 @@
 CREATE MACRO cell(text) AS
 CASE WHEN text < '!' OR ends_with(text, ' ') THEN nullif(trim(text), '') ELSE text END;
 
+-- Text that looks the same is the same. Ids are never put through this.
+CREATE MACRO words(text) AS
+nfc_normalize(cell(CASE WHEN contains(text, chr(160)) THEN replace(text, chr(160), ' ') ELSE text END));
+
+CREATE MACRO unquoted(text) AS CASE WHEN text LIKE '"%"' THEN replace(text[2:-2], '""', '"') ELSE text END;
+
 CREATE MACRO ascii_digits(text) AS translate(text, '０１２３４５６７８９．，－＋−：／', '0123456789.,-+-:/');
 
 CREATE MACRO whole_number(text) AS
@@ -53,21 +59,25 @@ coalesce(
     try_strptime(regexp_replace(text, '(Z| GMT| UTC)$', '+00'), [
         '%Y%m%dT%H%M%S%z', '%a, %d %b %Y %H:%M:%S%z', '%a, %d %b %Y %H:%M:%S %z', '%d/%b/%Y:%H:%M:%S %z'
     ]),
-    CASE WHEN regexp_matches(text, '\d{4}') THEN try_strptime(replace(text, ',', ''), [
+    try_strptime(replace(text, ',', ''), [
         '%Y%m%dT%H%M%S', '%Y-%m-%d %I:%M:%S %p', '%Y-%m-%d %I:%M %p',
         '%d %b %Y %H:%M:%S', '%d %b %Y %H:%M', '%d-%b-%Y %H:%M:%S', '%d-%b-%Y %H:%M', '%d %B %Y %H:%M:%S', '%d %B %Y %H:%M',
         '%b %d %Y %H:%M:%S', '%b %d %Y %H:%M', '%b %d %Y %I:%M:%S %p', '%b %d %Y %I:%M %p',
         '%B %d %Y %H:%M:%S', '%B %d %Y %H:%M', '%B %d %Y %I:%M:%S %p', '%B %d %Y %I:%M %p'
-    ])::TIMESTAMPTZ END
+    ])::TIMESTAMPTZ
 );
 
 CREATE MACRO other_time(text) AS
 CASE
     -- As epoch milliseconds, these would be six centuries away.
     WHEN strlen(text) = 14 AND regexp_full_match(text, '20\d{12}') THEN try_strptime(text, '%Y%m%d%H%M%S')::TIMESTAMPTZ
+    -- A spreadsheet's days since 1900.
+    WHEN regexp_full_match(text, '[3-6]\d{4}[.,]\d+')
+        THEN (DATE '1899-12-30' + to_milliseconds(round(replace(text, ',', '.')::DOUBLE * 86400000)))::TIMESTAMPTZ
     WHEN regexp_full_match(text, '\d{1,18}|1\d{18}') THEN epoch_time(text::BIGINT)
     WHEN regexp_full_match(text, '\d{1,19}([.,]\d+)?') THEN epoch_time(try_cast(replace(text, ',', '.') AS DECIMAL(28, 6)))
-    ELSE coalesce(loose_iso_time(ascii_digits(text)), spelled_time(text))
+    -- Without a whole year, strptime would read `1 Mar 26` and `infinity`.
+    WHEN regexp_matches(text, '\pN{4}') THEN coalesce(loose_iso_time(ascii_digits(text)), spelled_time(text))
 END;
 
 CREATE MACRO usual_time(text) AS
@@ -91,12 +101,14 @@ CASE
     ELSE try_cast(text AS VARCHAR[])
 END;
 
--- Without a currency sign, or the spaces or apostrophes that group thousands.
+-- Without a currency sign, or the spaces or apostrophes that group thousands, and with its minus in front.
 CREATE MACRO bare_number(text) AS
 CASE
-    WHEN regexp_full_match(text, '[-\d.,]+') THEN text
+    WHEN regexp_full_match(text, '-?[\d.,]+') THEN text
     ELSE regexp_replace(
-        regexp_replace(ascii_digits(text), '\p{Zs}?\p{Sc}\p{Zs}?', ''),
+        regexp_replace(
+            regexp_replace(ascii_digits(text), '\p{Zs}?\p{Sc}\p{Zs}?', ''), '^\((\d.*)\)$|^(\d.*)-$', '-\1\2'
+        ),
         '^(-?\d{1,3})[\p{Zs}''’](\d{3})(?:[\p{Zs}''’](\d{3}))?(?:[\p{Zs}''’](\d{3}))?([.,]\d+)?$', '\1\2\3\4\5'
     )
 END;

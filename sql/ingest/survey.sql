@@ -19,8 +19,10 @@ SELECT
     coalesce(sum(cells) FILTER (is_word), 0) AS words,
     min(value) FILTER (is_word) AS word,
     bool_or(regexp_matches(bare, '^0\d')) AS padded,
-    bool_or(is_clear AND regexp_full_match(bare, '[^.]*\.[^.,]*|.*,.*,[^.]*')) AS decimal_points,
-    bool_or(is_clear AND regexp_full_match(bare, '[^,]*,[^.,]*|.*\..*\.[^,]*')) AS decimal_commas,
+    concat(
+        min('.') FILTER (is_clear AND regexp_full_match(bare, '[^.]*\.[^.,]*|.*,.*,[^.]*')),
+        min(',') FILTER (is_clear AND regexp_full_match(bare, '[^,]*,[^.,]*|.*\..*\.[^,]*'))
+    ) AS marks,
     min(value) FILTER (is_doubtful(bare) AND contains(bare, '.')) AS doubtful_point,
     min(value) FILTER (is_doubtful(bare) AND contains(bare, ',')) AS doubtful_comma
 FROM judged

@@ -42,7 +42,7 @@ def reported(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
         remedy = f"Set logs.encoding, or logs.{file.log}.encoding for this log alone, or save it as UTF-8"
         raise file.unreadable(f"it is not {encoding} text", remedy) from None
     except (OSError, csv.Error, duckdb.InvalidInputException, duckdb.IOException) as error:
-        raise file.unreadable(str(error).splitlines()[0].rstrip(".")) from None
+        raise file.unreadable(str(error).splitlines()[0].rstrip(". ")) from None
 
 
 def open_file(engine: Engine, file: LogFile, encoding: str, known: Callable[[Sequence[str]], Sized]) -> Reader:
@@ -55,8 +55,6 @@ def open_file(engine: Engine, file: LogFile, encoding: str, known: Callable[[Seq
     path = plain_text(file, encoding, engine.scratch)
     with path.open(encoding="utf-8") as text:
         beginning = text.read(4096)
-    if re.match(r"\s*\[\s*[{\]]", beginning):
-        return JsonArray(engine, file, path)
-    if re.match(r"((#|//|```).*\n|\s)*\{", beginning):
-        return JsonLines(engine, file, path)
+    if opener := re.match(r"(?:(?:#|//|```).*\n|\s)*(\{|\[\s*[{\]])", beginning):
+        return (JsonLines if opener[1] == "{" else JsonArray)(engine, file, path)
     return Delimited(engine, file, path, known)

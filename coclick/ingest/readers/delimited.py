@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from pathlib import Path
 
 from coclick.ingest.files import LogFile
-from coclick.ingest.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.text import lacks_line_end, pick_lines
+from coclick.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
 from coclick.storage.engine import Engine, file_literal, literal
 
 SEPARATORS = ",\t;|"
@@ -20,6 +20,8 @@ Record = tuple[int | None, int, int, str]
 
 
 class Delimited(Reader):
+    quote = '"'
+
     def __init__(self, engine: Engine, file: LogFile, path: Path, known: Callable[[Sequence[str]], Sized]) -> None:
         super().__init__(engine, file, path)
         with path.open(encoding="utf-8") as text:
@@ -42,12 +44,13 @@ class Delimited(Reader):
         columns = {f"c{place}": "VARCHAR" for place in range(len(self.header))}
         # Each thread takes a quarter of a buffer, and rows are stored quickest when that fills a row group.
         buffer = max(4 * MAX_LINE_BYTES, min(BUFFER_BYTES, self.engine.memory_bytes // 8))
+        buffer -= buffer % 16  # DuckDB cuts it in sixteenths, and silently loses a row that begins in a remainder
         return f"""
             FROM read_csv(
                 {file_literal(self.path)}, auto_detect = false, header = false, skip = {self.header_line},
-                delim = {literal(self.separator)}, quote = '"', escape = '"', compression = 'none',
+                delim = {literal(self.separator)}, quote = '{self.quote}', escape = '{self.quote}',
                 columns = {columns}, max_line_size = {MAX_LINE_BYTES}, buffer_size = {buffer},
-                hive_partitioning = false, store_rejects = true
+                compression = 'none', hive_partitioning = false, store_rejects = true
             )"""
 
     def ends_mid_line(self) -> bool:

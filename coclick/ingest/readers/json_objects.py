@@ -8,10 +8,10 @@ from pathlib import Path
 import duckdb
 
 from coclick.ingest.files import LogFile
-from coclick.ingest.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.nesting import Field, fields
 from coclick.ingest.readers.text import lacks_line_end
+from coclick.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 from coclick.storage.engine import Engine, file_literal, literal
 
 

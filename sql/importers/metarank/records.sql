@@ -1,0 +1,35 @@
+-- Each event, with what becomes of it.
+WITH parsed AS (
+    SELECT
+        rowid AS ordinal,
+        fault,
+        object ->> 'event' AS event,
+        object ->> 'type' AS action,
+        object ->> 'timestamp' AS event_time,
+        usual_time(event_time) AS parsed_time,
+        CASE WHEN event = 'ranking' THEN object ->> 'id' ELSE object ->> 'ranking' END AS request_id,
+        coalesce(cell(object ->> 'user'), cell(object ->> 'session')) AS user_id,
+        cell(object ->> 'item') AS item_id,
+        json_extract_string(object, '$.items[*].id') AS item_ids,
+        from_json(object -> 'fields', '[{"name": "VARCHAR", "value": "JSON"}]') AS fields
+    FROM source
+)
+
+SELECT
+    *,
+    [field.value ->> '$' FOR field IN fields IF field.name = 'query'][1] AS query,
+    -- A day's samples see what was known when it began.
+    parsed_time::DATE + 1 AS known_from,
+    CASE WHEN event = 'user' THEN user_id ELSE item_id END AS described,
+    CASE WHEN event = 'interaction' THEN concat_ws(' ', event, action) ELSE coalesce(event, 'other') END AS kind,
+    CASE
+        WHEN fault IS NOT NULL THEN 'left out: ' || fault
+        WHEN event = 'ranking' THEN CASE WHEN len(item_ids) > 0 THEN 'page_views' ELSE 'left out: no items' END
+        WHEN event = 'interaction' THEN CASE WHEN list_contains($clicks, action) THEN 'clicks' ELSE 'left out: not a click' END
+        WHEN event IS NULL OR event NOT IN ('item', 'metadata', 'user') THEN 'left out: not an event of Metarank''s'
+        WHEN described IS NULL THEN 'left out: no id'
+        WHEN parsed_time IS NULL OR parsed_time > now() THEN 'left out: its time is unreadable or to come'
+        WHEN event = 'user' THEN 'users'
+        ELSE 'items'
+    END AS outcome
+FROM parsed

@@ -1,0 +1,65 @@
+-- Each query and event, with what becomes of it. The bulk format's action lines are neither.
+WITH documents AS (
+    SELECT rowid AS ordinal, fault, coalesce(object -> '_source', object) AS document
+    FROM source
+    WHERE fault IS NOT NULL OR json_keys(object) NOT IN (['index'], ['create'])
+),
+
+fields AS (
+    SELECT
+        ordinal,
+        fault,
+        document ->> 'action_name' AS action,
+        document ->> 'application' AS application,
+        cell(document ->> 'query_id') AS request_id,
+        cell(document ->> 'user_id') AS own_user,
+        cell(document ->> 'client_id') AS client,
+        cell(document ->> 'user_query') AS own_query,
+        document ->> 'timestamp' AS own_time,
+        usual_time(own_time) AS parsed_time,
+        cell(document ->> '$.event_attributes.object.object_id') AS item_id,
+        whole_number(document ->> '$.event_attributes.position.ordinal') AS place,
+        json_extract_string(document, '$.query_response_hit_ids[*]') AS hits,
+        action IS NULL AND (json_exists(document, 'user_query') OR json_exists(document, 'query_id')) AS is_query
+    FROM documents
+),
+
+-- Only events have a user_id, so a request's records lend each other what they lack.
+requests AS (
+    SELECT
+        request_id,
+        min(own_user) AS request_user,
+        min(client) AS request_client,
+        arg_max(own_query, (is_query, parsed_time, ordinal)) AS request_query,
+        arg_min(own_time, parsed_time) AS request_time,
+        bool_or(action = 'impression' AND item_id IS NOT NULL) AS has_impressions
+    FROM fields
+    GROUP BY request_id
+)
+
+SELECT
+    ordinal,
+    application,
+    request_id,
+    coalesce(own_user, request_user, client, request_client) AS user_id,
+    coalesce(own_time, CASE WHEN is_query THEN request_time END) AS event_time,
+    parsed_time,
+    coalesce(own_query, request_query) AS query,
+    item_id,
+    place,
+    hits,
+    CASE WHEN is_query THEN 'query' ELSE coalesce(action, 'other') END AS kind,
+    CASE
+        WHEN fault IS NOT NULL THEN 'left out: ' || fault
+        WHEN NOT is_query AND action IS NULL THEN 'left out: neither a query nor an event'
+        WHEN NOT is_query AND NOT list_contains($clicks, action) AND action <> 'impression' THEN 'left out: not a click'
+        WHEN NOT is_query AND item_id IS NULL THEN 'left out: no object_id'
+        WHEN list_contains($clicks, action) THEN 'clicks'
+        WHEN request_id IS NULL THEN 'left out: no query_id'
+        WHEN NOT is_query THEN 'page_views'
+        WHEN len(hits) > 0 THEN CASE WHEN has_impressions THEN 'candidates' ELSE 'page_views' END
+        WHEN has_impressions THEN 'the query of its impressions'
+        ELSE 'left out: no hits and no impressions'
+    END AS outcome
+FROM fields
+LEFT JOIN requests USING (request_id)
