@@ -11,8 +11,8 @@ from feast.types import Float64, Map, String
 
 from benchmarks.serving.features import DAY
 from coclick.feature_repo.definitions import TYPES
+from coclick.online import open_store
 from coclick.online.layout import VIEWS
-from coclick.online.store import OnlineStore
 from coclick.settings import Settings
 from coclick.storage.engine import connect, literal
 from coclick.storage.lake import Lake
@@ -59,7 +59,7 @@ def write_sources(settings: Settings) -> None:
 
 def apply(settings: Settings) -> FeatureStore:
     folder = repository(settings)
-    online = OnlineStore(settings).feast_config()
+    online = open_store(settings).feast_config()
     online |= {"path": str(folder / "online.db")} if online["type"] == "sqlite" else {}
     config = {"project": "stock", "provider": "local", "entity_key_serialization_version": 3, "online_store": online}
     config |= {"offline_store": {"type": "duckdb"}, "registry": {"path": "registry.db", "cache_ttl_seconds": 0}}

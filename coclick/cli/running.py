@@ -28,7 +28,7 @@ def run(
     home: Home = None,
 ) -> None:
     """Do what is missing or stale, by default for every finished day in the logs."""
-    from coclick.online.store import OnlineStore
+    from coclick.online import open_store
     from coclick.pipeline import steps
     from coclick.settings import Settings
 
@@ -46,7 +46,7 @@ def run(
         print("Nothing was changed." if actions else "There is nothing to do.")
         return
     steps.run(settings, days, until, reingest, full_retrain)
-    live = OnlineStore(settings).live_release()
+    live = open_store(settings).live_release()
     print(_release_line(live.model_dump(mode="json") if live else None))
 
 

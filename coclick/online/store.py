@@ -43,18 +43,9 @@ class Rows:
 
 
 class OnlineStore(ABC):
-    """`OnlineStore(settings)` is the kind that the settings name. Any failure to reach it is an Unavailable."""
+    """Any failure to reach it is an Unavailable."""
 
     name: str  # for messages, so without a password
-
-    def __new__(cls, settings: Settings) -> "OnlineStore":
-        if settings.online_store:
-            from coclick.online.redis import RedisStore
-
-            return super().__new__(RedisStore)
-        from coclick.online.sqlite import SqliteStore
-
-        return super().__new__(SqliteStore)
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

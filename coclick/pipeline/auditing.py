@@ -5,7 +5,7 @@ from typing import Any
 from coclick.audit.parity import check_parity
 from coclick.audit.served import collect
 from coclick.audit.summary import parity_in_words
-from coclick.online.store import OnlineStore
+from coclick.online import open_store
 from coclick.progress import Stage
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
@@ -16,7 +16,7 @@ def audit(settings: Settings) -> list[dict[str, Any]]:
     stage = Stage("parity")
     with exclusive(settings, "audit"):
         lake = Lake(settings)
-        collect(settings, OnlineStore(settings), lake.erasures)
+        collect(settings, open_store(settings), lake.erasures)
         verdicts = check_parity(lake)
     if verdicts:
         stage.done(parity_in_words(verdicts[-1]))

@@ -8,7 +8,7 @@ from typing import Any
 from coclick import features, graph
 from coclick.digest import digest
 from coclick.progress import Stage, counted, track
-from coclick.storage.engine import connect, query_text
+from coclick.storage.engine import connect_for_tables, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.storage.tables import Table, shifted
@@ -108,7 +108,7 @@ class Builder:
         return not (only_late_events and plan.table.settles and age > self.settings.logs.late_days)
 
     def _build(self, plan: Plan) -> Partition:
-        with connect(self.settings) as engine:
+        with connect_for_tables(self.settings) as engine:
             for name, partitions in plan.reads.items():
                 engine.expose(name, name, self.lake.paths(partitions))
             values = {**plan.table.parameters(self.settings), "day_end": self.settings.end_of(plan.day)}

@@ -15,8 +15,8 @@ from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
 from coclick.progress import track
 from coclick.settings import Settings
-from coclick.storage.engine import connect, literal, query_text
-from coclick.storage.lake import ROW_GROUP_ROWS, Lake
+from coclick.storage.engine import ROW_GROUP_ROWS, connect, literal, query_text
+from coclick.storage.lake import Lake
 from coclick.storage.records import now
 from coclick.storage.tables import shifted
 from coclick.training.samples import MANIFEST, SampleFolder

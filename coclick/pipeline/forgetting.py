@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from coclick.audit.served import KINDS, collect, served_files
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
+from coclick.online import open_store
 from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.pipeline.releasing import link_offline, release_models, standing
@@ -36,7 +37,7 @@ def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
     users = [user.strip() for user in users]
     if not all(users):
         raise CoclickError("A user's id cannot be empty.")
-    store = OnlineStore(settings)
+    store = open_store(settings)
     with ExitStack() as locks:
         for work in LOCKS:
             locks.enter_context(exclusive(settings, work))
@@ -114,7 +115,7 @@ def _erase_from_lake(engine: Engine, lake: Lake, users: list[str]) -> int:
 def _erase_from_serving(lake: Lake, store: OnlineStore, users: list[str]) -> None:
     settings = lake.settings
     # A home that has moved to Redis still has its SQLite store.
-    embedded = OnlineStore(settings.model_copy(update={"online_store": None}))
+    embedded = open_store(settings.model_copy(update={"online_store": None}))
     for each in [store, embedded] if settings.online_store else [store]:
         collect(settings, each, lake.erasures)
         each.forget(users)

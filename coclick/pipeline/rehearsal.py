@@ -2,18 +2,16 @@
 
 import logging
 import sqlite3
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from datetime import date
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
 from coclick.checks.features import standing_check
+from coclick.online import open_store
 from coclick.online.layout import Release
-from coclick.online.store import OnlineStore
 from coclick.pipeline import steps
 from coclick.pipeline.building import Builder, Plan
 from coclick.pipeline.days import calendar, check_days, clear_days, why_held
@@ -25,6 +23,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.ledger import Ledger
 from coclick.storage.ownership import Deed
 from coclick.storage.records import Partition
+from coclick.storage.scratch import scratch_folder
 
 
 class Action(NamedTuple):
@@ -36,7 +35,7 @@ class Action(NamedTuple):
 def rehearse(
     settings: Settings, days: list[date], until: steps.Until | None, reingest: bool, full_retrain: bool
 ) -> list[Action]:
-    last, live = max(days, default=None), OnlineStore(settings).live_release()
+    last, live = max(days, default=None), open_store(settings).live_release()
     with _stand_in(settings) as before, _quiet():
         steps.ingest(before.settings, days, reingest)
         lake = Lake(before.settings)
@@ -129,25 +128,26 @@ def _spans(days: Iterable[date]) -> str:
 @contextmanager
 def _stand_in(settings: Settings) -> Iterator[Lake]:
     """A home with the same settings, a copy of the ledger, and hard links to the lake's files."""
-    (settings.home / "scratch").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as folder:
+    with scratch_folder(settings) as folder:
         logs = settings.logs.model_copy(update={"path": settings.logs_path})
         copy = settings.model_copy(update={"database": None, "logs": logs})
-        copy._home = Path(folder)
+        copy._home, copy._is_rehearsal = folder, True
         if Deed(settings).file.exists():
             with Ledger(copy).engine.begin() as target:
                 Ledger(settings).copy_into(target)
-        elif (file := settings.home / "ledger.db").exists():
+        elif (ledger := settings.home / "ledger.db").exists():
             # Opening it as a ledger could migrate it.
             with (
-                closing(sqlite3.connect(file, 60)) as source,
-                closing(sqlite3.connect(copy.home / file.name)) as backup,
+                closing(sqlite3.connect(ledger, 60)) as source,
+                closing(sqlite3.connect(copy.home / ledger.name)) as backup,
             ):
                 source.backup(backup)
         lake = Lake(copy)
-        for path in lake.paths(partition for table in lake.partitions for partition in lake.select(table)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.hardlink_to(settings.home / path.relative_to(copy.home))
+        for file in lake.files():
+            # One that is only in object storage is fetched if it is read.
+            if (stored := settings.home / "lake" / file).exists():
+                (lake.root / file).parent.mkdir(parents=True, exist_ok=True)
+                (lake.root / file).hardlink_to(stored)
         yield lake
 
 

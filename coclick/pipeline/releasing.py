@@ -8,6 +8,7 @@ from typing import Any
 
 from coclick.digest import digest
 from coclick.errors import CoclickError, Unavailable
+from coclick.online import open_store
 from coclick.online.items import write_items
 from coclick.online.layout import LiveModel, Release, items_file, offline_folder
 from coclick.online.shelf import Shelf
@@ -19,12 +20,11 @@ from coclick.storage.locks import exclusive
 from coclick.storage.records import Generation, PastRelease, now
 
 TABLES = ("item_features", "user_features")
-KNOWN_GENERATIONS = [(Generation, Generation.id), (PastRelease, PastRelease.generation)]
 
 
 def publish_day(lake: Lake, day: date) -> Release:
     """Release a day's features with the live models, unless they or a later day's are live, or were rolled back."""
-    stage, store = Stage("publish"), OnlineStore(lake.settings)
+    stage, store = Stage("publish"), open_store(lake.settings)
     with exclusive(lake.settings, "release"):
         link_offline(lake)
         live, last = standing(lake, store)
@@ -51,7 +51,7 @@ def publish_day(lake: Lake, day: date) -> Release:
 
 def release_models(lake: Lake, models: dict[str, LiveModel], **parts: Any) -> Release:
     """Move the pointer to the live features with these models. The caller holds the release lock."""
-    store = OnlineStore(lake.settings)
+    store = open_store(lake.settings)
     live, _ = standing(lake, store)
     if not live:
         raise Unavailable(f"The online store {store.name} has lost the live release. `coclick run` publishes it again.")
@@ -78,11 +78,13 @@ def past_releases(lake: Lake) -> list[Release]:
 
 def standing(lake: Lake, store: OnlineStore) -> tuple[Release | None, Release | None]:
     """The live release, and the last one made. A store that is new, emptied or behind the ledger has none live."""
-    live, last = store.live_release(), next(reversed(past_releases(lake)), None)
+    live, releases = store.live_release(), past_releases(lake)
+    last = next(reversed(releases), None)
     if last:  # the home's disk may be new, and the settings may name object storage for the first time
         Shelf(lake.settings).get(last)
         Shelf(lake.settings).put(last)
-    if live and not any(lake.ledger.all(kind, column == live.generation) for kind, column in KNOWN_GENERATIONS):
+    known = {each.id for each in lake.ledger.all(Generation)} | {release.generation for release in releases}
+    if live and live.generation not in known:
         raise CoclickError(
             f"The online store {store.name} holds release {live.id}, which is not in this ledger: another home "
             "publishes there, or the ledger is older than the store. Name another Redis database, or empty the store."

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from coclick.audit.served import served_folder
 from coclick.errors import CoclickError
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.online import open_store
 from coclick.online.layout import Release, model_folder
 from coclick.online.shelf import Shelf
-from coclick.online.store import OnlineStore
 from coclick.pipeline.releasing import TABLES, link_offline, past_releases, remove_old_generations, standing
 from coclick.progress import Stage, counted
 from coclick.settings import Settings
@@ -26,7 +26,7 @@ DAYS_BEFORE_WINDOW = 3
 
 
 def tidy(settings: Settings) -> dict[str, int]:
-    stage, store = Stage("tidy"), OnlineStore(settings)
+    stage, store = Stage("tidy"), open_store(settings)
     with exclusive(settings, "ingest"), exclusive(settings, "build"), exclusive(settings, "release"):
         lake = Lake(settings)
         live, last = standing(lake, store)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from coclick.digest import digest
 from coclick.errors import CoclickError
+from coclick.online import open_store
 from coclick.online.layout import LiveModel, Release, model_folder
-from coclick.online.store import OnlineStore
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.releasing import release_models
 from coclick.pipeline.tracking import track_run
@@ -102,7 +102,7 @@ def promote_models(lake: Lake) -> Release | None:
     """Release the models that passed the gate, beside the live ones that they do not replace."""
     settings, stage = lake.settings, Stage("promote")
     with exclusive(settings, "release"):
-        live = OnlineStore(settings).live_release()
+        live = open_store(settings).live_release()
         runs = sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)
         passed = [run for run in runs if run.state == "passed"]
         if not passed or not live:
@@ -126,7 +126,7 @@ def _samples_folder(settings: Settings, run: TrainingRun) -> Path:
 
 
 def _live_folder(settings: Settings, name: str) -> Path | None:
-    live = OnlineStore(settings).live_release()
+    live = open_store(settings).live_release()
     return model_folder(settings, live.models[name].id) if live and name in live.models else None
 
 

@@ -3,9 +3,9 @@
 from typing import Any
 
 from coclick.errors import CoclickError
+from coclick.online import open_store
 from coclick.online.layout import Release
 from coclick.online.shelf import Shelf
-from coclick.online.store import OnlineStore
 from coclick.pipeline.releasing import go_live, past_releases, standing
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
@@ -17,7 +17,7 @@ MOST_WITHDRAWN = 50
 
 def rollback(settings: Settings, release_id: str | None = None) -> Release:
     """Restore the release named, or else the last one before the live features."""
-    store = OnlineStore(settings)
+    store = open_store(settings)
     with exclusive(settings, "release"):
         lake = Lake(settings)
         live, _ = standing(lake, store)
@@ -45,10 +45,10 @@ def rollback(settings: Settings, release_id: str | None = None) -> Release:
         for run in lake.ledger.all(TrainingRun, TrainingRun.state == "passed"):
             run.state, run.reasons = "rejected", ["a rollback came before its promotion"]
             lake.ledger.save(run)
-        restored = target.model_dump(include={"day", "generation"}) | {"models": target.models}
+        restored: dict[str, Any] = target.model_dump(include={"day", "generation"}) | {"models": target.models}
         previous = target.previous if target.previous in inputs else None
-        withdrawn = withdrawn[-MOST_WITHDRAWN:]
-        return go_live(lake, store, live, **restored, previous=previous, restores=target.id, withdrawn=dict(withdrawn))
+        restored |= {"previous": previous, "restores": target.id, "withdrawn": dict(withdrawn[-MOST_WITHDRAWN:])}
+        return go_live(lake, store, live, **restored)
 
 
 def default(live: Release, whole: list[Release]) -> Release | None:
@@ -67,7 +67,7 @@ def is_whole(lake: Lake, release: Release, live: Release) -> bool:
 
 def describe_releases(settings: Settings) -> list[dict[str, Any]]:
     """Oldest first."""
-    lake, live = Lake(settings), OnlineStore(settings).live_release()
+    lake, live = Lake(settings), open_store(settings).live_release()
 
     def state(release: Release) -> str:
         if live and release.id == live.id:

@@ -4,8 +4,8 @@ from datetime import timedelta
 from typing import Any
 
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.online import open_store
 from coclick.online.layout import Release
-from coclick.online.store import OnlineStore
 from coclick.pipeline.building import Builder
 from coclick.pipeline.days import Day, calendar, clear_days, held_features, why_held
 from coclick.settings import Settings
@@ -51,7 +51,7 @@ def status(settings: Settings) -> dict[str, Any]:
 
     deliveries = lake.ledger.all(Delivery)
     latest = {run.model: run for run in sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)}
-    release = OnlineStore(settings).live_release()
+    release = open_store(settings).live_release()
     described = [describe(day) for day in days]
     return {
         "home": str(settings.home),

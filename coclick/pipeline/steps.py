@@ -8,8 +8,8 @@ from coclick.checks import features as feature_gate
 from coclick.errors import CoclickError
 from coclick.ingest import ingest as ingest_logs
 from coclick.ingest.columns import EVENT_LOGS
+from coclick.online import open_store
 from coclick.online.layout import Release
-from coclick.online.store import OnlineStore
 from coclick.pipeline.auditing import audit
 from coclick.pipeline.building import STAGES, Builder
 from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked, why_held
@@ -147,7 +147,7 @@ def retrain(settings: Settings, full: bool = False) -> None:
 
 def train(settings: Settings, model: str, full: bool = False) -> str | None:
     lake, days = built_days(settings, "samples")
-    has_news = is_worth_training(days, model, OnlineStore(settings).live_release())
+    has_news = is_worth_training(days, model, open_store(settings).live_release())
     return train_model(lake, days, model, full).id if has_news else None
 
 
@@ -179,7 +179,7 @@ def _require_finished(settings: Settings, day: date) -> None:
 
 
 def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:
-    stage, live = Stage("check features"), OnlineStore(lake.settings).live_release()
+    stage, live = Stage("check features"), open_store(lake.settings).live_release()
     if live and live.day > day:
         return {}
     with exclusive(lake.settings, "build"):

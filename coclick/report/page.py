@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader
 
-from coclick.online.store import OnlineStore
+from coclick.online import open_store
 from coclick.pipeline.status import status
 from coclick.report import sections
 from coclick.settings import Settings
@@ -16,7 +16,7 @@ TEMPLATES = Environment(
 
 
 def render(settings: Settings, item: str | None = None, request: str | None = None) -> str:
-    lake, release, state = Lake(settings), OnlineStore(settings).live_release(), status(settings)
+    lake, release, state = Lake(settings), open_store(settings).live_release(), status(settings)
     runs = sorted(lake.ledger.all(TrainingRun), key=lambda run: (run.day, run.trained_at))
     return TEMPLATES.get_template("page.html").render(
         name=settings.home.name,

@@ -11,7 +11,7 @@ import mmh3
 from pydantic import ValidationError
 
 from coclick.errors import BadRequest
-from coclick.online.store import OnlineStore
+from coclick.online import open_store
 from coclick.serving.answers import Lookup, Ranking, ReleaseInfo
 from coclick.serving.edition import Edition
 from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_fault
@@ -35,7 +35,7 @@ class Client:
 
     def __init__(self, home: str | Path | None = None, patient: bool = False) -> None:
         self.settings = Settings.load(home)
-        self._store = OnlineStore(self.settings)
+        self._store = open_store(self.settings)
         self._follower, self._journal = Follower(self._store, patient), Journal(self._store)
 
     def lookup(self, user: Id | None, items: Iterable[Id] = (), at: datetime | None = None) -> Lookup:

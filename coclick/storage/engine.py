@@ -2,14 +2,13 @@
 
 import glob
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import duckdb
 from pydantic import ByteSize, TypeAdapter
@@ -17,6 +16,10 @@ from pydantic import ByteSize, TypeAdapter
 from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.storage.schemas import SCHEMAS
+from coclick.storage.scratch import scratch_folder
+
+# Training reads samples a row group at a time, so their size bounds its memory. A slice skips whole row groups.
+ROW_GROUP_ROWS = {"samples": 8192, "visitors": 16_384, "user_features": 16_384, "behaviour": 32_768, "counts": 32_768}
 
 
 @cache
@@ -43,7 +46,32 @@ def file_literal(path: Path) -> str:
     return literal(glob.escape(str(path)))
 
 
+def source(table: str, paths: Sequence[Path]) -> str:
+    """The query of some of a table's files, or of none. It has every column, even one newer than a file."""
+    columns = {"day": "DATE", **SCHEMAS[table]}
+    empty = f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in columns.items())} WHERE false"
+    files = f"read_parquet([{', '.join(map(file_literal, paths))}], union_by_name = true, hive_partitioning = false)"
+    return f"{empty} UNION ALL BY NAME FROM {files}" if paths else empty
+
+
+def typed(table: str, query: str) -> str:
+    """The query's rows with the table's columns and types."""
+    columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in SCHEMAS[table].items())
+    return f"SELECT $day AS day, {columns} FROM ({query})"
+
+
 _bytes = TypeAdapter(ByteSize).validate_python
+
+
+class TableEngine(Protocol):
+    """What it takes to build a table. Queries are in DuckDB's dialect."""
+
+    def expose(self, view: str, table: str, paths: Sequence[Path]) -> None: ...
+
+    def rows(self, query: str, **values: Any) -> list[Any]: ...
+
+    def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
+        """Write the rows, in order, as Parquet files beside `path` whose names begin with its stem."""
 
 
 @dataclass(frozen=True)
@@ -67,29 +95,31 @@ class Engine:
         return _bytes(self.row("SELECT current_setting('memory_limit')")[0])
 
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
-        """Make a view of some of a table's files, or of none. It has every column, even one newer than a file."""
-        columns = {"day": "DATE", **SCHEMAS[table]}
-        source = f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in columns.items())} WHERE false"
-        if paths:
-            listed = ", ".join(map(file_literal, paths))
-            source += (
-                f" UNION ALL BY NAME FROM read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
-            )
-        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {source}")
+        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {source(table, paths)}")
+
+    def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
+        options = f"FORMAT parquet, ROW_GROUP_SIZE {ROW_GROUP_ROWS.get(table, 122_880)}"
+        self.run(f"COPY ({typed(table, query)}) TO {literal(path)} ({options})", **values)
+        return [path]
 
 
 @contextmanager
 def connect(settings: Settings, memory_share: float = 1) -> Iterator[Engine]:
-    # Spill files go in the home: the system's temporary folder is often small, or held in memory.
-    (settings.home / "scratch").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as scratch:
-        config: dict[str, Any] = {"temp_directory": scratch, "autoinstall_known_extensions": False}
+    with scratch_folder(settings) as scratch:
+        config: dict[str, Any] = {"temp_directory": str(scratch), "autoinstall_known_extensions": False}
         if settings.memory:
             config["memory_limit"] = f"{_bytes(settings.memory) * memory_share:.0f}B"
         with duckdb.connect(config=config) as connection:
             connection.execute(f"SET TimeZone = {literal(settings.timezone.key)}; SET enable_progress_bar = false")
             try:
-                yield Engine(connection, Path(scratch))
+                yield Engine(connection, scratch)
             except duckdb.OutOfMemoryException as error:
                 cause = str(error).splitlines()[0]
                 raise CoclickError(f"{cause}. Raise the `memory` setting, or use a larger machine.") from None
+
+
+@contextmanager
+def connect_for_tables(settings: Settings) -> Iterator[TableEngine]:
+    """The engine that the settings name."""
+    with connect(settings) as engine:
+        yield engine

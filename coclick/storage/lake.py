@@ -1,8 +1,10 @@
 """The lake: immutable Parquet files by table and day. A partition is replaced by moving its pointer in the ledger."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +12,12 @@ from typing import Any
 
 from coclick.digest import digest
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, file_literal, literal
+from coclick.storage.engine import Engine, TableEngine, connect, file_literal
 from coclick.storage.forgotten import Erasures, Forgotten
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
 from coclick.storage.remote import Mirror
 from coclick.storage.schemas import SCHEMAS
-
-# Training reads samples a row group at a time, so their size bounds its memory.
-ROW_GROUP_ROWS = {"samples": 8192, "user_features": 16_384}
 
 
 class Lake:
@@ -54,33 +53,38 @@ class Lake:
     def expose(self, engine: Engine, table: str, days: Iterable[date] | None = None, view: str | None = None) -> None:
         engine.expose(view or table, table, self.paths(self.select(table, days)))
 
-    def write(self, engine: Engine, table: str, day: date, query: str, /, **values: Any) -> Partition:
-        """Write a query's rows as a new partition, which nobody sees until it is committed."""
-        file = f"{table}/{day}/{uuid.uuid4().hex}.parquet"
-        path = self.root / file
-        for folder in (path.parent, self._draft_mark(file).parent):
+    def write(self, engine: TableEngine, table: str, day: date, /, *queries: str, **values: Any) -> Partition:
+        """Write the queries' rows as a new partition, which nobody sees until it is committed."""
+        draft = f"{table}/{day}/{uuid.uuid4().hex}"
+        for folder in ((self.root / draft).parent, self._draft_mark(draft).parent):
             folder.mkdir(parents=True, exist_ok=True)
-        self._draft_mark(file).touch()
-        query = self.erasures.keep_out(engine, table, query, **{**values, "day": day})
-        columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in SCHEMAS[table].items())
-        options = f"FORMAT parquet, ROW_GROUP_SIZE {ROW_GROUP_ROWS.get(table, 122_880)}"
+        self._draft_mark(draft).touch()
+        values, paths = {**values, "day": day}, []
         try:
-            copy = f"COPY (SELECT $day AS day, {columns} FROM ({query})) TO {literal(path)} ({options})"
-            engine.run(copy, **{**values, "day": day})
-            # On the disk before the ledger names it: after a power cut, the logs may no longer be there to read.
-            with path.open("rb") as written:
-                os.fsync(written.fileno())
-            stored = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
-            rows, checksum = engine.row(f"SELECT count(*), sum(hash(hash(stored))) FROM {stored} AS stored")
+            for number, query in enumerate(queries):
+                kept = self.erasures.keep_out(engine, table, query, **values) if isinstance(engine, Engine) else query
+                paths += engine.copy(kept, table, self.root / f"{draft}.{number}.parquet", **values)
+            rows, version = self._seal(engine, paths)
         except BaseException:
-            self._remove(file)
+            self._remove_draft(draft)
             raise
-        version = digest(rows, checksum)
+        files = [path.relative_to(self.root).as_posix() for path in paths]
         previous = self.partitions[table].get(day)
         if previous and previous.version == version and all(path.exists() for path in self.paths([previous])):
-            self._remove(file)
-            return Partition(table=table, day=day, files=previous.files, rows=rows, version=version, basis=version)
-        return Partition(table=table, day=day, files=[file], rows=rows, version=version, basis=version)
+            self._remove_draft(draft)
+            files = previous.files
+        return Partition(table=table, day=day, files=files, rows=rows, version=version, basis=version)
+
+    def _seal(self, engine: TableEngine, paths: list[Path]) -> tuple[int, str]:
+        """The number of rows, and a digest of them that does not depend on their order or on the engine."""
+        # On the disk before the ledger names them: after a power cut, the logs may no longer be there to read.
+        for path in paths:
+            with path.open("rb") as written:
+                os.fsync(written.fileno())
+        stored = f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
+        with nullcontext(engine) if isinstance(engine, Engine) else connect(self.settings) as reader:
+            rows, checksum = reader.row(f"SELECT count(*), sum(hash(hash(stored))) FROM {stored} AS stored")
+        return rows, digest(rows, checksum)
 
     def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
         """Move the pointers, and save the other records, all at once."""
@@ -111,10 +115,9 @@ class Lake:
 
     def discard(self, partitions: Iterable[Partition]) -> None:
         """Remove the files of partitions that were written but will not be committed."""
-        for partition in partitions:
-            current = [file for each in self.select(partition.table, [partition.day]) for file in each.files]
-            for file in set(partition.files) - set(current):
-                self._remove(file)
+        for file in (file for partition in partitions for file in partition.files):
+            if self._draft_mark(file).exists():
+                self._remove_draft(_draft_of(file))
 
     def sweep(self, at_once: bool = False) -> None:
         """Remove replaced files that no reader can still be using, or all of them."""
@@ -129,27 +132,34 @@ class Lake:
 
         Only marked files go: one that is merely not in the ledger may be of a newer ledger than a restored one.
         """
-        stored = self._files() | {retired.path for retired in self.ledger.all(RetiredFile)}
+        stored = set(map(_draft_of, self.files() | {retired.path for retired in self.ledger.all(RetiredFile)}))
         for mark in (self.root / ".drafts").glob("*"):
-            if (file := mark.name.replace("+", "/")) in stored:
+            if (draft := mark.name.replace("+", "/")) in stored:
                 mark.unlink()
             else:
-                self._remove(file)
+                self._remove_draft(draft)
 
     def offload(self, kept: Iterable[Partition]) -> None:
         """See that object storage has every file, and keep local copies of just these partitions."""
         if self.mirror.url:
-            files = {self.root / file for file in self._files()}
+            files = {self.root / file for file in self.files()}
             self.mirror.upload(files - self.mirror.stored())
             for path in files - {self.root / file for partition in kept for file in partition.files}:
                 path.unlink(missing_ok=True)
 
-    def _files(self) -> set[str]:
+    def files(self) -> set[str]:
         return {file for table in self.partitions for partition in self.select(table) for file in partition.files}
 
     def _draft_mark(self, file: str) -> Path:
-        return self.root / ".drafts" / file.replace("/", "+")
+        return self.root / ".drafts" / _draft_of(file).replace("/", "+")
 
-    def _remove(self, file: str) -> None:
-        self.mirror.remove(self.root / file)
-        self._draft_mark(file).unlink(missing_ok=True)
+    def _remove_draft(self, draft: str) -> None:
+        stem = self.root / draft
+        for path in stem.parent.glob(f"{stem.name}*"):
+            shutil.rmtree(path) if path.is_dir() else self.mirror.remove(path)
+        self._draft_mark(draft).unlink(missing_ok=True)
+
+
+def _draft_of(file: str) -> str:
+    """What the names of the files of one write begin with."""
+    return file.partition(".")[0]
