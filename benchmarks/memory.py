@@ -6,7 +6,7 @@ import tempfile
 from typing import Any
 
 from benchmarks.shops import SMALL, built, last_days
-from coclick.training.samples import MANIFEST, SampleFolder
+from coclick.training.samples import SampleFolder
 
 # Linux's high-water mark for the process. getrusage() would count what it had before exec.
 JOB = """
@@ -19,9 +19,9 @@ print(card.rows, re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status"
 
 
 def peak(folder: SampleFolder, model: str) -> dict[str, int]:
-    manifest = folder.for_model(model).manifest
-    manifest.training = manifest.training.model_copy(update={"epochs": 1})
-    (folder.root / MANIFEST).write_text(manifest.model_dump_json())
+    folder = folder.for_model(model)
+    folder.manifest.training = folder.manifest.training.model_copy(update={"epochs": 1})
+    folder.save()
     with tempfile.TemporaryDirectory() as saved:
         rows, kilobytes = subprocess.check_output([sys.executable, "-c", JOB, folder.root, saved]).split()
     return {"rows": int(rows), "megabytes": int(kilobytes) // 1024}

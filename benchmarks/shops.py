@@ -13,7 +13,7 @@ from coclick.pipeline import steps
 from coclick.pipeline.export import export_samples
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.simulation import Shop
-from coclick.storage.lake import ROW_GROUP_ROWS
+from coclick.storage.engine import ROW_GROUP_ROWS
 from coclick.training.samples import SampleFolder
 
 RESULTS = Path(__file__).with_name("results")

@@ -3,16 +3,20 @@
 import sys
 from dataclasses import replace
 
+import mmh3
+import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from coclick import Client, CoclickError
 from coclick.online.layout import model_folder
+from coclick.pipeline.forgetting import forget
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import TrainingRun
-from coclick.training.card import Card
+from coclick.training.card import VOCABULARY, Card
 from coclick.training.fitting import OPTIMISER
+from coclick.training.model import Model
 from tests.conftest import QUICK, SMALL_SHOP
 from tests.homes import march
 
@@ -68,6 +72,34 @@ def test_a_full_retrain_starts_from_scratch(next_day, settings, options):
     card = Card.load(model_folder(next_day.settings, trained.id))
     assert (card.warm_started, card.days[0], card.fresh_on) == (False, march(1), march(5))
     assert last_run(next_day.run(None)).id == trained.id
+
+
+def test_hashed_ids_keep_their_rows_from_day_to_day_and_are_served_and_forgotten(next_day):
+    hashed = {"training__network__hashed_items": 2000, "training__network__hashed_users": 1000, "gate__margin": 0.05}
+    next_day.configure(**ONE_MODEL, **hashed).run(None)
+    parent = Model.load(live(next_day))
+    replace(SMALL_SHOP, days=6).write(next_day.logs, march(6))
+    child = Model.load(live(next_day.run(None)))
+    assert (parent.card.warm_started, child.card.warm_started) == (False, True)
+    assert (child.vocabulary.sizes["item"], child.vocabulary.sizes["user"]) == (2000, 1000)
+    assert '"u1"' not in (live(next_day) / VOCABULARY).read_text()
+    assert last_run(next_day).measured("new", "auc") > last_run(next_day).measured("baseline", "auc")
+
+    def row(model):
+        return int(model.vocabulary.rows_of("user", pa.array(["u1"]))[0])
+
+    assert row(child) - child.vocabulary.unknown["user"] - 1 == mmh3.hash("u1", signed=False) % 1000
+    before, after = (each.embeddings.vectors[each.vocabulary.unknown["user"] + 1 :][:1000] for each in (parent, child))
+    assert 700 < (before == after).all(1).sum() < 1000  # the shop has 300 users
+    scores = Client(next_day.path).rank("u1", ["i1", "i2", "never", "nor this"]).scores
+    assert len(set(scores[:3])) == 3 and scores[2] == pytest.approx(scores[3])
+
+    forget(next_day.settings, ["u1"])
+    changed = (Model.load(live(next_day)).embeddings.vectors != child.embeddings.vectors).any(1)
+    assert changed.nonzero().flatten().tolist() == [row(child)]
+    assert not Model.load(live(next_day)).embeddings.vectors[row(child)].any()
+    client = Client(next_day.path)
+    assert client.rank("u1", ["i1"]).scores == client.rank("a stranger", ["i1"]).scores
 
 
 @pytest.mark.parametrize(("rate", "reason"), [(1e30, "diverged"), (2, "above that of the live model")])

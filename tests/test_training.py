@@ -1,22 +1,27 @@
 """Fitting, from a folder of samples."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
+import torch
 
 from coclick import Client
 from coclick.digest import digest
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
 from coclick.settings.learning import Gate
+from coclick.training import streaming
 from coclick.training.columns import Index
-from coclick.training.fitting import CHECKPOINT, train
+from coclick.training.fitting import CHECKPOINT, prepare, train
 from coclick.training.gate import judge
 from coclick.training.holdout import Holdout
 from coclick.training.learner import Learner
 from coclick.training.model import WEIGHTS, Model
-from coclick.training.samples import Period
+from coclick.training.samples import Period, SampleDay, SampleFolder
+from coclick.training.splitting import split_pages
 from coclick.training.vocabulary import Vocabulary, Words, survey
 from tests.conftest import QUICK
 from tests.homes import march
@@ -72,15 +77,53 @@ def test_the_same_seed_gives_the_same_model(samples, tmp_path, model):
     assert {path.suffix for path in (tmp_path / "a").iterdir()} == {".json", ".safetensors"}
 
 
+@pytest.mark.parametrize("network", [{"neighbors": 2}, {"neighbors": 2, "hashed_items": 100}], ids=["listed", "hashed"])
+def test_the_items_that_samples_reach_score_as_all_of_them_do(samples, live_shop, monkeypatch, network):
+    folder, start = job(samples, "gdcin", network), live_shop.settings.start_of(march(4))
+    model = prepare(folder)[0].model
+    # A few pages of a day with features, and of the first day, which has none.
+    periods = [Period(start=each, end=each + timedelta(minutes=10)) for each in (start - timedelta(days=3), start)]
+    chunks = [chunk for period in periods for chunk in folder.chunks(period)]
+    wholly = list(streaming.Stream(folder, model)(chunks))
+    monkeypatch.setattr(streaming, "MOST_ITEMS_WHOLE", -1)
+    partly = list(streaming.Stream(folder, model)(chunks))
+
+    assert len(partly[1][1].neighbors) < 0.8 * len(wholly[1][1].neighbors)
+    for part, everything in zip(partly, wholly, strict=True):
+        assert torch.equal(model.logits(*part), model.logits(*everything))
+
+
+def test_a_day_in_several_files_reads_as_it_does_in_one(samples, tmp_path):
+    def in_parts(name):
+        table = pq.read_table(samples.root / name)
+        cuts = [0, len(table) // 3, len(table) // 3, len(table)]  # the middle file is empty
+        for number, (first, last) in enumerate(pairwise(cuts)):
+            pq.write_table(table[first:last], tmp_path / f"{number}.{name}")
+        return [f"{number}.{name}" for number in range(3)]
+
+    days = [
+        SampleDay(day=day.day, samples=in_parts(*day.samples), items=in_parts(*day.items))
+        for day in samples.manifest.days
+    ]
+    split = samples.manifest.split
+    assert split_pages(tmp_path, days, split.holdout.end, Gate().holdout) == split
+    folders = (
+        job(samples, "gin"),
+        job(SampleFolder(tmp_path, samples.manifest.model_copy(update={"days": days})), "gin"),
+    )
+    whole, parted = (Holdout(folder).scores(prepare(folder)[0].model) for folder in folders)
+    np.testing.assert_allclose(parted, whole, rtol=1e-5)
+
+
 def test_a_killed_fit_resumes_to_the_same_model(samples, tmp_path, monkeypatch):
     folder = job(samples, network={"dropout": 0.3}, epochs=2, checkpoint_minutes=0, negatives=0.8)
     steps, learn = [], Learner.learn
 
-    def counted(learner, batch):
+    def counted(learner, *batch):
         steps.append(None)
         if len(steps) == fatal_step:
             raise KeyboardInterrupt
-        learn(learner, batch)
+        learn(learner, *batch)
 
     monkeypatch.setattr(Learner, "learn", counted)
     fatal_step = None

@@ -1,4 +1,4 @@
-"""`python -m coclick.training SAMPLES MODEL`: the whole job of a training host."""
+"""`python -m coclick.training SAMPLES MODEL`: the whole job of a training host, alone or under torchrun."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ import typer
 
 from coclick.cli.terminal import run_app
 from coclick.training.fitting import train
+from coclick.training.model import choose_device
+from coclick.training.ranks import joined
 from coclick.training.samples import SampleFolder
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -14,7 +16,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 @app.command()
 def main(samples: Path, model: Path) -> None:
     """Train on the folder SAMPLES, and save the model in the folder MODEL."""
-    train(SampleFolder.open(samples), model)
+    folder = SampleFolder.open(samples)
+    with joined(choose_device(folder.manifest.training.device)) as ranks:
+        train(folder, model, ranks)
 
 
 run_app(app)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
+from coclick.storage.files import put
 
 CARD, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "vocabulary.json"
 # Raised, with a migration, whenever a model saved before could no longer be loaded as it is.
@@ -37,9 +38,7 @@ class Card(BaseModel):
     device: str = "cpu"
 
     def save(self, folder: Path) -> None:
-        draft = folder / f"{CARD}.tmp"
-        draft.write_text(self.model_dump_json(indent=2), encoding="utf-8")
-        draft.replace(folder / CARD)
+        put(folder / CARD, self.model_dump_json(indent=2).encode())
 
     @classmethod
     def load(cls, folder: Path) -> "Card":

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import repeat
 from typing import TypeAlias
 
+import mmh3
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +41,13 @@ def numbered(ids: Column) -> np.ndarray:
     encoded = whole(ids).dictionary_encode()
     missing = encoded.is_null().to_numpy(zero_copy_only=False)
     return np.where(missing, len(encoded.dictionary) + missing.cumsum() - 1, encoded.indices.fill_null(0))
+
+
+def hashed(texts: Column, buckets: int) -> np.ndarray:
+    """Each text's bucket, or -1 for a missing one. Saved models depend on this hash."""
+    encoded = whole(texts).dictionary_encode()
+    hashes = (mmh3.hash(text, signed=False) % buckets for text in encoded.dictionary.to_pylist())
+    return np.append(np.fromiter(hashes, np.int64), -1)[encoded.indices.fill_null(-1).to_numpy()]
 
 
 def padded(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np.ndarray:

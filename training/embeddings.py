@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from coclick.training.ranks import ALONE, Ranks
 from coclick.training.vocabulary import Vocabulary
 
 INITIAL_SPREAD = 0.02
@@ -31,8 +32,12 @@ class Embeddings(nn.Module):
         return sums
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: float, ranks: Ranks = ALONE) -> None:
         rows, gradient = _gradient_by_row([(bags, sums.grad) for bags, sums in self._used if sums.grad is not None])
+        if ranks.count > 1:
+            # Only the rows that some rank used are sent, and every rank then takes the same step.
+            rows, gradient = ranks.gather(rows.int(), gradient)
+            rows, gradient = _gradient_by_row([(rows[:, None], gradient)])
         squares = self.squares.index_select(0, rows) + gradient.norm(dim=1).square() / gradient.shape[1]
         self.squares.index_copy_(0, rows, squares)
         rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt()

@@ -4,6 +4,7 @@ Shapes: N items in the catalog, F fields of an item, K neighbours, P pages, R sh
 S clicks of history, X items around a click, C candidates, G fields of a user, Q query terms.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -28,7 +29,8 @@ INPUT_COLUMNS = {
     "earlier_pages": ["earlier_items", "earlier_clicks"],
     "neighbors": [],
 }
-ITEM_COLUMNS = ["item_id", "item_impressions", "item_clicks", "item_ctr", "item_categories", "item_numbers"]
+COUNT_COLUMNS = ["item_impressions", "item_clicks"]
+ITEM_COLUMNS = ["item_id", *COUNT_COLUMNS, "item_ctr", "item_categories", "item_numbers"]
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
@@ -53,7 +55,6 @@ class Catalog(Tensors):
     overall_ctr: float
     bags: Tensor  # [N, F] rows of the embedding table
     statistics: Tensor  # [N, STATISTICS]
-    ctr: Tensor  # [N] smoothed
     neighbors: Tensor  # [N, K] rows of the catalog
 
     def find(self, ids: Column) -> np.ndarray:
@@ -81,16 +82,27 @@ class Pages(Tensors):
     terms: Tensor  # [P, Q]
 
 
-def encode_catalog(items: pa.Table, vocabulary: Vocabulary, neighbors: int) -> Catalog:
+def overall_ctr(items: Iterable[pa.Table | pa.RecordBatch]) -> float:
+    """Over all of a day's items, which may come in parts. NaN where none was shown."""
+    counts = [[pc.sum(part[name], min_count=0).as_py() for name in COUNT_COLUMNS] for part in items]
+    impressions, clicks = np.sum([[0, 0], *counts], axis=0)
+    return float(clicks / impressions) if impressions else np.nan
+
+
+def encode_catalog(
+    items: pa.Table, vocabulary: Vocabulary, neighbors: int, among: pa.Array | None, overall: float | None
+) -> Catalog:
+    """All of a day's items; or those `among` some ids, which are too few to tell the `overall` CTR."""
+    overall = overall_ctr([items]) if overall is None else overall
     # An item that the model knows keeps its vector after it has left the day's features.
     known = vocabulary.words["item"].index.values
+    if among is not None:
+        known = known.take(pc.index_in(among, known).drop_null().sort())
     only_known = known.filter(pc.invert(pc.is_in(known, whole(items["item_id"]))))
     index = Index(pa.concat_arrays([whole(items["item_id"]), only_known]))
     blanks = [pa.table({"item_id": ids}) for ids in (pa.nulls(2, pa.string()), only_known)]
     rows = pa.concat_tables([blanks[0], items.select(ITEM_COLUMNS), blanks[1]], promote_options="default")
 
-    impressions, clicks = (np.nansum(floats(items[name])) for name in ("item_impressions", "item_clicks"))
-    overall_ctr = float(clicks / impressions) if impressions else np.nan
     bags = vocabulary.bags("item", rows)
     bags[PADDING] = 0
     table = np.zeros((len(rows), 1), np.int32)
@@ -100,10 +112,9 @@ def encode_catalog(items: pa.Table, vocabulary: Vocabulary, neighbors: int) -> C
         table = np.pad(nearest, ((2, len(only_known)), (0, 0)))
     return Catalog(
         index=index,
-        overall_ctr=overall_ctr,
+        overall_ctr=overall,
         bags=torch.from_numpy(bags),
-        statistics=_statistics("item", rows, overall_ctr),
-        ctr=torch.from_numpy(np.nan_to_num(floats(rows["item_ctr"]), nan=overall_ctr)),
+        statistics=_statistics("item", rows, overall),
         neighbors=torch.from_numpy(table),
     )
 
@@ -152,10 +163,10 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
     return Pages(**tensors, user_statistics=_statistics("user", pages, catalog.overall_ctr))
 
 
-def _statistics(entity: str, table: pa.Table, overall_ctr: float) -> Tensor:
+def _statistics(entity: str, table: pa.Table, overall: float) -> Tensor:
     """All zero for an entity with no impressions. The CTR is relative, so that it means the same in any season."""
     impressions, clicks, ctr = (floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
-    lift = _logit(ctr) - _logit(np.array(overall_ctr))
+    lift = _logit(ctr) - _logit(np.array(overall))
     columns = [impressions > 0, np.log1p(impressions) / 5, np.log1p(clicks) / 5, np.where(impressions > 0, lift, 0)]
     return torch.from_numpy(np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32))
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Mapping, Set
 from pathlib import Path
 
+import pyarrow as pa
 from safetensors.numpy import load_file, save_file
 
 from coclick.storage.files import replacing
@@ -13,7 +14,10 @@ from coclick.training.vocabulary import Vocabulary, Words
 
 
 def erase_from_model(folder: Path, values: Mapping[str, Set[str]]) -> bool:
-    """Erase these values of these fields, and say whether the model had any."""
+    """Erase these values of these fields, and say whether the model had any.
+
+    A hashed value leaves no name behind, so its row is blanked whether or not the model ever met it.
+    """
     vocabulary, rows = Vocabulary.load(folder / VOCABULARY), []
     for field in values.keys() & vocabulary.words.keys():
         known, last_seen = vocabulary.words[field].index.values.to_pylist(), vocabulary.words[field].last_seen
@@ -21,6 +25,8 @@ def erase_from_model(folder: Path, values: Mapping[str, Set[str]]) -> bool:
             known[place], last_seen[place] = uuid.uuid4().hex, 0  # so that the next training evicts it
             rows.append(vocabulary.unknown[field] + 1 + place)
         vocabulary.words[field] = Words(Index(known), last_seen)
+    for field in values.keys() & vocabulary.buckets.keys():
+        rows += vocabulary.rows_of(field, pa.array(values[field], pa.string())).tolist()
     if not rows:
         return False
     # The names go last, so that an erasure which is cut short can be done again.

@@ -12,11 +12,14 @@ from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from coclick.errors import CoclickError
 from coclick.progress import bar, log
+from coclick.storage.files import replacing
 from coclick.training.batches import cut_batches, thin_negatives
 from coclick.training.card import Card
 from coclick.training.learner import Learner, State
 from coclick.training.model import Model, choose_device
+from coclick.training.ranks import ALONE, Ranks
 from coclick.training.samples import Chunk, SampleFolder
 from coclick.training.streaming import Stream
 from coclick.training.vocabulary import Survey, survey
@@ -39,25 +42,27 @@ class Place(BaseModel):
     rows: int = 0
 
 
-def train(folder: SampleFolder, destination: Path) -> Card:
+def train(folder: SampleFolder, destination: Path, ranks: Ranks = ALONE) -> Card:
     """Fit the folder's model, afresh or from its parent, and save it. A checkpoint in `destination` is resumed."""
     started = time.perf_counter()
-    destination.mkdir(parents=True, exist_ok=True)
-    learner, found = prepare(folder)
+    if ranks.writes:
+        destination.mkdir(parents=True, exist_ok=True)
+    learner, found = prepare(folder, ranks)
     fit = Fit(folder, learner, found.rows, destination / CHECKPOINT)
     fit.run()
 
     model, place = learner.model, fit.place
     facts = {"validation_losses": place.losses, "kept_epoch": place.kept_epoch, "rows": place.rows}
     model.card = model.card.model_copy(update={**facts, "seconds": time.perf_counter() - started})
-    save_file(learner.optimiser_state(), destination / OPTIMISER)
-    with learner.averaged():
-        model.save(destination)
-    fit.checkpoint.unlink(missing_ok=True)
+    if ranks.writes:
+        save_file(learner.optimiser_state(), destination / OPTIMISER)
+        with learner.averaged():
+            model.save(destination)
+        fit.checkpoint.unlink(missing_ok=True)
     return model.card
 
 
-def prepare(folder: SampleFolder) -> tuple[Learner, Survey]:
+def prepare(folder: SampleFolder, ranks: Ranks = ALONE) -> tuple[Learner, Survey]:
     manifest, learned = folder.manifest, folder.manifest.split.learned
     device = choose_device(manifest.training.device)
     parent = folder.root / manifest.parent if manifest.parent else None
@@ -85,16 +90,18 @@ def prepare(folder: SampleFolder) -> tuple[Learner, Survey]:
         model.embeddings.inherit(earlier.embeddings, earlier.vocabulary, model.vocabulary)
     else:
         model.network.start_at(math.log((found.clicks + 1) / (found.rows - found.clicks + 1)))
-    learner = Learner(model.to(device))
+    learner = Learner(model.to(device), ranks)
     if parent:
         learner.restore(load_file(parent / OPTIMISER))
+    # Processors of different makes draw slightly different weights from one seed.
+    ranks.copy_from_first(learner.state().values())
     return learner, found
 
 
 class Fit:
     def __init__(self, folder: SampleFolder, learner: Learner, rows: int, checkpoint: Path) -> None:
         self.learner, self.model, self.settings = learner, learner.model, learner.settings
-        self.stream = Stream(folder, self.model)
+        self.ranks, self.stream = learner.ranks, Stream(folder, self.model)
         self.training = folder.chunks(folder.manifest.split.training)
         self.validation = folder.chunks(folder.manifest.split.validation)
         self.batch_rows = min(self.settings.batch_rows, max(FEWEST_BATCH_ROWS, rows // STEPS_WANTED))
@@ -103,7 +110,7 @@ class Fit:
         self.best: State = {}
 
     def run(self) -> None:
-        if self.checkpoint.exists():
+        if self._has_checkpoint():
             self._resume()
         else:
             self._judge_epoch(0)
@@ -127,24 +134,28 @@ class Fit:
             for pages, catalog in self.stream(order[self.place.chunk :]):
                 self.place.chunk += 1
                 random = np.random.default_rng([*seed, self.place.chunk])
-                torch.manual_seed(int(random.integers(2**62)))  # for dropout
+                torch.manual_seed(int(random.integers(2**62)) + self.ranks.own)  # for dropout
                 if self.settings.negatives < 1:
                     pages = thin_negatives(pages, self.settings.negatives, random)
                 batches = cut_batches(pages, self.batch_rows, random)
                 for chosen in batches:
-                    self.learner.learn(self.model.batch(pages, chosen, catalog))
+                    own = self.ranks.share(chosen)
+                    self.learner.learn(self.model.batch(pages, own if len(own) else chosen, catalog), len(own) > 0)
                     advance(100 / len(batches))
                 self.place.rows += len(pages.labels)
-                if resumable and time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes:
+                is_due = time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes
+                if resumable and is_due and self.ranks.writes:
                     self._save_checkpoint()
 
     def _judge_epoch(self, epoch: int) -> None:
-        total, rows = 0.0, 0
+        sums = torch.zeros(2, dtype=torch.float64)
         with self.learner.averaged():
-            for pages, catalog in self.stream(self.validation):
+            for pages, catalog in self.stream(self.validation[self.ranks.own :: self.ranks.count]):
                 logits = self.model.logits(pages, catalog)
-                total += float(F.binary_cross_entropy_with_logits(logits, pages.labels, reduction="sum"))
-                rows += len(logits)
+                sums[0] += float(F.binary_cross_entropy_with_logits(logits, pages.labels, reduction="sum"))
+                sums[1] += len(logits)
+        self.ranks.add_up([sums])
+        total, rows = sums.tolist()
         loss = total / rows if math.isfinite(total) else None
         best = self.place.losses[self.place.kept_epoch] if epoch else None
         self.place.losses.append(loss)
@@ -152,12 +163,18 @@ class Fit:
             self.place.kept_epoch = epoch
             self.best = {name: value.to("cpu", copy=True) for name, value in self.learner.state().items()}
 
+    def _has_checkpoint(self) -> bool:
+        finders = torch.tensor(int(self.checkpoint.exists()))
+        self.ranks.add_up([finders])
+        if 0 < finders < self.ranks.count:
+            raise CoclickError(f"Only some ranks can see {self.checkpoint}. Copy it to every host, or delete it.")
+        return bool(finders)
+
     def _save_checkpoint(self) -> None:
         tensors = {f"now/{name}": value for name, value in self.learner.state().items()}
         tensors |= {f"best/{name}": value for name, value in self.best.items()}
-        draft = self.checkpoint.with_suffix(".tmp")
-        save_file(tensors, draft, metadata={"place": self.place.model_dump_json()})
-        draft.replace(self.checkpoint)
+        with replacing(self.checkpoint) as draft:
+            save_file(tensors, draft, metadata={"place": self.place.model_dump_json()})
         self.saved_at = time.monotonic()
 
     def _resume(self) -> None:

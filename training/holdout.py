@@ -1,13 +1,16 @@
 """The held-out pages: their outcomes, the item-CTR baseline's scores, and any model's."""
 
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from coclick.training.columns import Index, floats, lengths, numbered, whole
+from coclick.training.encoding import COUNT_COLUMNS, overall_ctr
 from coclick.training.metrics import Measured, Outcomes, measure
 from coclick.training.model import Model
+from coclick.training.reaching import rows_of
 from coclick.training.samples import Period, SampleFolder
 from coclick.training.streaming import Stream
 
@@ -19,17 +22,18 @@ class Holdout:
         self.folder = folder
         self.chunks = folder.chunks(folder.manifest.split.holdout)
         users, pages, rows = [], [], []
-        for chunk in self.chunks:
-            table = chunk.read(["user_id", "item_ids", "labels", "history", "user_impressions"])
-            items = folder.items(chunk.day, ["item_id", "item_impressions", "item_clicks", "item_ctr"])
+        for day, chunks in groupby(self.chunks, key=lambda chunk: chunk.day):
+            columns = ["user_id", "item_ids", "labels", "history_times", "user_impressions"]
+            table = pa.concat_tables(chunk.read(columns) for chunk in chunks)
             shown = whole(table["item_ids"])
+            ids = shown.flatten().unique().cast(pa.string())
+            items = pa.concat_tables(rows_of(folder.item_paths(day), ids, ["item_id", "item_impressions", "item_ctr"]))
             places = Index(whole(items["item_id"])).find(shown.flatten())
             # An item with no row is at place -1: it has no impressions, and the overall rate.
             impressions = np.append(floats(items["item_impressions"]), 0)
-            overall = floats(items["item_clicks"]).sum() / impressions.sum() if impressions.any() else np.nan
-            ctr = np.append(floats(items["item_ctr"]), overall)
+            ctr = np.append(floats(items["item_ctr"]), overall_ctr(folder.item_batches(day, COUNT_COLUMNS)))
             users.append(whole(table["user_id"]))
-            pages.append([lengths(shown), lengths(whole(table["history"])), floats(table["user_impressions"])])
+            pages.append([lengths(shown), lengths(whole(table["history_times"])), floats(table["user_impressions"])])
             rows.append([floats(whole(table["labels"]).flatten()), ctr[places], impressions[places]])
         sizes, clicks, user_impressions = np.concatenate(pages, axis=1)
         labels, ctr, item_impressions = np.concatenate(rows, axis=1)

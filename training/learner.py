@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 
 from coclick.training.batches import Batch
 from coclick.training.model import Model
+from coclick.training.ranks import ALONE, Ranks
 
 State = dict[str, Tensor]
 
@@ -22,8 +23,8 @@ AVERAGED_STEPS = 100
 class Learner:
     """Row-wise AdaGrad for the embeddings, and fused Adam for the rest."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.settings = model, model.card.training
+    def __init__(self, model: Model, ranks: Ranks = ALONE) -> None:
+        self.model, self.settings, self.ranks = model, model.card.training, ranks
         self.weights = dict(model.network.named_parameters())
         self.moments = {
             name: {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight), "steps": weight.new_zeros(())}
@@ -33,7 +34,8 @@ class Learner:
         self.steps = torch.zeros((), dtype=torch.int64)
         self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported()
 
-    def learn(self, batch: Batch) -> None:
+    def learn(self, batch: Batch, counts: bool = True) -> None:
+        """A rank with no share of a batch still takes the others' step, with a batch that does not count."""
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
             vectors = self.model.vectors(batch)
             logits = self.model.network(batch, vectors)
@@ -41,12 +43,13 @@ class Learner:
         # Each kept negative stands for those that were dropped, so the probabilities stay true.
         weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.settings.negatives)
         loss = F.binary_cross_entropy_with_logits(logits.float(), batch.labels, weights, reduction="sum")
-        (loss + auxiliary).backward()
+        ((loss + auxiliary) * counts).backward()
         with torch.no_grad():
+            self.ranks.add_up([weight.grad for weight in self.weights.values() if weight.grad is not None])
             rate = self.settings.learning_rate
             self._adam([name for name in self.weights if name != "position_bias"], rate)
             self._adam(["position_bias"], rate * POSITION_SPEED_UP)
-            self.model.embeddings.step(self.settings.embedding_learning_rate)
+            self.model.embeddings.step(self.settings.embedding_learning_rate, self.ranks)
             self.steps += 1
             share = max(1 / AVERAGED_STEPS, 4 / (int(self.steps) + 3))
             torch._foreach_lerp_(list(self.averages.values()), list(self.weights.values()), share)

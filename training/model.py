@@ -55,9 +55,9 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.embeddings.vectors.device
 
-    def catalog(self, items: pa.Table) -> Catalog:
+    def catalog(self, items: pa.Table, among: pa.Array | None = None, overall: float | None = None) -> Catalog:
         neighbors = self.card.training.network.neighbors if self.depth else 0
-        return encode_catalog(items, self.vocabulary, neighbors).to(self.device)
+        return encode_catalog(items, self.vocabulary, neighbors, among, overall).to(self.device)
 
     def pages(self, pages: pa.Table, catalog: Catalog) -> Pages:
         encoded = encode_pages(pages.select(self.page_columns), catalog, self.vocabulary)

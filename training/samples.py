@@ -1,5 +1,6 @@
 """A folder of samples: Parquet files by day, and samples.json, which says what to learn from them and how."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -12,19 +13,15 @@ from pydantic import BaseModel
 from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
+from coclick.storage.files import put
 
 MANIFEST = "samples.json"
 DAWN = datetime(1970, 1, 1, tzinfo=UTC)
 
 # Read as dictionaries, so that each distinct id is looked up once for a whole row group.
-ID_LISTS = [
-    "item_ids.list.element",
-    "history.list.element",
-    "candidates.list.element",
-    "context.list.element.list.element",
-    "earlier_items.list.element.list.element",
-    "neighbors.list.element",
-]
+ITEM_LISTS = {"item_ids", "history", "candidates", "context", "earlier_items", "neighbors"}
+# Up to this many items, loading all of a day's is quicker than finding out which are needed.
+MOST_ITEMS_WHOLE = 1_000_000
 
 
 class SampleDay(BaseModel):
@@ -97,7 +94,7 @@ def read_items(paths: list[Path], columns: list[str] | None = None) -> pa.Table:
 
 
 def _id_lists(path: Path) -> list[str]:
-    return [column.path for column in pq.read_metadata(path).schema if column.path in ID_LISTS]
+    return [column.path for column in pq.read_metadata(path).schema if column.path.split(".")[0] in ITEM_LISTS]
 
 
 @dataclass(frozen=True)
@@ -111,11 +108,25 @@ class SampleFolder:
             raise CoclickError(f"{root} is not a folder of samples: it has no {MANIFEST}.")
         return cls(root, Manifest.model_validate_json((root / MANIFEST).read_bytes()))
 
+    def save(self) -> None:
+        put(self.root / MANIFEST, self.manifest.model_dump_json(indent=2).encode())
+
     def chunks(self, period: Period) -> list[Chunk]:
         return chunks(self.root, self.manifest.days, period)
 
+    def item_paths(self, day: SampleDay) -> list[Path]:
+        return [self.root / name for name in day.items]
+
     def items(self, day: SampleDay, columns: list[str] | None = None) -> pa.Table:
-        return read_items([self.root / name for name in day.items], columns)
+        return read_items(self.item_paths(day), columns)
+
+    def item_count(self, day: SampleDay) -> int:
+        return sum(pq.read_metadata(path).num_rows for path in self.item_paths(day))
+
+    def item_batches(self, day: SampleDay, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for path in self.item_paths(day):
+            with pq.ParquetFile(path) as file:
+                yield from file.iter_batches(MOST_ITEMS_WHOLE, columns=columns)
 
     def for_model(self, name: str, seed: int | None = None, **network: object) -> "SampleFolder":
         """The same samples, for another model that starts from scratch, with some network settings changed."""

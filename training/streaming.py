@@ -2,27 +2,52 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
-from coclick.training.encoding import Catalog, Pages
+import pyarrow as pa
+
+from coclick.training.encoding import COUNT_COLUMNS, Catalog, Pages, overall_ctr
 from coclick.training.model import Model
-from coclick.training.samples import Chunk, SampleDay, SampleFolder
+from coclick.training.reaching import ids_in, reached_ids, rows_of
+from coclick.training.samples import ITEM_LISTS, MOST_ITEMS_WHOLE, Chunk, SampleFolder
+
+# Where a day has too many items to load, a catalog holds what this many chunks reach. Each costs a scan of them.
+CHUNKS_A_CATALOG = 32
+# A daily run goes back and forth between yesterday's last pages and today's.
+CATALOGS_KEPT = 2
 
 
 class Stream:
     def __init__(self, folder: SampleFolder, model: Model) -> None:
         self.folder, self.model = folder, model
-        self._latest: tuple[SampleDay, Catalog] | None = None
+        self._kept: dict[object, Catalog] = {}
 
     def __call__(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
+        encoded = self._encoded(chunks)
         with ThreadPoolExecutor(1) as reader:
-            coming = [reader.submit(self._encode, chunk) for chunk in chunks[:1]]
-            for place in range(len(chunks)):
-                encoded = coming.pop().result()
-                coming = [reader.submit(self._encode, chunk) for chunk in chunks[place + 1 : place + 2]]
-                yield encoded
+            coming = reader.submit(next, encoded, None)
+            while ready := coming.result():
+                coming = reader.submit(next, encoded, None)
+                yield ready
 
-    def _encode(self, chunk: Chunk) -> tuple[Pages, Catalog]:
-        if self._latest is None or self._latest[0] != chunk.day:
-            self._latest = chunk.day, self.model.catalog(self.folder.items(chunk.day, self.model.item_columns))
-        catalog = self._latest[1]
-        return self.model.pages(chunk.read(self.model.page_columns), catalog), catalog
+    def _encoded(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
+        for day, group in groupby(chunks, key=lambda chunk: chunk.day):
+            of_day, is_whole = list(group), self.folder.item_count(day) <= MOST_ITEMS_WHOLE
+            size = len(of_day) if is_whole else CHUNKS_A_CATALOG
+            for run in (of_day[first : first + size] for first in range(0, len(of_day), size)):
+                key = day.day if is_whole else frozenset((chunk.path, chunk.row_group, chunk.period) for chunk in run)
+                if key not in self._kept:
+                    self._kept = dict(list(self._kept.items())[1 - CATALOGS_KEPT :])
+                    self._kept[key] = self._whole_catalog(run) if is_whole else self._reached_catalog(run)
+                for chunk in run:
+                    yield self.model.pages(chunk.read(self.model.page_columns), self._kept[key]), self._kept[key]
+
+    def _whole_catalog(self, run: list[Chunk]) -> Catalog:
+        return self.model.catalog(self.folder.items(run[0].day, self.model.item_columns))
+
+    def _reached_catalog(self, run: list[Chunk]) -> Catalog:
+        model, paths = self.model, self.folder.item_paths(run[0].day)
+        named = ids_in(run, [name for name in model.page_columns if name in ITEM_LISTS and name != "history"])
+        ids = reached_ids(paths, named, ids_in(run, ["history"]), model.depth, model.network.config.neighbors)
+        items = pa.concat_tables(rows_of(paths, ids, model.item_columns))
+        return model.catalog(items, among=ids, overall=overall_ctr(self.folder.item_batches(run[0].day, COUNT_COLUMNS)))

@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coclick.training.columns import Column, Index, floats, query_terms, whole
+from coclick.training.columns import Column, Index, floats, hashed, query_terms, whole
 from coclick.training.samples import Period, SampleFolder
 
 NUMBER_BUCKETS = 16
+# The buckets' edges are quantiles of about this many values.
+ENOUGH_NUMBERS = 1_000_000
 # An attribute value that only one item or user has would say no more than its id.
 FEWEST_SHARERS = 2
 
@@ -31,18 +33,23 @@ class Vocabulary:
     """Row 0 is padding. Then each field has one row for all its unknown values, followed by those of its known ones.
 
     Fields are `item`, `user`, `term`, and attributes such as `item_categories/brand` and `user_numbers/age`.
+    A field in `buckets` lists no values: they are hashed into that many rows.
     """
 
-    def __init__(self, words: dict[str, Words], edges: dict[str, list[float]]) -> None:
+    def __init__(
+        self, words: dict[str, Words], edges: dict[str, list[float]], buckets: dict[str, int] | None = None
+    ) -> None:
         self.words = {name: Words(Index([]), np.empty(0, np.int64)) for name in ("item", "user", "term")} | words
-        self.edges = edges
+        self.edges, self.buckets = edges, buckets or {}
         sizes = {name: len(field.index) for name, field in self.words.items()}
         sizes |= {name: len(edges) + 1 for name, edges in self.edges.items()}
-        self.sizes = dict(sorted(sizes.items()))
+        self.sizes = dict(sorted((sizes | self.buckets).items()))
         *starts, self.rows = itertools.accumulate((size + 1 for size in self.sizes.values()), initial=1)
         self.unknown = dict(zip(self.sizes, starts, strict=True))
 
     def rows_of(self, field: str, values: Column) -> np.ndarray:
+        if field in self.buckets:
+            return self.unknown[field] + 1 + hashed(values, self.buckets[field])
         if field in self.words:
             return self.unknown[field] + 1 + self.words[field].index.find(values)
         numbers = floats(values)
@@ -55,6 +62,9 @@ class Vocabulary:
     def bags(self, entity: str, table: pa.Table) -> np.ndarray:
         """For each item or user, the rows whose sum is its vector: its id's, then its attributes'."""
         columns = [self.rows_of(entity, table[f"{entity}_id"])]
+        if entity in self.buckets:
+            # One that has never been shown would get a stranger's vector, or one that has learned nothing.
+            columns[0] = np.where(floats(table[f"{entity}_impressions"]) > 0, columns[0], self.unknown[entity])
         for field in self.fields_of(entity)[1:]:
             column, key = field.split("/", 1)
             columns.append(self.rows_of(field, pc.map_lookup(table[column], key, "first")))
@@ -66,7 +76,7 @@ class Vocabulary:
         new[0] = False
         for field in self.sizes.keys() & earlier.sizes.keys():
             own = slice(self.unknown[field], self.unknown[field] + 1 + self.sizes[field])
-            if field in self.words:
+            if field in self.words and field not in self.buckets:
                 places = np.append(-1, earlier.words[field].index.find(self.words[field].index.values))
             else:
                 places = np.arange(-1, self.sizes[field])
@@ -78,7 +88,7 @@ class Vocabulary:
             name: {"values": field.index.values.to_pylist(), "last_seen": field.last_seen.tolist()}
             for name, field in self.words.items()
         }
-        path.write_text(json.dumps({"words": words, "edges": self.edges}), encoding="utf-8")
+        path.write_text(json.dumps({"words": words, "edges": self.edges, "buckets": self.buckets}), encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
@@ -87,7 +97,7 @@ class Vocabulary:
             name: Words(Index(field["values"]), np.array(field["last_seen"], np.int64))
             for name, field in saved["words"].items()
         }
-        return cls(words, saved["edges"])
+        return cls(words, saved["edges"], saved.get("buckets"))
 
 
 class Tally:
@@ -125,9 +135,14 @@ class Survey:
 def survey(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> Survey:
     """Admit the values met at least `min_count` times, and evict those not met for `evict_days`."""
     settings = folder.manifest.training
+    buckets = settings.network.hashed
     tallies: dict[str, Tally] = defaultdict(Tally)
-    numbers: dict[str, np.ndarray] = {}
+    numbers: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))
     rows, clicks, top_position, has_candidates = 0, 0, 2**31 - 1, False
+
+    def note(field: str, values: Column, day: date | np.ndarray, counts: np.ndarray | None = None) -> None:
+        if field not in buckets:
+            tallies[field].add(values, day, counts)
 
     def note_attributes(entity: str, table: pa.Table, day: date) -> None:
         for column in (f"{entity}_categories", f"{entity}_numbers"):
@@ -135,9 +150,9 @@ def survey(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> 
             for key in pc.unique(maps.keys).to_pylist():
                 values = pc.map_lookup(maps, key, "first").drop_null()
                 if column.endswith("categories"):
-                    tallies[f"{column}/{key}"].add(values, day)
-                elif len(values) > len(numbers.get(f"{column}/{key}", ())):
-                    numbers[f"{column}/{key}"] = floats(values)
+                    note(f"{column}/{key}", values, day)
+                elif len(values) and len(kept := numbers[f"{column}/{key}"]) < ENOUGH_NUMBERS:
+                    numbers[f"{column}/{key}"] = np.append(kept, floats(values))
 
     columns = ["item_ids", "positions", "labels", "history", "query", "user_id", "user_impressions"]
     chunks = folder.chunks(period)
@@ -149,20 +164,22 @@ def survey(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> 
         top_position = int(whole(pages["positions"]).flatten().to_numpy().min(initial=top_position))
         has_candidates = has_candidates or len(whole(pages["candidates"]).flatten()) > 0
         for column in ("item_ids", "history"):
-            tallies["item"].add(whole(pages[column]).flatten(), day)
+            note("item", whole(pages[column]).flatten(), day)
         # A user is counted by pages, with those of the window before, or a light user would never be admitted.
         earlier_pages = np.nan_to_num(floats(pages["user_impressions"])) * len(pages) / max(len(labels), 1)
-        tallies["user"].add(pages["user_id"], day, np.where(earlier_pages >= settings.min_count, settings.min_count, 1))
-        tallies["term"].add(query_terms(pages["query"])[0], day)
+        note("user", pages["user_id"], day, np.where(earlier_pages >= settings.min_count, settings.min_count, 1))
+        note("term", query_terms(pages["query"])[0], day)
         note_attributes("user", pages, day)
 
     today = chunks[-1].day.day
-    items = folder.items(chunks[-1].day, ["item_id", "item_impressions", "item_categories", "item_numbers"])
-    tallies["item"].add(items["item_id"], today, floats(items["item_impressions"]))
-    note_attributes("item", items, today)
+    for items in folder.item_batches(
+        chunks[-1].day, ["item_id", "item_impressions", "item_categories", "item_numbers"]
+    ):
+        note("item", items["item_id"], today, floats(items["item_impressions"]))
+        note_attributes("item", items, today)
 
     for field, known in earlier.words.items() if earlier else ():
-        tallies[field].add(known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
+        note(field, known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
     words = {}
     for field, tally in tallies.items():
         fewest = FEWEST_SHARERS if "/" in field else settings.min_count
@@ -173,5 +190,5 @@ def survey(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> 
     # Buckets keep their edges once they have vectors.
     quantiles = np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS
     edges = {field: np.unique(np.quantile(values, quantiles)).tolist() for field, values in numbers.items()}
-    vocabulary = Vocabulary(words, edges | (earlier.edges if earlier else {}))
+    vocabulary = Vocabulary(words, edges | (earlier.edges if earlier else {}), buckets)
     return Survey(vocabulary, rows, clicks, top_position, has_candidates)

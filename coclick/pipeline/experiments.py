@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
@@ -16,10 +15,12 @@ from coclick.pipeline.steps import built_days
 from coclick.progress import track
 from coclick.settings import Settings
 from coclick.storage.engine import ROW_GROUP_ROWS, connect, literal, query_text
+from coclick.storage.files import put
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
+from coclick.storage.scratch import scratch_folder
 from coclick.storage.tables import shifted
-from coclick.training.samples import MANIFEST, SampleFolder
+from coclick.training.samples import SampleFolder
 from coclick.training.splitting import CannotSplit
 
 EARLIER_PAGES = 5
@@ -45,10 +46,7 @@ def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[
             "baseline": lab.baseline(),
             "studies": {name: lab.study(variants) for name, variants in chosen.items()},
         }
-    path = settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json"
-    path.parent.mkdir(exist_ok=True)
-    path.with_suffix(".tmp").write_text(json.dumps(results, indent=2), encoding="utf-8")
-    path.with_suffix(".tmp").replace(path)
+    put(settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json", json.dumps(results, indent=2).encode())
     return results
 
 
@@ -58,9 +56,7 @@ def save_samples(settings: Settings, destination: Path, model: str) -> None:
     if destination.exists():
         raise CoclickError(f"{destination} exists already. Name a new folder.")
     with _scratch_folder(settings, [model]) as folder:
-        (folder.root / MANIFEST).write_text(
-            folder.for_model(model).manifest.model_dump_json(indent=2), encoding="utf-8"
-        )
+        folder.for_model(model).save()
         shutil.copytree(folder.root, destination)
 
 
@@ -92,9 +88,8 @@ def _scratch_folder(settings: Settings, models: Iterable[str]) -> Iterator[Sampl
     lake, days = built_days(settings, "samples")
     if not days:
         raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
-    (settings.home / "scratch").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=settings.home / "scratch") as root:
-        yield experiment_folder(lake, days, Path(root), any("earlier_pages" in MODEL_INPUTS[name] for name in models))
+    with scratch_folder(settings) as root:
+        yield experiment_folder(lake, days, root, any("earlier_pages" in MODEL_INPUTS[name] for name in models))
 
 
 def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:

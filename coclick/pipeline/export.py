@@ -7,7 +7,7 @@ from pathlib import Path
 
 from coclick.storage.lake import Lake
 from coclick.training.card import Card
-from coclick.training.samples import DAWN, MANIFEST, Manifest, SampleDay, SampleFolder
+from coclick.training.samples import DAWN, Manifest, SampleDay, SampleFolder
 from coclick.training.splitting import split_pages
 
 
@@ -60,6 +60,6 @@ def export_samples(
         # The launcher's words may hold a host or a secret, and this is copied into the model.
         training=settings.training.model_copy(update={"launcher": []}),
     )
-    (root / "draft").write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
-    (root / "draft").replace(root / MANIFEST)
-    return SampleFolder(root, manifest)
+    folder = SampleFolder(root, manifest)
+    folder.save()
+    return folder

@@ -16,10 +16,14 @@ def _known_model(name: str) -> str:
 
 
 ModelName = Annotated[str, AfterValidator(_known_model)]
+# Left out where it is not set, so that models and training runs are recorded as they were before it existed.
+HashedRows = Annotated[int | None, Field(gt=0, le=10**9, exclude_if=lambda rows: rows is None)]
 
 
 class Network(Section):
     width: PositiveInt = 32
+    hashed_items: HashedRows = None
+    hashed_users: HashedRows = None
     layers: Annotated[list[PositiveInt], Field(min_length=1)] | None = None
     attention: PositiveInt = 32
     dropout: float = Field(0, ge=0, lt=1)
@@ -30,6 +34,10 @@ class Network(Section):
     k1: PositiveInt = 3
     k2: PositiveInt = 10
     without: Literal["explicit", "implicit", "aiau"] | None = None
+
+    @property
+    def hashed(self) -> dict[str, int]:
+        return {field: rows for field, rows in {"item": self.hashed_items, "user": self.hashed_users}.items() if rows}
 
 
 class Training(Section):
