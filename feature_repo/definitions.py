@@ -4,15 +4,13 @@
 is live. Offline it is the day of the request, as YYYY-MM-DD.
 """
 
-import glob
-from pathlib import Path
 from typing import Any
 
 from feast import Entity, FeatureService, FeatureView, Field, FileSource, ValueType
 from feast.types import Array, Float64, Int64, Map, String
 
 from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
-from coclick.online.layout import VIEWS, offline_folder
+from coclick.online.layout import VIEWS
 
 TYPES = {
     "history": Array(String),
@@ -34,7 +32,7 @@ TYPES = {
 }
 
 
-def define(home: Path) -> dict[str, Any]:
+def define() -> dict[str, Any]:
     entities = {
         key: Entity(name=key.removesuffix("_id"), join_keys=[key], value_type=ValueType.STRING)
         for view in VIEWS.values()
@@ -43,7 +41,7 @@ def define(home: Path) -> dict[str, Any]:
     sources = {
         view.table: FileSource(
             name=view.table,
-            path=f"{glob.escape(str(offline_folder(home, view.table)))}/*.parquet",
+            path=f"lake:{view.table}",  # no file: LakeOfflineStore goes by the name
             timestamp_field="valid_from",
             field_mapping={"serves_day": "generation"},
         )

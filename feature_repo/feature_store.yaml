@@ -8,5 +8,6 @@ online_store:
   type: sqlite
   path: ${COCLICK_HOME}/online.db
 offline_store:
-  type: duckdb
+  type: coclick.pipeline.offline.LakeOfflineStore
+  home: ${COCLICK_HOME}
 entity_key_serialization_version: 3

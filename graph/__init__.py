@@ -1,6 +1,7 @@
 """The item co-occurrence graph: clicks into sessions, sessions into a day's edges, edges into neighbour tables."""
 
 from coclick import terms
+from coclick.storage.slices import Slicing
 from coclick.storage.tables import Table, today, window
 
 SESSIONS = Table(
@@ -25,4 +26,5 @@ NEIGHBORS = Table(
     reads={"edges": window},
     parameters=lambda settings: {"neighbors": settings.graph.neighbors},
     settles=True,
+    slicing=Slicing("edges", "item_id", row_bytes=150),
 )

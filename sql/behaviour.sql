@@ -65,3 +65,4 @@ SELECT
     AND abs(epoch_us(event_time) - epoch_us(page_time)) <= $attribution_minutes::BIGINT * 60000000 AS attributed,
     coalesce([item_ids[other] FOR other IN list_sort([near.slot FOR near IN nearest])], []) AS context
 FROM surrounded
+ORDER BY user_id

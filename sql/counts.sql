@@ -39,3 +39,4 @@ LEFT JOIN first_clicks USING (request_id, page_day, item_id)
 WHERE shown_on = $day OR clicked_on = $day
 GROUP BY GROUPING SETS ((page_day, item_id), (page_day, user_id))
 HAVING id IS NOT NULL
+ORDER BY entity, id

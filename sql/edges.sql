@@ -1,4 +1,4 @@
--- Today's undirected edges, each stored once with the smaller id first.
+-- Today's undirected edges, each stored from both ends, so that an item's edges lie together.
 WITH reaching_back AS (
     SELECT user_id, session, item_id, unnest(range(greatest(1, step - $window), step)) AS step
     FROM sessions
@@ -18,8 +18,15 @@ capped AS (
     SELECT item_id, neighbor_id, least(count(*), $user_cap) AS weight
     FROM pairs
     GROUP BY user_id, item_id, neighbor_id
+),
+
+summed AS (
+    SELECT item_id, neighbor_id, sum(weight)::BIGINT AS weight
+    FROM capped
+    GROUP BY item_id, neighbor_id
 )
 
-SELECT item_id, neighbor_id, sum(weight) AS weight
-FROM capped
-GROUP BY item_id, neighbor_id
+SELECT item_id, neighbor_id, weight FROM summed
+UNION ALL
+SELECT neighbor_id, item_id, weight FROM summed
+ORDER BY item_id

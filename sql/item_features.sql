@@ -1,9 +1,14 @@
 -- What tomorrow's requests see of each item: neighbours, statistics and attributes.
-WITH statistics AS ({{ parts/statistics }}),
+WITH their_counts AS (
+    SELECT * FROM counts WHERE entity = 'item' AND in_slice(id)
+),
+
+statistics AS ({{ parts/statistics }}),
 
 neighborhoods AS (
     SELECT item_id, list_sort(list({ 'rank': rank, 'id': neighbor_id, 'weight': weight })) AS ranked
     FROM neighbors
+    WHERE in_slice(item_id)
     GROUP BY item_id
 )
 
@@ -20,5 +25,5 @@ SELECT
     coalesce(numbers, MAP {}) AS item_numbers
 FROM (SELECT id AS item_id, impressions, clicks, ctr FROM statistics WHERE id IS NOT NULL)
 FULL JOIN neighborhoods USING (item_id)
-FULL JOIN items USING (item_id)
+FULL JOIN (SELECT * FROM items WHERE in_slice(item_id)) USING (item_id)
 ORDER BY item_id

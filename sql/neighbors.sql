@@ -2,15 +2,10 @@
 WITH summed AS (
     SELECT item_id, neighbor_id, sum(weight)::BIGINT AS weight
     FROM edges
+    WHERE in_slice(item_id)
     GROUP BY item_id, neighbor_id
-),
-
-both_ways AS (
-    SELECT item_id, neighbor_id, weight FROM summed
-    UNION ALL
-    SELECT neighbor_id, item_id, weight FROM summed
 )
 
 SELECT item_id, neighbor_id, weight, row_number() OVER (PARTITION BY item_id ORDER BY weight DESC, neighbor_id) AS rank
-FROM both_ways
+FROM summed
 QUALIFY rank <= $neighbors

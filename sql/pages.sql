@@ -1,7 +1,7 @@
 -- One row for each request that showed something today, with its items in page order.
 -- A page that began before midnight is here again, whole, with yesterday as its page_day.
 WITH today AS (
-    SELECT * FROM page_views WHERE day = $day
+    SELECT * FROM page_views WHERE day = $day AND in_slice(request_id)
 ),
 
 began_today AS (

@@ -3,7 +3,7 @@
 WITH whole_pages AS (
     SELECT *, [NOT list_contains(context_only, item_id) FOR item_id IN item_ids] AS is_sample
     FROM pages
-    WHERE page_day = $day
+    WHERE page_day = $day AND in_slice(event_time)
     QUALIFY row_number() OVER (PARTITION BY request_id ORDER BY day DESC) = 1
 ),
 
@@ -16,6 +16,7 @@ todays_pages AS (
 outcomes AS (
     SELECT page_id AS request_id, min(event_time) AS first_click, list(item_id) FILTER (attributed) AS clicked
     FROM behaviour
+    SEMI JOIN todays_pages ON page_id = todays_pages.request_id
     WHERE page_day = $day
     GROUP BY page_id
 ),
@@ -95,5 +96,5 @@ FROM todays_pages
 LEFT JOIN outcomes USING (request_id)
 LEFT JOIN candidate_lists USING (request_id)
 LEFT JOIN live_histories USING (request_id)
-LEFT JOIN user_features USING (user_id)
+LEFT JOIN visitors USING (user_id)
 ORDER BY event_time, request_id

@@ -15,9 +15,9 @@ import redis
 
 from coclick.pipeline import steps
 from coclick.pipeline.status import status
+from coclick.pipeline.views import query_lake
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.views import query_lake
 
 EXAMPLE = Path(__file__).parent / "example"
 PROGRAMS = Path(sys.executable).parent

@@ -149,7 +149,7 @@ def test_a_very_late_click_reaches_the_next_release_and_old_samples_only_when_na
 def test_a_changed_setting_rebuilds_its_tables_however_old(home):
     write_days(home, 1, 2, 3).configure(logs__late_days=0).run()
     assert states(home.configure(logs__late_days=0, graph__user_cap=1, features__history=1)) == ["stale"] * 3
-    assert {table for table, _ in rebuilt_by(home)} == {"edges", "user_features", "samples"}
+    assert {table for table, _ in rebuilt_by(home)} == {"edges", "visitors", "samples"}
     assert home.rows("SELECT max(len(history)) FROM samples WHERE day = '2026-03-02'") == [(1,)]
 
 

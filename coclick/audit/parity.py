@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from coclick.audit.served import served_files, served_folder
 from coclick.digest import digest
+from coclick.features.users import days_with_features, just
 from coclick.online.layout import VIEWS
 from coclick.serving.answers import Lookup, Profile, ReleaseInfo
 from coclick.serving.journal import fingerprints
@@ -39,7 +40,7 @@ def check_parity(lake: Lake) -> list[dict[str, Any]]:
 
 
 def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[str, Any]:
-    checked, differing = 0, Counter[str]()
+    checked, differing, featured = 0, Counter[str](), set(days_with_features(lake))
     with connect(lake.settings) as engine:
         distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
         sampled = engine.run(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MOST_CHECKED}").to_arrow_table()
@@ -47,7 +48,7 @@ def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[s
         for served in sampled.to_pylist(maps_as_pydicts="strict"):
             release_day = date.fromisoformat(served["release_day"])
             # A lookup with live clicks must wait for the logs that have them.
-            if release_day in lake.partitions["user_features"] and (has_clicks or served["freshness"] == "daily"):
+            if release_day in featured and (has_clicks or served["freshness"] == "daily"):
                 by_release_day[release_day].append(served)
         for release_day, lookups in by_release_day.items():
             for served, expected in zip(lookups, _recomputed(engine, lake, release_day, day, lookups), strict=True):
@@ -61,12 +62,12 @@ def _recomputed(
     engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
 ) -> Iterator[dict[str, int]]:
     """By the lake's tables alone: neither the store nor the release's files are read."""
-    for table in ("user_features", "item_features"):
-        lake.expose(engine, table, [release_day])
+    lake.expose(engine, "item_features", [release_day])
     later = [release_day + timedelta(days=step) for step in range(1, (day - release_day).days + 1)]
     lake.expose(engine, "behaviour", later)
     asked = {name: [served[name] for served in lookups] for name in ("user_id", "event_time", "freshness")}
     engine.connection.register("lookups", pa.table({**asked, "number": range(len(lookups))}))
+    engine.run(f"CREATE OR REPLACE TABLE user_features AS {just(lake, release_day, 'FROM lookups')}")
     users = engine.run(query_text("serving/users"), history=lake.settings.features.history).to_arrow_table().to_pylist()
 
     def items(ids: Iterator[str], columns: tuple[str, ...]) -> dict[str, list[Any]]:

@@ -10,13 +10,14 @@ from coclick.checks.bounds import FEW, Bound, at_least, noise
 from coclick.checks.data_docs import write_index, write_page
 from coclick.checks.expectations import judge
 from coclick.digest import digest
+from coclick.features import users
 from coclick.online.layout import Release, items_file
 from coclick.settings import Settings
 from coclick.storage.engine import Engine, connect, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import FeatureCheck
 
-TABLES = ("item_features", "user_features", "neighbors", "behaviour")
+TABLES = ("item_features", "neighbors", "behaviour")
 SETTINGS = {"min_coverage", "max_churn", "features"}
 
 
@@ -32,6 +33,8 @@ def check_features(lake: Lake, day: date, live: Release | None) -> FeatureCheck:
         for table in TABLES:
             lake.expose(engine, table, [day])
         _expose_live_items(engine, settings, live)
+        if settings.checks.features:
+            engine.run(f"CREATE VIEW user_features AS {users.everyone(lake, [day])}")
         (profile,) = engine.run(query_text("checks/features")).to_arrow_table().to_pylist()
         bounds = coverage(profile, settings) + churn(profile, settings, (day - live.day).days if live else 0)
         failures, results = judge(engine, "features", profile, bounds, settings.checks.features)
@@ -79,4 +82,5 @@ def _expose_live_items(engine: Engine, settings: Settings, live: Release | None)
 
 def _inputs(lake: Lake, day: date) -> str:
     versions = [partition.version for table in TABLES for partition in lake.select(table, [day])]
+    versions.append(users.features_version(lake, day))
     return digest(query_text("checks/features"), lake.settings.checks.model_dump(include=SETTINGS), versions)

@@ -37,6 +37,8 @@ FILLED = {
 
 def is_current(lake: Lake, check: Check) -> bool:
     """Whether the verdict still stands, or the day must be judged again."""
+    if check.day == lake.horizon:
+        return True  # it was judged with the day before, which has expired
     return check.inputs == _inputs(lake, check.day) or (
         check.edition < EDITION
         and not check.failures

@@ -1,13 +1,24 @@
 """The feature tables: pages and clicks as the rules see them, each day's online features, and the samples."""
 
+from dataclasses import replace
 from typing import Any
 
 from coclick.settings import Settings
-from coclick.storage.tables import Table, around_today, since_yesterday, today, until_tomorrow, window, yesterday
+from coclick.storage.slices import Slicing
+from coclick.storage.tables import (
+    Table,
+    around_today,
+    since_yesterday,
+    today,
+    tomorrow,
+    until_tomorrow,
+    window,
+    yesterday,
+)
 
 
-def _statistics(settings: Settings, entity: str) -> dict[str, Any]:
-    return {"entity": entity, "days": settings.graph.days, "smoothing": settings.features.smoothing}
+def _statistics(settings: Settings) -> dict[str, Any]:
+    return {"days": settings.graph.days, "smoothing": settings.features.smoothing}
 
 
 BOTS = Table(
@@ -16,7 +27,11 @@ BOTS = Table(
     parameters=lambda settings: {"max_user_clicks": settings.logs.max_user_clicks},
 )
 
-PAGES = Table(name="pages", reads={"page_views": since_yesterday, "bots": since_yesterday})
+PAGES = Table(
+    name="pages",
+    reads={"page_views": since_yesterday, "bots": since_yesterday},
+    slicing=Slicing("page_views", "request_id", row_bytes=150),
+)
 
 BEHAVIOUR = Table(
     name="behaviour",
@@ -30,18 +45,27 @@ ITEM_FEATURES = Table(
     name="item_features",
     reads={"counts": window, "neighbors": today},
     snapshot="items",
-    parameters=lambda settings: _statistics(settings, "item"),
+    parameters=_statistics,
     settles=True,
     serves_next_day=True,
+    slicing=Slicing("neighbors", "item_id", row_bytes=400),
 )
 
 USER_FEATURES = Table(
     name="user_features",
     reads={"counts": window, "behaviour": window},
     snapshot="users",
-    parameters=lambda settings: {**_statistics(settings, "user"), "history": settings.features.history},
+    parameters=lambda settings: {**_statistics(settings), "history": settings.features.history},
+    slicing=Slicing("behaviour", "user_id", row_bytes=1500),
+)
+
+VISITORS = replace(
+    USER_FEATURES,
+    name="visitors",
+    reads={**USER_FEATURES.reads, "pages": tomorrow},
     settles=True,
     serves_next_day=True,
+    slicing=Slicing("pages", "user_id", row_bytes=20_000),
 )
 
 SAMPLES = Table(
@@ -50,8 +74,9 @@ SAMPLES = Table(
         "pages": until_tomorrow,
         "behaviour": until_tomorrow,
         "candidates": around_today,
-        "user_features": yesterday,
+        "visitors": yesterday,
     },
     parameters=lambda settings: settings.features.model_dump(include={"history", "candidates", "freshness"}),
     settles=True,
+    slicing=Slicing("pages", "event_time", row_bytes=10_000),
 )

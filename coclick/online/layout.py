@@ -85,6 +85,6 @@ def value_schema_file(settings: Settings) -> Path:
     return settings.releases_path / "feast_value.pb"
 
 
-def offline_folder(home: Path, table: str) -> Path:
-    """Where Feast's offline store finds a table's current files."""
-    return home / "feature_repo" / "offline" / table
+def linked_features(settings: Settings) -> Path:
+    """Links to the stored `user_features` of a home from before ledger 0004. They hold users' data, so they must go."""
+    return settings.home / "feature_repo" / "offline"

@@ -1,5 +1,6 @@
 """Writing a generation to the online store, through Feast."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -14,7 +15,7 @@ from feast.protos.feast.types import Value_pb2
 from coclick.errors import Unavailable
 from coclick.feature_repo.definitions import define
 from coclick.feature_repo.engine import BulkEngineConfig
-from coclick.online.layout import PROJECT, VIEWS, value_schema_file
+from coclick.online.layout import PROJECT, VIEWS, linked_features, value_schema_file
 from coclick.online.store import OnlineStore
 from coclick.storage.files import put
 
@@ -29,15 +30,19 @@ class Publisher:
         config = yaml.safe_load((REPOSITORY / "feature_store.yaml").read_text(encoding="utf-8"))
         config["registry"]["path"] = settings.database_url("registry")
         config["online_store"] = store.feast_config()
+        config["offline_store"]["home"] = str(settings.home)
         text = yaml.safe_dump(config, sort_keys=False)
         has_password = "password=" in text or sa.make_url(config["registry"]["path"]).password
         put(repository / "feature_store.yaml", text.encode(), private=bool(has_password))
+        # Without the offline store, so that a stock client needs nothing of Coclick's.
+        config["offline_store"] = {"type": "duckdb"}
+        put(repository / "online.yaml", yaml.safe_dump(config, sort_keys=False).encode(), private=bool(has_password))
+        shutil.rmtree(linked_features(settings), ignore_errors=True)
         put(repository / "repo.py", (REPOSITORY / "repo.py").read_bytes())
 
         store.prepare()
-        definitions = define(settings.home)
+        definitions = define()
         self.views = {name: definitions[f"{name}_view"] for name in VIEWS}
-        # The engine is left out of the file, so that a stock client needs nothing of Coclick's.
         engine = BulkEngineConfig().model_dump()
         try:
             self.feast = FeatureStore(config=RepoConfig(**config, batch_engine=engine, repo_path=repository))

@@ -108,7 +108,7 @@ def raise_if_blocked(days: list[Day], through: date | None = None) -> None:
 
 def held_features(lake: Lake, days: list[Day]) -> FeatureCheck | None:
     """The verdict that keeps the newest features from being released, if one does."""
-    built = [day for day in clear_days(days) if day in lake.partitions["user_features"]]
+    built = [day for day in clear_days(days) if day in lake.partitions["item_features"]]
     check = standing_check(lake, built[-1]) if built else None
     return check if check and check.holds else None
 

@@ -11,9 +11,10 @@ from coclick.audit.served import KINDS, collect, served_files
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.online import open_store
+from coclick.online.layout import linked_features
 from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
-from coclick.pipeline.releasing import link_offline, release_models, standing
+from coclick.pipeline.releasing import release_models, standing
 from coclick.progress import track
 from coclick.settings import Settings
 from coclick.storage.engine import Engine, connect, literal
@@ -108,7 +109,7 @@ def _erase_from_lake(engine: Engine, lake: Lake, users: list[str]) -> int:
             rows += found
     lake.sweep(at_once=True)
     lake.clear_drafts()
-    link_offline(lake)
+    shutil.rmtree(linked_features(lake.settings), ignore_errors=True)
     return rows
 
 

@@ -1,43 +1,42 @@
 """Releases: a day's features are written as a new generation, and one move of the pointer makes them live."""
 
+import importlib
 import itertools
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 from typing import Any
 
-from coclick.digest import digest
 from coclick.errors import CoclickError, Unavailable
+from coclick.features import USER_FEATURES
+from coclick.features.users import features_version
 from coclick.online import open_store
 from coclick.online.items import write_items
-from coclick.online.layout import LiveModel, Release, items_file, offline_folder
+from coclick.online.layout import LiveModel, Release, items_file
 from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.progress import Stage, bar, counted, log
-from coclick.storage.files import replacing
+from coclick.storage.computing import write_table
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Generation, PastRelease, now
-
-TABLES = ("item_features", "user_features")
+from coclick.storage.records import Generation, Partition, PastRelease, now
 
 
 def publish_day(lake: Lake, day: date) -> Release:
     """Release a day's features with the live models, unless they or a later day's are live, or were rolled back."""
     stage, store = Stage("publish"), open_store(lake.settings)
     with exclusive(lake.settings, "release"):
-        link_offline(lake)
         live, last = standing(lake, store)
-        if last and not live and inputs_of(lake, day) in last.withdrawn.values():
+        if last and not live and features_version(lake, day) in last.withdrawn.values():
             day = last.day  # a store that was emptied gets what the rollback restored
         if live and not is_due(lake, live, day):
-            if inputs_of(lake, day) in live.withdrawn.values():
+            if features_version(lake, day) in live.withdrawn.values():
                 log.info("The features of %s were rolled back, and stay so until they change.", day)
             return live
 
-        generation = Generation(id=_new_id(day), day=day, inputs=inputs_of(lake, day))
+        generation = Generation(id=_new_id(day), day=day, inputs=features_version(lake, day))
         lake.ledger.save(generation)
-        rows = _write_generation(lake, store, generation)
+        items, users = _write_features(lake, store, generation)
         models, previous = last.models if last else {}, live and live.generation
         era = last.era + (not live) if last else 0
         release = go_live(lake, store, last, day, generation=generation.id, models=models, previous=previous, era=era)
@@ -45,7 +44,7 @@ def publish_day(lake: Lake, day: date) -> Release:
         # Live clicks are kept for as long as the logs may come late with them, and a rollback may need them.
         oldest = min(day, live.day if live else day) - timedelta(days=lake.settings.logs.late_days)
         store.drop_clicks(before=int(lake.settings.end_of(oldest).timestamp()) * 10**6)
-    stage.done(f"{counted(rows[0], 'item')} and {counted(rows[1], 'user')} are live as release {release.id}")
+    stage.done(f"{counted(items, 'item')} and {counted(users, 'user')} are live as release {release.id}")
     return release
 
 
@@ -60,12 +59,8 @@ def release_models(lake: Lake, models: dict[str, LiveModel], **parts: Any) -> Re
     )
 
 
-def inputs_of(lake: Lake, day: date) -> str:
-    return digest([partition.version for table in TABLES for partition in lake.select(table, [day])])
-
-
 def is_due(lake: Lake, live: Release, day: date) -> bool:
-    inputs = inputs_of(lake, day)
+    inputs = features_version(lake, day)
     is_live = lake.ledger.all(Generation, Generation.id == live.generation, Generation.inputs == inputs)
     return day >= live.day and not is_live and inputs not in live.withdrawn.values()
 
@@ -111,23 +106,6 @@ def go_live(lake: Lake, store: OnlineStore, last: Release | None, day: date, **p
     return release
 
 
-def link_offline(lake: Lake) -> None:
-    """Feast's offline store reads a folder, so each table's current files are linked into one."""
-    for table in TABLES:
-        folder = offline_folder(lake.settings.home, table)
-        links = {
-            folder / f"{partition.day}.{number}.parquet": path
-            for partition in lake.select(table)
-            for number, path in enumerate(lake.paths([partition]))
-        }
-        for link, path in links.items():
-            if not (link.exists() and link.samefile(path)):
-                with replacing(link) as draft:
-                    draft.hardlink_to(path)
-        for link in set(folder.glob("*.parquet")) - links.keys():
-            link.unlink()
-
-
 def remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> None:
     """Keep the live generation, the one before it, and any that a request may still be reading."""
     releases = past_releases(lake)
@@ -148,17 +126,29 @@ def remove_old_generations(lake: Lake, store: OnlineStore, live: Release) -> Non
                 session.delete(generation)
 
 
-def _write_generation(lake: Lake, store: OnlineStore, generation: Generation) -> list[int]:
-    from coclick.online.publisher import Publisher  # Feast takes seconds to import
+def write_generation(lake: Lake, store: OnlineStore, generation: str, items: Partition, users: Partition) -> None:
+    from coclick.online.publisher import Publisher
 
-    publisher, partitions = Publisher(store), [lake.partitions[table][generation.day] for table in TABLES]
-    rows = [partition.rows for partition in partitions]
-    with bar("Publishing", sum(rows)) as advance, ThreadPoolExecutor(1) as aside:
-        items = aside.submit(write_items, lake.paths(partitions[:1]), items_file(lake.settings, generation.id))
-        for partition in partitions:
-            publisher.publish(partition.table, lake.paths([partition]), generation.id, advance)
-        items.result()
-    return rows
+    publisher = Publisher(store)
+    with bar("Publishing", items.rows + users.rows) as advance, ThreadPoolExecutor(1) as aside:
+        item_file = aside.submit(write_items, lake.paths([items]), items_file(lake.settings, generation))
+        for partition in (items, users):
+            publisher.publish(partition.table, lake.paths([partition]), generation, advance)
+        item_file.result()
+
+
+def _write_features(lake: Lake, store: OnlineStore, generation: Generation) -> tuple[int, int]:
+    """Gives the numbers of items and of users."""
+    day = generation.day
+    with ThreadPoolExecutor(1) as aside:
+        coming = aside.submit(write_table, lake, USER_FEATURES, day, USER_FEATURES.inputs(lake, day))
+        importlib.import_module("coclick.online.publisher")  # Feast takes seconds to import
+    items, users = lake.partitions["item_features"][day], coming.result()
+    try:
+        write_generation(lake, store, generation.id, items, users)
+    finally:
+        lake.discard([users])
+    return items.rows, users.rows
 
 
 def _record(lake: Lake, release: Release) -> None:

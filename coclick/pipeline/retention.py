@@ -12,7 +12,8 @@ from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.online import open_store
 from coclick.online.layout import Release, model_folder
 from coclick.online.shelf import Shelf
-from coclick.pipeline.releasing import TABLES, link_offline, past_releases, remove_old_generations, standing
+from coclick.pipeline.building import DAYS_BEFORE_WINDOW
+from coclick.pipeline.releasing import past_releases, remove_old_generations, standing
 from coclick.progress import Stage, counted
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
@@ -20,9 +21,6 @@ from coclick.storage.locks import exclusive
 from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, Partition, TrainingRun
 from coclick.storage.schemas import UNDATED
 from coclick.storage.scratch import clear_scratch
-
-# A sample reads the window before its day; that reads its clicks' pages, and those may have begun the day before.
-DAYS_BEFORE_WINDOW = 3
 
 
 def tidy(settings: Settings) -> dict[str, int]:
@@ -34,7 +32,6 @@ def tidy(settings: Settings) -> dict[str, int]:
         if live:
             remove_old_generations(lake, store, live)
             removed["model"] = _remove_old_models(lake, live)
-            link_offline(lake)
         lake.sweep()
         lake.clear_drafts()
         lake.offload(kept=_working_set(lake))
@@ -58,16 +55,16 @@ def _days_in_use(settings: Settings) -> int:
 
 
 def _working_set(lake: Lake) -> list[Partition]:
-    """What a night reads, and what Feast's offline store does."""
+    """What a night reads."""
     settings, newest = lake.settings, max(lake.partitions["samples"], default=date.min)
     open_days = settings.logs.late_days + DAYS_BEFORE_WINDOW
-    days = dict.fromkeys(EVENT_LOGS, open_days) | {"samples": _days_in_use(settings)}
+    days = dict.fromkeys([*EVENT_LOGS, "neighbors", "visitors"], open_days)
+    days |= dict.fromkeys(["samples", "item_features"], _days_in_use(settings) + 1)
     return [
         partition
         for table in lake.partitions
         for partition in lake.select(table)
-        if table in (*TABLES, *ATTRIBUTE_LOGS)
-        or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
+        if table in ATTRIBUTE_LOGS or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
     ]
 
 

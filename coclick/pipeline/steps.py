@@ -124,12 +124,12 @@ def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
 
 def check_features(settings: Settings) -> dict[str, Any]:
     """Judge the newest features, and fail if they must not be released. Gives their profile."""
-    lake, days = built_days(settings, "user_features")
+    lake, days = built_days(settings, "item_features")
     return _pass_feature_gate(lake, days[-1]) if days else {}
 
 
 def publish(settings: Settings) -> Release | None:
-    lake, days = built_days(settings, "user_features")
+    lake, days = built_days(settings, "item_features")
     if not days:
         return None
     _pass_feature_gate(lake, days[-1])

@@ -19,7 +19,11 @@ from coclick.storage.schemas import SCHEMAS
 from coclick.storage.scratch import scratch_folder
 
 # Training reads samples a row group at a time, so their size bounds its memory. A slice skips whole row groups.
-ROW_GROUP_ROWS = {"samples": 8192, "visitors": 16_384, "user_features": 16_384, "behaviour": 32_768, "counts": 32_768}
+ROW_GROUP_ROWS = {
+    "samples": 8192,
+    **dict.fromkeys(["visitors", "user_features"], 16_384),
+    **dict.fromkeys(["behaviour", "counts", "edges"], 32_768),
+}
 
 
 @cache

@@ -21,6 +21,7 @@ _SERVED = {"serves_day": TEXT, "valid_from": TIME}
 _REQUEST = {"request_id": TEXT, "user_id": TEXT, "event_time": TIME, "query": TEXT}
 _MONEY = {"revenue": "DOUBLE", "order_value": "DOUBLE"}
 _SHOWN = {"item_ids": IDS, "positions": "INTEGER[]"}
+_USER_FEATURES = {**_SERVED, "user_id": TEXT, **_HISTORY, **_USER_PROFILE}
 
 SCHEMAS: dict[str, dict[str, str]] = {
     # Written by ingest.
@@ -46,6 +47,8 @@ SCHEMAS: dict[str, dict[str, str]] = {
     "neighbors": {"item_id": TEXT, "neighbor_id": TEXT, "weight": COUNT, "rank": "INTEGER"},
     "counts": {"page_day": "DATE", "entity": TEXT, "id": TEXT, "impressions": COUNT, "clicks": COUNT},
     "item_features": {**_SERVED, "item_id": TEXT, "neighbors": IDS, "neighbor_weights": "BIGINT[]", **_ITEM_PROFILE},
-    "user_features": {**_SERVED, "user_id": TEXT, **_HISTORY, **_USER_PROFILE},
+    "visitors": _USER_FEATURES,
     "samples": {**_REQUEST, **_SHOWN, "labels": "BOOLEAN[]", **_HISTORY, "candidates": IDS, **_USER_PROFILE},
+    # Worked out when it is needed.
+    "user_features": _USER_FEATURES,
 }

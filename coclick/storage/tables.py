@@ -6,9 +6,13 @@ from datetime import date, timedelta
 from typing import Any
 
 from coclick.settings import Settings
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+from coclick.storage.slices import Slicing
 
 # The days of an input that a day reads, as offsets from it.
 Span = Callable[[Settings], range]
+Inputs = dict[str, list[Partition]]
 
 
 def today(settings: Settings) -> range:
@@ -17,6 +21,10 @@ def today(settings: Settings) -> range:
 
 def yesterday(settings: Settings) -> range:
     return range(-1, 0)
+
+
+def tomorrow(settings: Settings) -> range:
+    return range(1, 2)
 
 
 def since_yesterday(settings: Settings) -> range:
@@ -50,3 +58,24 @@ class Table:
     settles: bool = False
     # Whether it describes the start of the next day. It is then built for the eve of the first day too.
     serves_next_day: bool = False
+    slicing: Slicing | None = None
+
+    def inputs(self, lake: Lake, day: date, first: date | None = None, last: date = date.max) -> Inputs:
+        """The partitions that a day reads, of those from `first` to `last`."""
+        first, inputs = first or lake.settings.logs.start, {}
+        for name, span in self.reads.items():
+            days = shifted(day, span(lake.settings))
+            # What is read of yesterday alone describes today, and is there for the eve of the first day.
+            inputs[name] = lake.select(name, [each for each in days if first <= each <= last or span is yesterday])
+        if self.snapshot:
+            snapshots = lake.select(self.snapshot)
+            in_force = [snapshot for snapshot in snapshots if snapshot.day <= day + timedelta(days=1)]
+            inputs[self.snapshot] = in_force[-1:] or snapshots[:1]
+        return inputs
+
+    def values(self, settings: Settings, day: date) -> dict[str, Any]:
+        return {**self.parameters(settings), "day": day, "day_end": settings.end_of(day)}
+
+    def has_expired(self, lake: Lake, day: date) -> bool:
+        """Whether retention has removed some of what the day reads."""
+        return day + timedelta(days=min(span(lake.settings).start for span in self.reads.values())) < lake.horizon

@@ -35,7 +35,6 @@ churn AS (
 
 SELECT
     (SELECT count(*) FROM offered) AS items,
-    (SELECT count(*) FROM user_features) AS users,
     coverage.*,
     churn.*
 FROM coverage

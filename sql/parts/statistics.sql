@@ -1,16 +1,15 @@
--- Impressions, clicks and the smoothed CTR of each item, or each user, over the window that ends today.
+-- Impressions, clicks and the smoothed CTR of each id in their_counts, over the window that ends today.
 -- The row with no id is for those that were never shown.
-WITH in_window AS (
-    SELECT * FROM counts WHERE page_day > $day - $days
-),
-
--- Over items, so that pages with no user count too.
-overall AS (
-    SELECT sum(clicks) / sum(impressions) AS ctr FROM in_window WHERE entity = 'item'
+WITH overall AS (
+    -- Over items, so that pages with no user count too.
+    SELECT sum(clicks) / sum(impressions) AS ctr FROM counts WHERE entity = 'item' AND page_day > $day - $days
 ),
 
 summed AS (
-    SELECT id, sum(impressions) AS impressions, sum(clicks) AS clicks FROM in_window WHERE entity = $entity GROUP BY id
+    SELECT id, sum(impressions) AS impressions, sum(clicks) AS clicks
+    FROM their_counts
+    WHERE page_day > $day - $days
+    GROUP BY id
     UNION ALL
     SELECT NULL, 0, 0
 )

@@ -6,6 +6,7 @@ import duckdb
 import pyarrow as pa
 
 from coclick.errors import CoclickError
+from coclick.features import users
 from coclick.settings import Settings
 from coclick.storage.engine import connect, query_text
 from coclick.storage.lake import Lake
@@ -14,6 +15,7 @@ from coclick.storage.schemas import SCHEMAS, UNDATED
 # Every other table is shown as it is stored.
 VIEWS = {
     "clicks": "SELECT day, request_id, user_id, event_time, item_id, query, revenue, order_value FROM stored_clicks",
+    "edges": "FROM stored_edges WHERE item_id < neighbor_id",
     "quarantine": f"SELECT * REPLACE (nullif(day, '{UNDATED}') AS day) FROM stored_quarantine",
     "samples": query_text("views/samples"),
     "sample_pages": "FROM stored_samples",
@@ -30,6 +32,10 @@ def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.T
             lake.expose(engine, table, None if named else [], view=f"stored_{table}" if table in VIEWS else table)
         for table, view in VIEWS.items():
             engine.run(f"CREATE VIEW {table} AS {view}")
+        if re.search(r"\buser_features\b", query, re.IGNORECASE):
+            engine.run(
+                f"CREATE OR REPLACE VIEW user_features AS {users.everyone(lake, users.days_with_features(lake))}"
+            )
         try:
             statements = engine.connection.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:

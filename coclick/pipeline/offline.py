@@ -1,0 +1,63 @@
+"""Feast's offline store: its own point-in-time join, over the lake's features of just the days and users asked for."""
+
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+import ibis
+import pandas as pd
+import pyarrow as pa
+from feast.infra.offline_stores import duckdb as stock
+from feast.infra.offline_stores.ibis import get_historical_features_ibis
+
+from coclick.features import users
+from coclick.settings import Settings
+from coclick.storage.engine import connect, source
+from coclick.storage.lake import Lake
+
+DAY = timedelta(days=1)
+
+
+class LakeOfflineStoreConfig(stock.DuckDBOfflineStoreConfig):
+    type: Literal["coclick.pipeline.offline.LakeOfflineStore"] = "coclick.pipeline.offline.LakeOfflineStore"
+    home: Path
+
+
+class LakeOfflineStore(stock.DuckDBOfflineStore):
+    @staticmethod
+    def get_historical_features(
+        config: Any,
+        feature_views: list[Any],
+        feature_refs: list[str],
+        entity_df: pd.DataFrame,
+        registry: Any,
+        project: str,
+        full_feature_names: bool = False,
+        **options: Any,
+    ) -> Any:
+        lake = Lake(Settings.load(config.offline_store.home))
+        tables = {name: _features(lake, name, entity_df) for name in {view.batch_source.name for view in feature_views}}
+        return get_historical_features_ibis(
+            *(config, feature_views, feature_refs, entity_df, registry, project),
+            data_source_reader=lambda data_source, repository: ibis.memtable(tables[data_source.name]),
+            data_source_writer=stock._write_data_source,
+            full_feature_names=full_feature_names,
+            **options,
+        )
+
+
+def _features(lake: Lake, table: str, requests: pd.DataFrame) -> pa.Table:
+    is_users = table == "user_features"
+    key, generations = "user_id" if is_users else "item_id", set(requests["generation"].astype(str))
+
+    def of_day(day: date) -> str:
+        asked = f"SELECT {key}::VARCHAR AS {key} FROM requests WHERE generation::VARCHAR = '{day + DAY}'"
+        if is_users:
+            return users.just(lake, day, asked)
+        return f"FROM ({source(table, lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({asked})"
+
+    days = users.days_with_features(lake) if is_users else lake.partitions[table]
+    queries = [source(table, []), *(of_day(day) for day in days if str(day + DAY) in generations)]
+    with connect(lake.settings) as engine:
+        engine.connection.register("requests", requests[["generation", key]])
+        return engine.run(" UNION ALL ".join(f"({query})" for query in queries)).to_arrow_table()
