@@ -1,15 +1,22 @@
 import gzip
 import json
 import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
+from multiprocessing import get_context
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from coclick import CoclickError
+from coclick.ingest import ingest, logged_days, staging
 from coclick.storage.lake import Lake
-from tests.homes import march
+from coclick.storage.records import Fact
+from tests.homes import Home, march
 
 HEADER = "user_id,item_id,event_time"
 NOON = "2026-03-01T12:00:00Z"
@@ -319,3 +326,74 @@ def test_a_half_written_line_waits(home):
     assert home.rows("SELECT item_id FROM clicks ORDER BY 1") == [("A",), ("B123",)]
     os.utime(path, (now - 3600, now - 3600))
     assert home.ingest()["accepted"] == 1
+
+
+def mixed_files(home):
+    """Small files of every format, in two layouts, with faults, a copy and an empty day."""
+    good, bad = ({"user_id": "u", "item_id": item, "event_time": NOON} for item in ("A", ""))
+    for number, (name, save) in enumerate(FORMATS.items()):
+        home.write(f"clicks/{name}", save([good, bad, good | {"item_id": f"i{number}"}]))
+    home.write("clicks/b.csv", f"Title\nevent_time,query,item_id,user_id\n{NOON},q,B,v\nshort\nsoon,q,B,v\n")
+    home.write("clicks/c.json", json.dumps([good, good, bad]))
+    home.write("clicks/copy.csv", (home.logs / "clicks/a.csv").read_bytes())
+    home.write("clicks/empty-2026-03-02.csv", "")
+    for number in range(3):
+        home.write(
+            f"page_views/{number}.csv", f"request_id,user_id,event_time,item_ids\n{number},u,{NOON},A|B\n,u,{NOON},C"
+        )
+    return home
+
+
+def in_other_processes(work, items):
+    with ProcessPoolExecutor(1, get_context("spawn")) as processes:
+        return list(processes.map(work, items))
+
+
+def test_files_give_the_same_rows_alone_together_and_in_other_processes(tmp_path, monkeypatch):
+    def outcome(name, spread=None):
+        home = mixed_files(Home(tmp_path / name))
+        return ingest(home.settings, spread=spread), home.versions(), home.rows("FROM quarantine ORDER BY ALL")
+
+    together, apart = outcome("together"), outcome("apart", in_other_processes)
+    monkeypatch.setattr(staging, "BATCH_FILES", 1)
+    assert together == apart == outcome("alone")
+    assert together[0] == {"accepted": 14, "duplicates": 7, "quarantined": 12}
+
+
+def test_a_file_that_a_task_cannot_read_is_named(home):
+    home.write("clicks/z.csv.gz", gzip.compress(MANY)[:-2000])
+    with pytest.raises(CoclickError, match=r"z\.csv\.gz: Truncated"):
+        ingest(home.settings, spread=lambda work, items: pickle.loads(pickle.dumps(list(map(work, items)))))
+
+
+def test_with_nothing_new_no_file_is_opened_and_nothing_slow_is_imported(home):
+    home.write_day(1)
+    home.write("items/items.csv", "item_id,colour\nA,red")
+    home.ingest()
+    script = """
+import sys
+from coclick.ingest import ingest
+from coclick.settings import Settings
+sys.addaudithook(lambda event, given: event == "open" and str(given[0]).endswith(".csv") and print(given[0]))
+ingest(Settings.load(sys.argv[1]))
+print({"pandas", "alembic", "s3fs"} & sys.modules.keys())"""
+    assert subprocess.check_output([sys.executable, "-c", script, home.path], text=True) == "set()\n"
+
+
+def test_old_logs_bring_no_expired_day_back(home, caplog):
+    for day in (1, 2, 3, 4):
+        home.write_day(day)
+        home.write(f"items/{march(day)}.csv", f"item_id,colour\nA,c{day}")
+    home.ingest()
+    lake = Lake(home.settings)
+    lake.drop(lake.select("clicks", [march(1), march(2)]), also=[Fact(name="horizon", value=str(march(3)))])
+    lake.drop(lake.select("items", [march(1)]))
+    assert logged_days(Lake(home.settings)) == [march(3), march(4)]
+
+    before = home.versions()
+    home.write("clicks/old.csv", f"{HEADER}\nu,A,{NOON}\nu,,{NOON}\n")
+    os.utime(home.logs / "items/2026-03-01.csv", (0, 0))
+    assert not any(home.ingest().values())
+    assert "Passed over 2 rows from before 2026-03-03" in caplog.text
+    ingest(home.settings, [march(4)], reingest=True)
+    assert home.versions() == before

@@ -90,7 +90,7 @@ def test_rejected_rows_are_found_on_their_lines(place, records):
     home, engine = place
     home.write("clicks/a.csv", "\n".join(["Title", "user_id,item_id,event_time", *records]))
     lines = [3 + sum(record.count("\n") + 1 for record in records[:number]) for number in range(len(records))]
-    with read(engine, find_files(home.settings, "clicks")[0], home.settings) as reader:
+    with read(engine, find_files(home.settings, "clicks", engine.scratch)[0], home.settings) as reader:
         rows = engine.rows(reader.cells(range(3)))
         reasons = {ordinal: "bad" for ordinal, row in enumerate(rows, 1) if row[1] == "bad"}
         found = [(row.line, row.record) for row in reader.rejected(reasons, len(rows))]

@@ -62,7 +62,7 @@ For your own logs: coclick init DIR --logs PATH""")
 @app.command()
 def init(
     folder: NewHome,
-    logs: Annotated[Path, typer.Option(help="The folder that holds your logs, or one file.")],
+    logs: Annotated[str, typer.Option(metavar="PATH", help="The folder or s3:// URL of your logs, or one file.")],
     timezone: Timezone = "UTC",
     encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8, such as cp1252.")] = None,
     time_format: Annotated[str | None, typer.Option(help='Of times that need one: "%d/%m/%Y %H:%M".')] = None,

@@ -3,44 +3,59 @@
 import glob
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from coclick.errors import CoclickError
-from coclick.home.discovery import discover
+from coclick.home.discovery import Families, discover
 from coclick.home.family import Family
 from coclick.home.findings import Findings
 from coclick.home.proposing import propose
 from coclick.home.settings_file import require_no_home, write_settings
 from coclick.home.trial import try_out
-from coclick.ingest.files import files_under
+from coclick.ingest.files import files_under, objects_under
 from coclick.settings import Settings
 from coclick.storage.engine import connect, query_text
 
 
-def create_home(folder: Path, logs: Path, timezone: str = "UTC", **stated: str | None) -> Findings:
-    """Write coclick.toml for a folder of logs, or for one file. `stated` are settings of [logs] that the user gave."""
-    folder, logs = folder.expanduser().resolve(), logs.expanduser().resolve()
+def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **stated: str | None) -> Findings:
+    """Write coclick.toml for a folder of logs, one file or a URL. `stated` are the user's own settings of [logs]."""
+    folder = folder.expanduser().resolve()
     require_no_home(folder)
-    if folder.is_relative_to(logs):
+    with tempfile.TemporaryDirectory() as name:
+        trial = Path(name)
+        findings = Findings({"path": str(logs), **{key: value for key, value in stated.items() if value}})
+
+        def so_far() -> Settings:
+            write_settings(trial, timezone, findings.logs)
+            return Settings.load(trial)
+
+        place = so_far().logs.path
+        root, families = _on_disk(place, folder) if isinstance(place, Path) else _in_bucket(place, trial)
+        if not any(families.values()):
+            raise CoclickError(f"There are no files in {logs}. Point --logs at the folder that holds your logs.")
+        findings.logs["path"] = str(root)
+        with connect(settings := so_far()) as engine:
+            engine.run(query_text("ingest/parsers"))
+            propose([Family(engine, *family, settings.logs.encoding) for family in families.items()], findings)
+            try_out(engine, so_far(), findings, copies=trial)
+    if isinstance(root, Path) and root.is_relative_to(folder):
+        findings.logs["path"] = str(root.relative_to(folder))
+    write_settings(folder, timezone, findings.logs)
+    return findings
+
+
+def _on_disk(logs: Path, home: Path) -> tuple[Path | str, Families]:
+    logs = logs.expanduser().resolve()
+    if home.is_relative_to(logs):
         raise CoclickError(
             f"The home cannot be inside the logs, {logs}, which Coclick only reads. Name another folder."
         )
-    root, pattern = (logs.parent, glob.escape(logs.name)) if logs.is_file() else (logs, "*")
-    if not (files := files_under(root, [pattern], "")):
-        raise CoclickError(f"There are no files in {logs}. Point --logs at the folder that holds your logs.")
+    if logs.is_file():
+        return logs.parent, {(pattern := glob.escape(logs.name)): files_under(logs.parent, [pattern], "")}
+    return logs, discover(files_under(logs, ["*"], ""))
 
-    findings = Findings({"path": str(root), **{key: value for key, value in stated.items() if value}})
-    with tempfile.TemporaryDirectory() as trial:
 
-        def so_far() -> Settings:
-            write_settings(Path(trial), timezone, findings.logs)
-            return Settings.load(trial)
-
-        with connect(settings := so_far()) as engine:
-            engine.run(query_text("ingest/parsers"))
-            families = {pattern: files} if logs.is_file() else discover(files)
-            propose([Family(engine, *family, settings.logs.encoding) for family in families.items()], findings)
-            try_out(engine, so_far(), findings)
-    path: dict[str, Any] = {"path": str(root.relative_to(folder))} if root.is_relative_to(folder) else {}
-    write_settings(folder, timezone, findings.logs | path)
-    return findings
+def _in_bucket(url: str, copies: Path) -> tuple[Path | str, Families]:
+    parent, _, name = url.rpartition("/")
+    if (files := objects_under(url, ["*"], "", copies)) or parent == "s3:/":
+        return url, discover(files)
+    return parent, {(pattern := glob.escape(name)): objects_under(parent, [pattern], "", copies)}

@@ -7,6 +7,8 @@ from collections import defaultdict
 from coclick.ingest.columns import LAYOUTS
 from coclick.ingest.files import LogFile
 
+Families = dict[str, list[LogFile]]
+
 # The first that a name holds decides, so that user_clicks are clicks.
 HINTS = {
     "candidates": r"candidate|recall|retriev|pre.?rank",
@@ -21,7 +23,7 @@ def hinted_log(name: str) -> str | None:
     return next((log for log, words in HINTS.items() if re.search(words, name, re.IGNORECASE)), None)
 
 
-def discover(files: list[LogFile]) -> dict[str, list[LogFile]]:
+def discover(files: list[LogFile]) -> Families:
     """The files, by a pattern that will match tomorrow's too."""
     families = defaultdict(list)
     for file in files:

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter
 from datetime import date, timedelta
+from pathlib import Path
 
 from coclick.errors import CoclickError
 from coclick.home.findings import Findings
@@ -11,7 +12,7 @@ from coclick.ingest.columns import EVENT_LOGS, LAYOUTS
 from coclick.ingest.events import EventIngest
 from coclick.ingest.files import LogFile, find_files
 from coclick.ingest.quarantine import Quarantine
-from coclick.progress import counted, track
+from coclick.progress import counted
 from coclick.settings import Settings
 from coclick.storage.engine import Engine
 from coclick.storage.lake import Lake
@@ -19,12 +20,12 @@ from coclick.storage.lake import Lake
 SHOWN_ROWS = 3
 
 
-def try_out(engine: Engine, settings: Settings, findings: Findings) -> None:
+def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path) -> None:
     """Add each log's first rows and first fault, the attributes' types, and the first day of the clicks."""
     lake = Lake(settings)
     quarantine = Quarantine(engine, lake)
     for log in [log for log in LAYOUTS if log in findings.logs]:
-        files = find_files(settings, log)
+        files = find_files(settings, log, copies)
         findings.files[log] = len(files)
         try:
             if log in EVENT_LOGS:
@@ -41,9 +42,8 @@ def try_out(engine: Engine, settings: Settings, findings: Findings) -> None:
 
 
 def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -> None:
-    for file in track(files if events.log == "clicks" else files[:1] + files[1:][-1:], f"Looking at {events.log}"):
-        events.stage(file)
-    rows = events.engine.run(f"FROM {events.staged} WHERE reason IS NULL LIMIT {SHOWN_ROWS}").to_arrow_table()
+    list(events.stage(files if events.log == "clicks" else files[:1] + files[1:][-1:]))
+    rows = events.engine.run(f"FROM {events.staging.table} WHERE reason IS NULL LIMIT {SHOWN_ROWS}").to_arrow_table()
     shown = [name for name in LAYOUTS[events.log].names if name in rows.column_names and name != "context_only"]
     findings.rows[events.log] = rows.select([name for name in shown if rows[name].null_count < len(rows)]).to_pylist()
     if events.log == "clicks" and events.usable:

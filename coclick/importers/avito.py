@@ -71,5 +71,4 @@ def _load(conversion: Conversion, name: str) -> Tally:
         found = places(reader.header)
         columns = ", ".join(f"cell(unquoted(c{place})) AS {column}" for column, place in found.items())
         engine.run(f"CREATE TEMP TABLE {name} AS SELECT {columns} FROM ({reader.cells(found.values())})")
-    (malformed,) = engine.row("SELECT count(DISTINCT line) FROM reject_errors")
-    return Tally(f"row of {name}", "left out: malformed", malformed)
+    return Tally(f"row of {name}", "left out: malformed", len(reader.malformed()))

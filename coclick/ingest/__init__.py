@@ -1,44 +1,44 @@
 """Ingest: log files into the lake. It only adds, and one run commits all of its files or none."""
 
-import itertools
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 from coclick.errors import CoclickError
 from coclick.ingest.attributes import AttributeIngest, by_snapshot
-from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS, LAYOUTS
+from coclick.ingest.deliveries import Deliveries, first_day
 from coclick.ingest.events import EventIngest
-from coclick.ingest.files import LogFile, find_files
+from coclick.ingest.files import LogFile, find_files, hash_all
 from coclick.ingest.quarantine import Quarantine
-from coclick.progress import Stage, counted, track
+from coclick.ingest.spreading import Spread
+from coclick.ingest.staging import MEMORY_SHARE
+from coclick.progress import Stage, counted, log, track
 from coclick.settings import Settings
 from coclick.storage.engine import Engine, connect, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Delivery, Fact, Partition
 from coclick.storage.schemas import LAKE_FORMAT
-
-# Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
-MEMORY_SHARE = 0.6
+from coclick.storage.scratch import scratch_folder
 
 
-def ingest(settings: Settings, days: Collection[date] = (), reingest: bool = False) -> dict[str, int]:
+def ingest(
+    settings: Settings, days: Collection[date] = (), reingest: bool = False, spread: Spread | None = None
+) -> dict[str, int]:
     """Store the rows of every new or changed file, whichever days they fall on, and count them.
 
     `days` must each have logs. Late events of theirs then rebuild all that depends on them, however old,
-    and with `reingest` they are replaced by what the files now hold.
+    and with `reingest` they are replaced by what the files now hold. `spread` parses the files elsewhere.
     """
     stage = Stage("ingest")
-    with exclusive(settings, "ingest"), connect(settings, MEMORY_SHARE) as engine:
-        run = _Run(engine, Lake(settings), set(days), set(days) if reingest else set())
-        try:
-            run.read_events()
-            run.read_attributes()
-            run.partitions += run.quarantine.write(run.replaced)
-        except BaseException:
-            run.lake.discard(run.partitions)
-            raise
+    with exclusive(settings, "ingest"), scratch_folder(settings) as copies:
+        files = {name: find_files(settings, name, copies) for name in LAYOUTS}
+        run = _Run(Lake(settings), files, set(days), set(days) if reingest else set(), spread)
+        if run.has_work():
+            with connect(settings, MEMORY_SHARE) as engine:
+                run.read_and_write(engine)
+        else:
+            run.require_named_days()
         run.commit()
     counts = {name: sum(getattr(each, name) for each in run.read) for name in ("accepted", "duplicates", "quarantined")}
     if run.read:
@@ -51,39 +51,43 @@ def ingest(settings: Settings, days: Collection[date] = (), reingest: bool = Fal
 def logged_days(lake: Lake) -> list[date]:
     """The days that have clicks or page views."""
     days = lake.partitions["clicks"].keys() | lake.partitions["page_views"].keys()
-    return sorted(day for day in days if day >= lake.settings.logs.start)
+    return sorted(day for day in days if day >= first_day(lake))
 
 
 class _Run:
-    def __init__(self, engine: Engine, lake: Lake, named: set[date], replaced: set[date]) -> None:
-        self.engine, self.lake, self.named, self.replaced = engine, lake, named, replaced
+    def __init__(
+        self, lake: Lake, files: dict[str, list[LogFile]], named: set[date], replaced: set[date], spread: Spread | None
+    ) -> None:
+        self.lake, self.files, self.named, self.replaced, self.spread = lake, files, named, replaced, spread
         self.settings = lake.settings
-        self.known = lake.ledger.all(Delivery)
-        self.by_stamp = {(each.log, each.file, each.stamp): each for each in self.known}
-        # Empty files are all alike, and each may stand for a day of its own.
-        filled = [each for each in self.known if each.accepted or each.duplicates or each.quarantined]
-        self.by_content = {(each.log, each.content): each for each in filled}
-        self.quarantine = Quarantine(engine, lake)
+        self.deliveries = Deliveries(lake)
         self.days = set(logged_days(lake)) - replaced
         self.partitions: list[Partition] = []
         self.read: list[Delivery] = []
-        self.records: list[Delivery] = []
-        engine.run(query_text("ingest/parsers"))
-
-    def read_events(self) -> None:
-        logs = {log: EventIngest(self.engine, self.lake, self.quarantine, log) for log in EVENT_LOGS}
-        files = [file for log in EVENT_LOGS for file in find_files(self.settings, log)]
-        if not self.settings.logs_path.is_dir() or not (files or self.known):
+        if not any(files[name] for name in EVENT_LOGS) and not (self.deliveries.by_stamp and self.settings.logs_have()):
             raise CoclickError(
                 f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
                 "or point logs.path at them."
             )
-        with ThreadPoolExecutor() as pool:  # each file keeps its hash
-            list(pool.map(lambda file: file.content, itertools.filterfalse(self._is_untouched, files)))
-        for file in track(files, "Reading logs"):
-            self._read_events_of(file, logs[file.log])
 
-        self.days |= logs["clicks"].days | logs["page_views"].days
+    def has_work(self) -> bool:
+        records = (self.deliveries.untouched(file) for name in EVENT_LOGS for file in self.files[name])
+        is_read = all(map(self.deliveries.is_whole, records)) and not any(map(self._new_snapshots, ATTRIBUTE_LOGS))
+        return bool(self.replaced) or not is_read
+
+    def read_and_write(self, engine: Engine) -> None:
+        engine.run(query_text("ingest/parsers"))
+        quarantine = Quarantine(engine, self.lake)
+        try:
+            self._store_events([EventIngest(engine, self.lake, quarantine, name) for name in EVENT_LOGS])
+            for name in ATTRIBUTE_LOGS:
+                self._store_attributes(AttributeIngest(engine, self.lake, quarantine, name))
+            self.partitions += quarantine.write(self.replaced)
+        except BaseException:
+            self.lake.discard(self.partitions)
+            raise
+
+    def require_named_days(self) -> None:
         start = self.settings.logs.start
         if missing := sorted(self.named - self.days):
             raise CoclickError(
@@ -91,72 +95,80 @@ class _Run:
                 + (f", or they are before logs.start ({start})" if missing[0] < start else "")
                 + ". Deliver them and run again; nothing was stored."
             )
-        touched = [
-            (log, day)
-            for log in logs.values()
-            for day in sorted(log.days | (self.replaced & self.lake.partitions[log.log].keys()))
-        ]
-        # What was read last is still in memory.
-        for log, day in track(touched[::-1], "Storing logs"):
-            self.partitions.append(log.write(day, replace=day in self.replaced))
-
-    def read_attributes(self) -> None:
-        newest = max(filter(self.settings.is_finished, self.days), default=None)
-        for log in ATTRIBUTE_LOGS:
-            attributes = AttributeIngest(self.engine, self.lake, self.quarantine, log)
-            for day, files in by_snapshot(find_files(self.settings, log)).items():
-                if all(map(self._is_untouched, files)) and not self.replaced:
-                    continue
-                partition, deliveries = attributes.write(files, day or attributes.in_force_from(files, newest))
-                self.read += deliveries
-                self.records += deliveries
-                latest = self.lake.select(log)[-1:]
-                if partition and not day and latest and latest[0].version == partition.version:
-                    self.lake.discard([partition])
-                elif partition:
-                    self.partitions.append(partition)
 
     def commit(self) -> None:
         changed = {(partition.table, partition.day): partition for partition in self.partitions}
-        for log in EVENT_LOGS:
+        for name in EVENT_LOGS:
             for day in self.named:
-                partition = changed.get((log, day)) or self.lake.partitions[log].get(day)
+                partition = changed.get((name, day)) or self.lake.partitions[name].get(day)
                 if partition and partition.basis != partition.version:
                     partition.basis = partition.version
-                    changed[log, day] = partition
-        if changed or self.records:
+                    changed[name, day] = partition
+        if changed or self.deliveries.new:
             facts = [
                 Fact(name="lake_format", value=str(LAKE_FORMAT)),
                 Fact(name="timezone", value=self.settings.timezone.key),
             ]
-            self.lake.commit(list(changed.values()), also=[*self.records, *facts])
+            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *facts])
 
-    def _read_events_of(self, file: LogFile, events: EventIngest) -> None:
-        earlier = self.by_stamp.get((file.log, file.name, file.stamp)) or self._as_repeat(file)
-        cut_short = earlier and earlier.start and earlier.start > self.settings.logs.start
-        if earlier and not cut_short:
-            if self.replaced:
-                self.read.append(events.stage(file, only=self.replaced))
-            return
-        delivery = events.stage(file)
-        if earlier:
-            self.quarantine.reconsider(file)
-            # The new record replaces the old one, and the rows accepted then are no duplicates.
-            delivery.accepted += earlier.accepted
-            delivery.duplicates -= earlier.accepted
-        self.read.append(delivery)
-        self.records.append(delivery)
-        if delivery.accepted or delivery.quarantined:
-            self.by_content[file.log, delivery.content] = delivery
+    def _store_events(self, logs: list[EventIngest]) -> None:
+        for events in logs:
+            self._read_events(events)
+            self.days |= events.days if events.log != "candidates" else set()
+        if expired := sum(events.expired for events in logs):
+            rows = counted(expired, "row")
+            log.warning("Passed over %s from before %s: retention has removed those days.", rows, self.lake.horizon)
+        self.require_named_days()
+        touched = [
+            (events, day)
+            for events in logs
+            for day in sorted(events.days | (self.replaced & self.lake.partitions[events.log].keys()))
+        ]
+        # What was read last is still in memory.
+        for events, day in track(touched[::-1], "Storing logs"):
+            self.partitions.append(events.write(day, replace=day in self.replaced))
 
-    def _as_repeat(self, file: LogFile) -> Delivery | None:
-        """Its record, if these very bytes were read before under any name. They need not be hashed again."""
-        if not (original := self.by_content.get((file.log, file.content))):
-            return None
-        record = original if original.file == file.name else file.delivery()
-        record.stamp, record.start = file.stamp, original.start
-        self.records.append(record)
-        return record
+    def _read_events(self, events: EventIngest) -> None:
+        files = self.files[events.log]
+        touched = [file for file in files if not self.deliveries.untouched(file)]
+        hash_all(files if self.replaced else touched, self.spread)
+        # Copies wait until their original has been read, and are then known for repeats.
+        originals = {file.content: file.name for file in reversed(touched)}
+        copies = {file.name: file for file in touched if originals[file.content] != file.name}
+        self._stage(events, [file for file in files if file.name not in copies])
+        self._stage(events, list(copies.values()))
 
-    def _is_untouched(self, file: LogFile) -> bool:
-        return (file.log, file.name, file.stamp) in self.by_stamp
+    def _stage(self, events: EventIngest, files: list[LogFile]) -> None:
+        earlier = {file.name: self.deliveries.untouched(file) or self.deliveries.repeated(file) for file in files}
+        only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_whole(record)}
+        for delivery in events.stage([file for file in files if only.get(file.name, True)], only, self.spread):
+            self.read.append(delivery)
+            if delivery.file in only:
+                continue
+            if record := earlier[delivery.file]:
+                events.quarantine.reconsider(delivery)
+                # The new record replaces the old one, and the rows accepted then are no duplicates.
+                delivery.accepted += record.accepted
+                delivery.duplicates -= record.accepted
+            self.deliveries.add(delivery)
+
+    def _new_snapshots(self, name: str) -> dict[date | None, list[LogFile]]:
+        # Of the snapshots before the horizon, retention keeps the one that is still in force.
+        oldest = max((day for day in self.lake.partitions[name] if day < self.lake.horizon), default=date.min)
+        return {
+            day: files
+            for day, files in by_snapshot(self.files[name]).items()
+            if (day or date.max) >= oldest and (self.replaced or not all(map(self.deliveries.untouched, files)))
+        }
+
+    def _store_attributes(self, attributes: AttributeIngest) -> None:
+        for day, files in self._new_snapshots(attributes.log).items():
+            newest = max(filter(self.settings.is_finished, self.days), default=None)
+            partition, deliveries = attributes.write(files, day or attributes.in_force_from(files, newest))
+            self.read += deliveries
+            self.deliveries.new += deliveries
+            latest = self.lake.select(attributes.log)[-1:]
+            if partition and not day and latest and latest[0].version == partition.version:
+                self.lake.discard([partition])
+            elif partition:
+                self.partitions.append(partition)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from coclick.errors import CoclickError
 from coclick.ingest.files import LogFile
@@ -44,6 +45,7 @@ LAYOUTS = {
 }
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A column's name without its case, spaces and punctuation, so that `User ID` and `user.id` are `user_id`."""
     return re.sub(r"[\W_]+", "", name).casefold() or name.strip()

@@ -1,18 +1,26 @@
-"""Finding the log files, and telling which have been read before."""
+"""Finding the log files, on a disk or in object storage."""
 
+import glob
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from pathlib import Path
-from typing import Self
+from fnmatch import fnmatchcase
+from operator import attrgetter
+from pathlib import Path, PurePath
+from typing import ClassVar, Self
 
+from coclick.digest import digest
 from coclick.errors import CoclickError
+from coclick.ingest.spreading import Spread, across
 from coclick.settings import Settings
 from coclick.storage.records import Delivery
+from coclick.storage.remote import TRANSFERS_AT_ONCE, download, listing
 
 # Markers, checksums, notes and uploads in progress.
 NOT_A_LOG = re.compile(
@@ -27,21 +35,32 @@ DATE = re.compile(r"(?<![0-9a-f])(20\d\d)[-_/]?([01]\d)[-_/]?([0-3]\d)(?![0-9a-f
 class LogFile:
     log: str
     name: str  # its path below logs.path
-    path: Path
+    root: Path
     size: int
     changed_ns: int
     # Its writer may be in the middle of a line. Only whole lines are read, and the next run reads it again.
     growing: bool = False
     _hash: str = ""
 
+    can_grow: ClassVar[bool] = True
+
     @classmethod
     def at(cls, path: Path, root: Path, log: str) -> Self:
         status = path.stat()
-        return cls(log, path.relative_to(root).as_posix(), path, status.st_size, status.st_mtime_ns)
+        return cls(log, path.relative_to(root).as_posix(), root, status.st_size, status.st_mtime_ns)
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.name
+
+    @property
+    def address(self) -> str:
+        """Where its owner would look for it."""
+        return str(self.path)
 
     def has_changed(self) -> bool:
         """Whether it was written to since it was found."""
-        return self.path.exists() and self.at(self.path, self.path.parent, self.log).stamp != self.stamp
+        return self.can_grow and self.path.exists() and self.at(self.path, self.root, self.log).stamp != self.stamp
 
     @property
     def stamp(self) -> str:
@@ -75,11 +94,68 @@ class LogFile:
         return Delivery(log=self.log, file=self.name, content=self.content + mark, stamp=self.stamp + mark, start=None)
 
     def unreadable(self, cause: object, remedy: str = "Mend it or move it out of the logs") -> CoclickError:
-        return CoclickError(f"Cannot read {self.path}: {cause}. {remedy}, and run again; nothing was stored.")
+        return CoclickError(f"Cannot read {self.address}: {cause}. {remedy}, and run again; nothing was stored.")
 
 
-def find_files(settings: Settings, log: str) -> list[LogFile]:
-    return files_under(settings.logs_path, settings.logs.patterns(log), log)
+@dataclass(kw_only=True)
+class LogObject(LogFile):
+    """A file in object storage, where it appeared whole. It is copied into `root` only if it is opened."""
+
+    url: str
+    etag: str
+
+    can_grow = False
+
+    @property
+    def path(self) -> Path:
+        copy = self.root / f"{digest(self.url, self.etag)}{PurePath(self.name).suffix[:10]}"
+        if not copy.exists():
+            download(self.url, copy)
+        return copy
+
+    @property
+    def address(self) -> str:
+        return self.url
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.size}:{self.etag}"
+
+
+def find_files(settings: Settings, log: str, copies: Path) -> list[LogFile]:
+    """A log's files. `copies` is a folder for those that must be fetched to be read."""
+    root, patterns = settings.logs_path, settings.logs.patterns(log)
+    return files_under(root, patterns, log) if isinstance(root, Path) else objects_under(root, patterns, log, copies)
+
+
+def hash_all(files: Sequence[LogFile], spread: Spread | None) -> None:
+    with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+        for file, content in zip(files, across(spread or threads.map, attrgetter("content"), files), strict=True):
+            file._hash = content
+
+
+def objects_under(url: str, patterns: Sequence[str], log: str, copies: Path) -> list[LogFile]:
+    """Like files_under(), by one listing for each pattern."""
+    found: dict[str, LogFile] = {}
+    for pattern in patterns:
+        parts = PurePath(pattern).parts
+        fixed = itertools.takewhile(lambda part: not glob.has_magic(part), parts)
+        for name, facts in listing(url, "/".join(fixed)).items():
+            if _matches(name.split("/"), parts) and not any(map(NOT_A_LOG.search, name.split("/"))):
+                changed_ns = int(facts["LastModified"].timestamp() * 1e9)
+                found[name] = LogObject(
+                    log, name, copies, facts["size"], changed_ns, url=f"{url}/{name}", etag=facts["ETag"].strip('"')
+                )
+    return sorted(found.values(), key=lambda file: file.name)
+
+
+def _matches(name: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the parts of a pattern match those of a name, or of a folder that it is in."""
+    if not pattern or not name:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(name, pattern[1:]) or _matches(name[1:], pattern)
+    return fnmatchcase(name[0], pattern[0]) and _matches(name[1:], pattern[1:])
 
 
 def files_under(root: Path, patterns: Sequence[str], log: str) -> list[LogFile]:

@@ -1,13 +1,15 @@
-"""One file of an event log as typed rows, each with the reason that it cannot be used, if there is one."""
+"""The files of an event log as typed rows, each with the reason that it cannot be used, if there is one."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from coclick import limits
-from coclick.ingest.columns import MONEY, Columns, place_of
+from coclick.ingest.columns import LAYOUTS, MONEY, Columns, place_of
+from coclick.ingest.files import LogFile
 from coclick.ingest.merging import KEYS
 from coclick.ingest.numbers import decimal_marks, survey
-from coclick.ingest.readers import Reader, Rejected
+from coclick.ingest.readers import Reader, Rejected, read
 from coclick.ingest.times import parsed_time
 from coclick.settings import Settings
 from coclick.settings.logs import EventLog
@@ -57,54 +59,65 @@ OWN_FAULTS = {
 
 
 class ParsedFile:
-    def __init__(self, engine: Engine, settings: Settings, reader: Reader) -> None:
-        self.engine, self.settings, self.reader, self.log = engine, settings, reader, reader.file.log
+    """Its cells take Coclick's names first, so that files whose columns differ only in order share one query."""
+
+    def __init__(self, engine: Engine, settings: Settings, reader: Reader, delivery: int) -> None:
+        self.engine, self.settings, self.reader, self.delivery = engine, settings, reader, delivery
+        self.log = reader.file.log
         self.stated: EventLog = getattr(settings.logs, self.log)
         self.time_format = self.stated.time_format or settings.logs.time_format
         self.found = Columns(settings, self.log).find(reader.header)
         self.where = {place_of(name, reader.header): value for name, value in self.stated.where.items()}
-        self.places = sorted(place for place in {*self.found.values(), *self.where} if place is not None)
         self.is_listed = "item_id" not in self.found
-        self.records = 0
+        self.ends_mid_line = reader.ends_mid_line()
+        self.marks = self._decimal_marks()
+        self.records = self.records_before = 0
+        self.has_malformed = False
 
-    def insert_into(self, table: str, delivery: int) -> None:
-        """Add the rows. `ordinal` is their record's, or NULL where there is a row for each record, in order."""
-        marks = self._decimal_marks()
-        source = f"SELECT *, NULL AS ordinal FROM ({self.reader.cells(self.places)})"
-        if self.is_listed or self._wanted():
-            (self.records,) = self.engine.row(f"CREATE OR REPLACE TEMP TABLE records AS {source}")
-            source = f"SELECT * REPLACE (rowid + 1 AS ordinal) FROM records WHERE {self._wanted() or 'true'}"
-        (rows,) = self.engine.row(
-            f"INSERT INTO {table} BY NAME SELECT *, {delivery} AS delivery FROM ({self._rows(source, marks)})",
-            start=self.settings.start_of(self.settings.logs.start),
-            now=datetime.now(UTC) + limits.CLOCK_SKEW,
-        )
-        self.records = self.records or rows
-        self.engine.run("DROP TABLE IF EXISTS records")
+    @property
+    def has_a_row_a_record(self) -> bool:
+        return not (self.is_listed or self.where or "clicked" in self.found)
+
+    def scan(self, statement: str) -> None:
+        """Run a statement that stores a row for each record."""
+        (self.records,) = self.engine.row(statement, **_bounds(self.settings))
+        self.has_malformed = bool(self.reader.malformed())
+
+    def read_again(self, reader: Reader) -> None:
+        """A reader knows where its rejected rows are only until another file is opened."""
+        self.reader = reader
+        self.scan(f"CREATE OR REPLACE TEMP TABLE again AS {self.cells()}")
 
     def rejected(self, reasons: dict[int, str]) -> Iterator[Rejected]:
         return self.reader.rejected(reasons, self.records)
 
-    def _cell(self, name: str, macro: str = "cell") -> str:
-        return f"{macro}(c{self.found[name]})" if name in self.found else "NULL::VARCHAR"
-
-    def _wanted(self) -> str:
-        """The condition for the records that belong to this log, where its files hold others too."""
+    def cells(self) -> str:
+        """A query for its records. One is `wanted` unless it belongs to another log in the same files."""
+        places = sorted(place for place in {*self.found.values(), *self.where} if place is not None)
+        named = ", ".join(f"c{place} AS {name}_cell" for name, place in self.found.items())
         tests = [f"lower(cell(c{place})) = lower({literal(value)})" for place, value in self.where.items()]
-        if "clicked" in self.found:
-            tests.append(f"yes_or_no({self._cell('clicked')}) IS NOT false")
-        return " AND ".join(tests)
+        return f"""
+            SELECT {self.delivery} AS delivery, {named}, {" AND ".join(tests) or "true"} AS wanted
+            FROM ({self.reader.cells(places)})"""
+
+    def _cell(self, name: str, macro: str = "cell") -> str:
+        return f"{macro}({name}_cell)" if name in self.found else "NULL::VARCHAR"
+
+    def _wanted(self, records: str) -> str:
+        is_click = f"yes_or_no({self._cell('clicked')}) IS NOT false" if "clicked" in self.found else "true"
+        return f"FROM ({records}) WHERE wanted AND {is_click}"
 
     def _decimal_marks(self) -> dict[str, str]:
         if not (money := [name for name in MONEY if name in self.found]):
             return {}
         cells = f"""
             SELECT unnest({money}) AS name, unnest([{", ".join(map(self._cell, money))}]) AS value
-            FROM ({self.reader.cells(self.places)}) WHERE {self._wanted() or "true"}"""
+            {self._wanted(self.cells())}"""
         return decimal_marks(survey(self.engine, cells), self.reader.file, self.stated.decimal_mark)
 
-    def _rows(self, source: str, marks: dict[str, str]) -> str:
-        cell, found = self._cell, self.found
+    def rows(self, records: str) -> str:
+        """A query for the typed rows of a query like cells() that also has an `ordinal`."""
+        cell, found, marks, source = self._cell, self.found, self.marks, self._wanted(records)
         place = cell("position") if "position" in found else cell("rank")
         items = f"{cell('item_id')} AS item_id, {place} AS place_text, false AS too_many"
         if self.is_listed:
@@ -126,7 +139,7 @@ class ParsedFile:
         faults = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in (FAULTS | OWN_FAULTS[self.log]).items())
         return f"""
             WITH texts AS (
-                SELECT ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
+                SELECT delivery, ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
                     {self._cell("query", "words")} AS query, {cell("event_time")} AS time_text, {items},
                     yes_or_no({cell("clicked")}) AS clicked, yes_or_no({cell("context_only")}) AS context_only,
                     {", ".join(f"{value} AS {name}" for name, value in zip(MONEY, money, strict=True))}
@@ -138,6 +151,38 @@ class ParsedFile:
                     {"request_id" not in found} AS find_page_by_time
                 FROM timed
             )
-            SELECT ordinal, {", ".join(SCHEMAS[self.log])}, {KEYS[self.log]} AS key, CASE {faults} END AS reason,
+            SELECT delivery, ordinal, {", ".join(SCHEMAS[self.log])}, {KEYS[self.log]} AS key,
+                CASE {faults} END AS reason,
                 CASE WHEN event_time IS NULL THEN left(time_text, 100) END AS unread_time
             FROM typed"""
+
+
+def parse_together(engine: Engine, settings: Settings, files: dict[int, LogFile], table: str) -> dict[int, ParsedFile]:
+    """Add the rows of some numbered files to the table.
+
+    A row's `ordinal` is its record's among all of theirs, or NULL where a lone file has a row for each record.
+    """
+    columns = ", ".join(f"{name}_cell VARCHAR" for name in LAYOUTS[files[min(files)].log].names)
+    engine.run(f"CREATE OR REPLACE TEMP TABLE records (delivery INTEGER, {columns}, wanted BOOLEAN)")
+    parsed, alike, records = {}, defaultdict(list), 0
+    for number, file in files.items():
+        with read(engine, file, settings) as reader:
+            if not reader.header:
+                continue
+            parsed[number] = each = ParsedFile(engine, settings, reader, number)
+            if len(files) == 1 and each.has_a_row_a_record:
+                each.scan(
+                    f"INSERT INTO {table} BY NAME {each.rows(f'SELECT *, NULL AS ordinal FROM ({each.cells()})')}"
+                )
+                continue
+            each.scan(f"INSERT INTO records BY NAME {each.cells()}")
+        each.records_before, records = records, records + each.records
+        alike[each.rows("SELECT *, rowid + 1 AS ordinal FROM records WHERE delivery IN $numbers")].append(number)
+    for query, numbers in alike.items():
+        engine.run(f"INSERT INTO {table} BY NAME {query}", numbers=numbers, **_bounds(settings))
+    engine.run("DROP TABLE records")
+    return parsed
+
+
+def _bounds(settings: Settings) -> dict[str, datetime]:
+    return {"start": settings.start_of(settings.logs.start), "now": datetime.now(UTC) + limits.CLOCK_SKEW}

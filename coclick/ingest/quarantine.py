@@ -8,7 +8,7 @@ from coclick.ingest.files import LogFile
 from coclick.ingest.readers import Rejected
 from coclick.storage.engine import Engine
 from coclick.storage.lake import Lake
-from coclick.storage.records import Partition
+from coclick.storage.records import Delivery, Partition
 from coclick.storage.schemas import UNDATED
 
 
@@ -26,9 +26,9 @@ class Quarantine:
             query = "INSERT INTO turned_away BY NAME SELECT *, $log AS log, $file AS file FROM rejected"
             self.engine.run(query, log=file.log, file=file.name)
 
-    def reconsider(self, file: LogFile) -> None:
+    def reconsider(self, delivery: Delivery) -> None:
         """The file is being read again under an earlier logs.start, so its stray rows are judged afresh."""
-        self.rereads.append(f"{file.log} {file.name}")
+        self.rereads.append(f"{delivery.log} {delivery.file}")
 
     def write(self, replaced: set[date]) -> list[Partition]:
         self.lake.expose(self.engine, "quarantine")

@@ -21,7 +21,7 @@ def render(settings: Settings, item: str | None = None, request: str | None = No
     return TEMPLATES.get_template("page.html").render(
         name=settings.home.name,
         written_at=now(),
-        is_simulated=(settings.logs_path / SIMULATED_NOTE).exists(),
+        is_simulated=not isinstance(settings.logs_path, str) and settings.logs_have(SIMULATED_NOTE),
         release=release,
         blocked=state["blocked"],
         days=state["days"][-sections.SHOWN_DAYS :],

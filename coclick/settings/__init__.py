@@ -22,6 +22,7 @@ from coclick.settings.retention import Retention
 from coclick.settings.serving import RedisUrl, Serving
 from coclick.settings.storage import Storage
 from coclick.settings.tables import Features, Graph
+from coclick.storage.remote import is_there
 
 SETTINGS_FILE = "coclick.toml"
 
@@ -96,8 +97,15 @@ class Settings(BaseSettings):
         return self._home
 
     @property
-    def logs_path(self) -> Path:
-        return self.home / self.logs.path.expanduser()
+    def logs_path(self) -> Path | str:
+        """A folder, or a URL in object storage."""
+        path = self.logs.path
+        return self.home / path.expanduser() if isinstance(path, Path) else path
+
+    def logs_have(self, name: str = "") -> bool:
+        """Whether something of this name is under logs.path or, with none, whether that is there itself."""
+        path = self.logs_path
+        return (path / name).exists() if isinstance(path, Path) else is_there(f"{path}/{name}")
 
     def database_url(self, name: Literal["ledger", "registry"]) -> str:
         """SQLAlchemy's URL for the ledger or Feast's registry: the one database set, else a file for each."""
@@ -119,7 +127,7 @@ class Settings(BaseSettings):
         """Whether the day's logs can be taken as complete."""
         if datetime.now(UTC) < self.end_of(day) + timedelta(minutes=self.logs.grace_minutes):
             return False
-        return not self.logs.marker or (self.logs_path / self.logs.marker.replace("{day}", str(day))).exists()
+        return not self.logs.marker or self.logs_have(self.logs.marker.replace("{day}", str(day)))
 
 
 def _plain_keys(table: dict[str, Any], file: Path) -> dict[str, Any]:

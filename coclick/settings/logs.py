@@ -1,6 +1,7 @@
 """Where the logs are, and how they are read."""
 
 import codecs
+import re
 from datetime import date
 from pathlib import Path, PurePath
 from typing import Annotated, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from coclick.settings.section import Section
+from coclick.settings.storage import S3Url
 
 
 def _known_encoding(name: str) -> str:
@@ -28,6 +30,15 @@ def _below_the_logs(pattern: str) -> str:
     return pattern
 
 
+def _folder_or_bucket(given: object) -> object:
+    if not isinstance(given, str):
+        return given
+    if re.match(r"\w+://", given) and not re.match("s3://[^/]", given):
+        raise ValueError("it must be a folder or an s3://BUCKET/FOLDER URL")
+    return given if given.startswith("s3://") else Path(given)
+
+
+Place = Annotated[Path | S3Url, BeforeValidator(_folder_or_bucket)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_below_the_logs)]], BeforeValidator(_patterns)]
 
@@ -55,7 +66,7 @@ class AttributeLog(Log):
 
 
 class Logs(Section):
-    path: Path = Path("logs")
+    path: Place = Path("logs")
     start: date = date(2000, 1, 1)
     grace_minutes: int = Field(60, ge=0)
     marker: str | None = None

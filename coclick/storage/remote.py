@@ -12,6 +12,9 @@ from coclick.errors import CoclickError, Unavailable
 
 TRANSFERS_AT_ONCE = 8
 
+# Each step asks again for the marker of every day.
+_SEEN: set[str] = set()
+
 
 @contextmanager
 def bucket(url: str) -> Iterator[Any]:
@@ -27,6 +30,27 @@ def bucket(url: str) -> Iterator[Any]:
         raise CoclickError(f"{url} cannot be used ({cause}). Check the URL and the AWS_ variables.") from None
     except (BotoCoreError, ClientError, OSError) as error:
         raise Unavailable(f"{url} cannot be reached: {error}") from None
+
+
+def listing(url: str, under: str = "") -> dict[str, dict[str, Any]]:
+    """What is known of each object at or below a place under the URL, by its name below the URL."""
+    with bucket(url) as objects:
+        found = objects.find(f"{url}/{under}".rstrip("/"), detail=True)
+    top = url.removeprefix("s3://") + "/"
+    # Consoles and file gateways keep an empty object for each folder.
+    return {
+        name.removeprefix(top): facts
+        for name, facts in found.items()
+        if facts["type"] == "file" and name.startswith(top) and not name.endswith("/")
+    }
+
+
+def is_there(url: str) -> bool:
+    if url not in _SEEN:
+        with bucket(url) as objects:
+            if objects.exists(url):
+                _SEEN.add(url)
+    return url in _SEEN
 
 
 def download(url: str, path: Path) -> None:
@@ -67,9 +91,7 @@ class Mirror:
         """The files that are in object storage, by their local paths."""
         if not self.url:
             return set()
-        with bucket(self.url) as objects:
-            names = objects.find(self._url_of(under) if under else self.url)
-        return {self.folder / name.removeprefix(self.url.removeprefix("s3://") + "/") for name in names}
+        return {self.folder / name for name in listing(self.url, str(under.relative_to(self.folder)) if under else "")}
 
     def _url_of(self, path: Path) -> str:
         return f"{self.url}/{path.relative_to(self.folder).as_posix()}"

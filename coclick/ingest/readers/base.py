@@ -36,5 +36,9 @@ class Reader(ABC):
     def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
         """After cells() gave so many records: the malformed ones, and those whose ordinals (from 1) have a reason."""
 
+    def malformed(self) -> dict[int, str]:
+        """After cells() was run: what is wrong with each record that has none, by the reader's own number for it."""
+        return {}
+
     def ends_mid_line(self) -> bool:
         return False

@@ -56,8 +56,11 @@ class Delimited(Reader):
     def ends_mid_line(self) -> bool:
         return lacks_line_end(self.path)
 
+    def malformed(self) -> dict[int, str]:
+        return dict(self.engine.rows("SELECT line, lower(min(error_type)::VARCHAR) FROM reject_errors GROUP BY 1"))
+
     def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
-        malformed = dict(self.engine.rows("SELECT line, lower(min(error_type)::VARCHAR) FROM reject_errors GROUP BY 1"))
+        malformed = self.malformed()
         if not malformed and not reasons:
             return
         # DuckDB numbers records, not lines, and only those that it rejects. A second pass finds the true lines.

@@ -69,8 +69,11 @@ class JsonObjects(Reader):
         found = f"SELECT object, json_extract_string(object, [{pointers}]) AS found FROM objects"
         return f"SELECT {', '.join(texts)} FROM ({found})"
 
+    def malformed(self) -> dict[int, str]:
+        return dict(self.engine.rows("SELECT rowid + 1, fault FROM objects WHERE fault IS NOT NULL"))
+
     def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
-        malformed = dict(self.engine.rows("SELECT rowid + 1, fault FROM objects WHERE fault IS NOT NULL"))
+        malformed = self.malformed()
         for ordinal, line, record in self._located(malformed.keys() | reasons.keys()) if malformed or reasons else ():
             if ordinal in malformed:
                 yield Rejected(None, line, f"malformed row: {malformed[ordinal]}", record[:KEPT_CHARACTERS])

@@ -1,0 +1,27 @@
+"""Doing ingest's work on each file elsewhere, such as in the tasks of a cluster that shares the home."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from coclick.errors import CoclickError
+
+T, R = TypeVar("T"), TypeVar("R")
+
+# Like `map`, it gives the results in order. The work, the items and the results can all be pickled.
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+
+
+def across(spread: Spread, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """The results. A bad file's error is raised here, since a cluster would retry its task and bury the message."""
+    for result in spread(partial(_attempt, work), items) if items else ():
+        if isinstance(result, CoclickError):
+            raise result
+        yield result
+
+
+def _attempt(work: Callable[[T], R], item: T) -> R | CoclickError:
+    try:
+        return work(item)
+    except CoclickError as error:
+        return error

@@ -1,0 +1,165 @@
+"""Parsing an event log's files into one table of DuckDB's, and saying what each file held."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+from coclick.ingest import times
+from coclick.ingest.files import LogFile
+from coclick.ingest.parsing import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_together
+from coclick.ingest.readers import Rejected, read, reported
+from coclick.ingest.spreading import Spread, across
+from coclick.settings import Settings
+from coclick.storage.engine import Engine, connect, file_literal, literal, query_text
+from coclick.storage.schemas import UNDATED
+
+# Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
+MEMORY_SHARE = 0.6
+# A file untouched for this long is no longer being written.
+AT_REST = timedelta(minutes=10)
+# Every zone's days begin on a quarter of an hour, and finding the day of each row would be slow.
+QUARTER_SECONDS = 900
+QUARTER = f"epoch_us(event_time) // {QUARTER_SECONDS * 10**6}"
+# Planning the parser's query takes as long as running it on a megabyte, so small files share one.
+BATCH_BYTES, BATCH_FILES = 4_000_000, 200
+
+# Files by their numbers, which their rows carry as `delivery`.
+Batch = dict[int, LogFile]
+
+
+@dataclass
+class Contents:
+    """What a file turned out to hold. A row's day is None if it has no time, and UNDATED if that is out of bounds."""
+
+    file: LogFile
+    rows: Counter[tuple[date | None, str | None]] = field(default_factory=Counter)  # by day and reason
+    rejected: list[tuple[Rejected, date | None]] = field(default_factory=list)
+    ends_mid_line: bool = False
+
+    @property
+    def days(self) -> Counter[date]:
+        days: Counter[date] = Counter()
+        for (day, _), rows in self.rows.items():
+            if day and day != UNDATED:
+                days[day] += rows
+        return days
+
+
+class Staging:
+    def __init__(self, engine: Engine, settings: Settings, log: str) -> None:
+        self.engine, self.settings, self.log, self.table = engine, settings, log, f"staged_{log}"
+        engine.expose("nothing", log, [])
+        engine.run(f"""
+            CREATE TEMP TABLE {self.table} AS
+            SELECT * EXCLUDE (day), 0 AS delivery,
+                0::UBIGINT AS key, 0 AS ordinal, '' AS reason, '' AS unread_time
+            FROM nothing""")
+
+    def add(self, files: Batch, spread: Spread | None = None) -> Iterator[tuple[int, Contents]]:
+        """Parse the files here or, at the cost of writing their rows and reading them back, wherever `spread` does."""
+        batches = list(_batches(files))
+        if not spread:
+            for batch in batches:
+                yield from self.parse(batch).items()
+            return
+        for path, parsed in across(spread, partial(_parse_apart, self.settings, self.engine.scratch), batches):
+            rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+            self.engine.run(f"INSERT INTO {self.table} FROM {rows}")
+            path.unlink()
+            yield from parsed.items()
+
+    def parse(self, batch: Batch) -> dict[int, Contents]:
+        parsed = self._parse(batch)
+        for number in [number for number, contents in parsed.items() if self._is_growing(contents)]:
+            self.engine.run(f"DELETE FROM {self.table} WHERE delivery = {number}")
+            parsed |= self._parse({number: replace(batch[number], growing=True)})
+        return parsed
+
+    def _parse(self, batch: Batch) -> dict[int, Contents]:
+        parsed = parse_together(self.engine, self.settings, batch, self.table)
+        held = {number: Contents(file) for number, file in batch.items()}
+        first_rows = defaultdict(list)
+        for number, quarter, reason, rows, first in self.engine.rows(f"""
+                SELECT delivery, {QUARTER}, reason, count(*), min(rowid) FROM {self.table}
+                WHERE delivery BETWEEN {min(batch)} AND {max(batch)} GROUP BY ALL"""):
+            first_rows[number].append(first)
+            if reason != BLANK:
+                held[number].rows[self._day(quarter, reason), reason] += rows
+        for number, file in parsed.items():
+            held[number].ends_mid_line = file.ends_mid_line
+            if file.has_malformed or any(reason for _, reason in held[number].rows):
+                self._find_rejected(file, held[number], min(first_rows[number], default=0), is_open=len(batch) == 1)
+        return held
+
+    def _find_rejected(self, parsed: ParsedFile, contents: Contents, first_row: int, is_open: bool) -> None:
+        ordinal = f"coalesce(ordinal - {parsed.records_before}, rowid + 1 - {first_row})"
+        mine = f"FROM {self.table} WHERE delivery = {parsed.delivery}"
+        with reported(contents.file) if is_open else read(self.engine, contents.file, self.settings) as reader:
+            if reader:
+                parsed.read_again(reader)
+            if contents.rows[None, UNREADABLE_TIME]:
+                self._require_times(parsed, contents, f"SELECT {ordinal}, unread_time {mine}")
+            faults = self.engine.rows(
+                f"SELECT {ordinal}, min(reason), min({QUARTER}) {mine} AND reason <> '{BLANK}' GROUP BY 1"
+            )
+            days = {ordinal: self._day(quarter, reason) for ordinal, reason, quarter in faults}
+            rejected = parsed.rejected({ordinal: reason for ordinal, reason, _ in faults})
+            contents.rejected = [(row, days.get(row.ordinal)) for row in rejected]
+
+    def _day(self, quarter: int | None, reason: str | None) -> date | None:
+        if reason in (BEFORE_START, IN_THE_FUTURE):
+            return UNDATED
+        if quarter is None:
+            return None
+        return datetime.fromtimestamp(quarter * QUARTER_SECONDS, self.settings.timezone).date()
+
+    def _require_times(self, parsed: ParsedFile, contents: Contents, times_query: str) -> None:
+        """Refuse a file whose times are in another form than the one known, as opposed to a few being spoilt."""
+        unread = self.engine.rows(f"{times_query} AND reason = '{UNREADABLE_TIME}' ORDER BY 1 LIMIT 1000")
+        texts, stated = [text for _, text in unread], parsed.time_format
+        if not any(day for day, _ in contents.rows):
+            cause, formats = "none of its times can be read", times.fitting_formats(self.engine, texts)
+        elif (
+            stated
+            and re.match("%[dm]", stated)
+            and (formats := times.fitting_formats(self.engine, texts, [times.swapped(stated)]))
+        ):
+            cause = f"some of its times have day and month the other way round from {stated}"
+        else:
+            return
+        (row,) = (row for row in parsed.rejected({unread[0][0]: UNREADABLE_TIME}) if row.ordinal)
+        raise contents.file.unreadable(f"{cause}, as on line {row.line}: {texts[0]}", times.advice(formats))
+
+    def _is_growing(self, contents: Contents) -> bool:
+        """Whether its last line may be half written. Many whole files lack a last line end, so that is not enough."""
+        file = contents.file
+        is_fresh = file.can_grow and datetime.now(UTC) - file.changed_at < AT_REST
+        is_open = contents.ends_mid_line and is_fresh and not all(map(self.settings.is_finished, contents.days))
+        return is_open or file.has_changed()
+
+
+def _batches(files: Batch) -> Iterator[Batch]:
+    batch: Batch = {}
+    for number, file in files.items():
+        if batch and (len(batch) == BATCH_FILES or sum(each.size for each in (file, *batch.values())) > BATCH_BYTES):
+            yield batch
+            batch = {}
+        batch[number] = file
+    if batch:
+        yield batch
+
+
+def _parse_apart(settings: Settings, folder: Path, batch: Batch) -> tuple[Path, dict[int, Contents]]:
+    """In a DuckDB of its own, whose rows come back as a file in the folder."""
+    with connect(settings, MEMORY_SHARE) as engine:
+        engine.run(query_text("ingest/parsers"))
+        staging = Staging(engine, settings, batch[min(batch)].log)
+        parsed = staging.parse(batch)
+        # Named for this attempt, since a cluster may run a task twice at once.
+        path = folder / f"{engine.scratch.name}.parquet"
+        engine.run(f"COPY {staging.table} TO {literal(path)}")
+    return path, parsed
