@@ -338,9 +338,8 @@ def mixed_files(home):
     home.write("clicks/copy.csv", (home.logs / "clicks/a.csv").read_bytes())
     home.write("clicks/empty-2026-03-02.csv", "")
     for number in range(3):
-        home.write(
-            f"page_views/{number}.csv", f"request_id,user_id,event_time,item_ids\n{number},u,{NOON},A|B\n,u,{NOON},C"
-        )
+        pages = [(number, "u", NOON, "A|B"), ("", "u", NOON, "C")]
+        home.write_csv(f"page_views/{number}.csv", "request_id,user_id,event_time,item_ids", pages)
     return home
 
 

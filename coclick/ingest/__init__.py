@@ -141,7 +141,8 @@ class _Run:
     def _stage(self, events: EventIngest, files: list[LogFile]) -> None:
         earlier = {file.name: self.deliveries.untouched(file) or self.deliveries.repeated(file) for file in files}
         only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_whole(record)}
-        for delivery in events.stage([file for file in files if only.get(file.name, True)], only, self.spread):
+        wanted = [file for file in files if self.replaced or file.name not in only]
+        for delivery in events.stage(wanted, only, self.spread):
             self.read.append(delivery)
             if delivery.file in only:
                 continue

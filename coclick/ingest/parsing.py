@@ -171,9 +171,8 @@ def parse_together(engine: Engine, settings: Settings, files: dict[int, LogFile]
                 continue
             parsed[number] = each = ParsedFile(engine, settings, reader, number)
             if len(files) == 1 and each.has_a_row_a_record:
-                each.scan(
-                    f"INSERT INTO {table} BY NAME {each.rows(f'SELECT *, NULL AS ordinal FROM ({each.cells()})')}"
-                )
+                rows = each.rows(f"SELECT *, NULL AS ordinal FROM ({each.cells()})")
+                each.scan(f"INSERT INTO {table} BY NAME {rows}")
                 continue
             each.scan(f"INSERT INTO records BY NAME {each.cells()}")
         each.records_before, records = records, records + each.records
