@@ -3,7 +3,6 @@
 from datetime import date
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from coclick.checks.bounds import FEW, Bound, at_least, noise
@@ -11,9 +10,10 @@ from coclick.checks.data_docs import write_index, write_page
 from coclick.checks.expectations import judge
 from coclick.digest import digest
 from coclick.features import users
+from coclick.online.items import read_items
 from coclick.online.layout import Release, items_file
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, connect, query_text
+from coclick.storage.engine import TableEngine, connect_for_tables, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import FeatureCheck
 
@@ -29,15 +29,15 @@ def standing_check(lake: Lake, day: date) -> FeatureCheck | None:
 
 def check_features(lake: Lake, day: date, live: Release | None) -> FeatureCheck:
     settings = lake.settings
-    with connect(settings) as engine:
+    with connect_for_tables(settings) as engine:
         for table in TABLES:
             lake.expose(engine, table, [day])
         _expose_live_items(engine, settings, live)
         if settings.checks.features:
-            engine.run(f"CREATE VIEW user_features AS {users.everyone(lake, [day])}")
-        (profile,) = engine.run(query_text("checks/features")).to_arrow_table().to_pylist()
+            engine.local.run(f"CREATE VIEW user_features AS {users.everyone(lake, [day])}")
+        (profile,) = engine.arrow(query_text("checks/features")).to_pylist()
         bounds = coverage(profile, settings) + churn(profile, settings, (day - live.day).days if live else 0)
-        failures, results = judge(engine, "features", profile, bounds, settings.checks.features)
+        failures, results = judge(engine.local, "features", profile, bounds, settings.checks.features)
     write_page(settings, day, "features", failures, results)
     check = FeatureCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures)
     # Late events keep changing a day's features, and must not undo the operator's decision.
@@ -68,16 +68,13 @@ def churn(profile: dict[str, Any], settings: Settings, days_since_live: int) -> 
     return [Bound("items_that_lost_neighbors", message, most=most + noise(most))] if linked >= FEW else []
 
 
-def _expose_live_items(engine: Engine, settings: Settings, live: Release | None) -> None:
+def _expose_live_items(engine: TableEngine, settings: Settings, live: Release | None) -> None:
     """From the release's own file, since the lake may have replaced the partition that it was made from."""
     path = items_file(settings, live.generation) if live else None
-    if not path or not path.exists():
-        engine.run("CREATE VIEW live_items AS SELECT *, false AS linked FROM item_features WHERE false")
-        return
-    items = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    items = read_items(path) if path and path.exists() else engine.local.arrow("FROM item_features LIMIT 0")
     linked = pc.greater(pc.list_value_length(items["neighbors"]), 0)
     described = items.select(["item_id", "item_categories", "item_numbers"])
-    engine.connection.register("live_items", described.append_column("linked", linked))
+    engine.register("live_items", described.append_column("linked", linked))
 
 
 def _inputs(lake: Lake, day: date) -> str:

@@ -11,7 +11,7 @@ from coclick.digest import digest
 from coclick.ingest.columns import EVENT_LOGS
 from coclick.limits import MAX_PAGE_ITEMS
 from coclick.settings.checks import Checks
-from coclick.storage.engine import connect, query_text
+from coclick.storage.engine import connect_for_tables, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Check, Partition
 
@@ -50,15 +50,15 @@ def check_day(lake: Lake, day: date, earlier: list[Check], previous: Check | Non
     """Judge a day against the earlier ones that passed or were accepted."""
     settings = lake.settings
     edition = previous.edition if previous and not previous.failures else EDITION
-    with connect(settings) as engine:
+    with connect_for_tables(settings) as engine:
         for view, partitions in _read_by(lake, day).items():
             engine.expose(view, view.removeprefix("earlier_"), lake.paths(partitions))
-        counted = engine.run(query_text("checks/logs"), max_user_clicks=settings.logs.max_user_clicks)
-        (profile,) = counted.to_arrow_table().to_pylist()
+        counted = engine.arrow(query_text("checks/logs"), max_user_clicks=settings.logs.max_user_clicks)
+        (profile,) = counted.to_pylist()
         bounds = [Bound(log, f"it has no {log}", least=1) for log in _required(lake, day, earlier)]
         bounds += soundness(profile, settings.checks) + volume(day, profile, earlier, settings.checks)
         bounds += drift(profile, earlier, settings.checks) if edition == EDITION else []
-        failures, results = judge(engine, "logs", profile, bounds, settings.checks.logs)
+        failures, results = judge(engine.local, "logs", profile, bounds, settings.checks.logs)
     write_page(settings, day, "logs", failures, results)
     return Check(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, edition=edition)
 

@@ -20,6 +20,7 @@ from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
 from coclick.settings.retention import Retention
 from coclick.settings.serving import RedisUrl, Serving
+from coclick.settings.spark import Spark
 from coclick.settings.storage import Storage
 from coclick.settings.tables import Features, Graph
 from coclick.storage.remote import is_there
@@ -31,7 +32,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="COCLICK_", env_nested_delimiter="__", extra="forbid", frozen=True)
 
     timezone: ZoneInfo = ZoneInfo("UTC")
-    engine: Literal["duckdb"] = "duckdb"
+    engine: Literal["duckdb", "spark"] = "duckdb"
     memory: Annotated[str, Field(pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")] | None = None
     database: SecretStr | None = None
     online_store: RedisUrl | None = None
@@ -43,6 +44,7 @@ class Settings(BaseSettings):
     gate: Gate = Gate()
     serving: Serving = Serving()
     storage: Storage = Storage()
+    spark: Spark = Spark()
     retention: Retention = Retention()
     airflow: Airflow = Airflow()
 

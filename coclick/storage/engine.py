@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import duckdb
+import pyarrow as pa
 from pydantic import ByteSize, TypeAdapter
 
 from coclick.errors import CoclickError
@@ -24,6 +25,10 @@ ROW_GROUP_ROWS = {
     **dict.fromkeys(["visitors", "user_features"], 16_384),
     **dict.fromkeys(["behaviour", "counts", "edges"], 32_768),
 }
+
+
+def row_group_rows(table: str) -> int:
+    return ROW_GROUP_ROWS.get(table, 122_880)
 
 
 @cache
@@ -70,7 +75,15 @@ _bytes = TypeAdapter(ByteSize).validate_python
 class TableEngine(Protocol):
     """What it takes to build a table. Queries are in DuckDB's dialect."""
 
+    @property
+    def local(self) -> "Engine":
+        """DuckDB in this process, with the same views."""
+
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None: ...
+
+    def register(self, view: str, rows: pa.Table) -> None: ...
+
+    def arrow(self, query: str, **values: Any) -> pa.Table: ...
 
     def rows(self, query: str, **values: Any) -> list[Any]: ...
 
@@ -94,6 +107,16 @@ class Engine:
     def row(self, query: str, **values: Any) -> Any:
         return self.rows(query, **values)[0]
 
+    def arrow(self, query: str, **values: Any) -> pa.Table:
+        return self.run(query, **values).to_arrow_table()
+
+    def register(self, view: str, rows: pa.Table) -> None:
+        self.connection.register(view, rows)
+
+    @property
+    def local(self) -> "Engine":
+        return self
+
     @property
     def memory_bytes(self) -> int:
         return _bytes(self.row("SELECT current_setting('memory_limit')")[0])
@@ -102,7 +125,7 @@ class Engine:
         self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {source(table, paths)}")
 
     def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
-        options = f"FORMAT parquet, ROW_GROUP_SIZE {ROW_GROUP_ROWS.get(table, 122_880)}"
+        options = f"FORMAT parquet, ROW_GROUP_SIZE {row_group_rows(table)}"
         self.run(f"COPY ({typed(table, query)}) TO {literal(path)} ({options})", **values)
         return [path]
 
@@ -125,5 +148,11 @@ def connect(settings: Settings, memory_share: float = 1) -> Iterator[Engine]:
 @contextmanager
 def connect_for_tables(settings: Settings) -> Iterator[TableEngine]:
     """The engine that the settings name."""
-    with connect(settings) as engine:
-        yield engine
+    with connect(settings) as local:
+        if settings.engine == "duckdb":
+            yield local
+            return
+        from coclick.spark.engine import connect_spark
+
+        with connect_spark(settings, local) as engine:
+            yield engine

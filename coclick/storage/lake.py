@@ -50,7 +50,9 @@ class Lake:
         self.mirror.fetch(paths)
         return paths
 
-    def expose(self, engine: Engine, table: str, days: Iterable[date] | None = None, view: str | None = None) -> None:
+    def expose(
+        self, engine: TableEngine, table: str, days: Iterable[date] | None = None, view: str | None = None
+    ) -> None:
         engine.expose(view or table, table, self.paths(self.select(table, days)))
 
     def write(self, engine: TableEngine, table: str, day: date, /, *queries: str, **values: Any) -> Partition:
