@@ -30,13 +30,15 @@ def write_files(
     if not executors_reach_store(store.settings):
         store.write(_one_ahead(_encoded(list(map(Part, files)), views, generation, advance)))
         return
+    from coclick.ingest.spreading import across
     from coclick.spark.tasks import spread
 
     parts = []
     for path in files:
         groups = range(pq.read_metadata(path).num_row_groups)
         parts += [Part(path, groups[first : first + ROW_GROUPS_A_TASK]) for first in groups[::ROW_GROUPS_A_TASK]]
-    advance(sum(spread(store.settings, partial(_write_part, store.settings, views, generation), parts)))
+    settings = store.settings
+    advance(sum(across(partial(spread, settings), partial(_write_part, settings, views, generation), parts)))
 
 
 def executors_reach_store(settings: Settings) -> bool:

@@ -2,12 +2,14 @@
 
 from contextlib import nullcontext
 from datetime import date, timedelta
+from functools import partial
 from typing import Any, Literal
 
 from coclick.checks import features as feature_gate
 from coclick.errors import CoclickError
 from coclick.ingest import ingest as ingest_logs
 from coclick.ingest.columns import EVENT_LOGS
+from coclick.ingest.spreading import Spread
 from coclick.online import open_store
 from coclick.online.layout import Release
 from coclick.pipeline.auditing import audit
@@ -64,7 +66,7 @@ def logs_are_in(settings: Settings, day: date, can_wait: bool) -> bool:
     if settings.logs.marker:
         return True
     try:
-        ingest_logs(settings)  # only its rows say which days a file is about
+        ingest_logs(settings, spread=_spread(settings))  # only its rows say which days a file is about
     except CoclickError as error:
         if not can_wait:
             raise
@@ -84,7 +86,7 @@ def ingest(settings: Settings, days: list[date], reingest: bool = False) -> dict
         _require_finished(settings, day)
     if days:
         refuse_expired(Lake(settings), days)
-    return ingest_logs(settings, days, reingest)
+    return ingest_logs(settings, days, reingest, _spread(settings))
 
 
 def check(settings: Settings, days: list[date]) -> dict[str, Any]:
@@ -167,6 +169,14 @@ def built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
         built = lake.partitions[table]
         days = clear_days(check_days(lake, max(built, default=date.min)))
     return lake, [day for day in days if day in built]
+
+
+def _spread(settings: Settings) -> Spread | None:
+    if settings.engine != "spark":
+        return None
+    from coclick.spark.tasks import spread
+
+    return partial(spread, settings)
 
 
 def _require_finished(settings: Settings, day: date) -> None:
