@@ -77,10 +77,7 @@ SETTINGS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=12)
-@given(random=st.randoms(use_true_random=True), chosen=SETTINGS, by_request=st.sampled_from([True, True, False]))
-def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
-    home = Home(tmp_path_factory.mktemp("rules")).configure(**chosen)
+def build_random_logs(home, random, by_request):
     clicks, views, candidates = random_logs(random, by_request)
     for log, header, events in [
         ("clicks", f"user_id,item_id,event_time,{'request_id' if by_request else 'unused'},query", clicks),
@@ -95,6 +92,14 @@ def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
     builder = Builder(Lake(home.settings), days)
     for stage in STAGES:
         builder.build(stage)
+    return clicks, views, candidates, days
+
+
+@settings(max_examples=12)
+@given(random=st.randoms(use_true_random=True), chosen=SETTINGS, by_request=st.sampled_from([True, True, False]))
+def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
+    home = Home(tmp_path_factory.mktemp("rules")).configure(**chosen)
+    clicks, views, candidates, days = build_random_logs(home, random, by_request)
 
     rules = Rules(home.settings, clicks, views, candidates, by_request)
     assert home.sql("FROM samples ORDER BY request_id, position, item_id") == rules.samples(days[-1])

@@ -1,16 +1,38 @@
 """Spark gives what DuckDB gives: for each construct that is translated, and for every table."""
 
+import socket
+from dataclasses import replace
 from datetime import UTC, datetime
+from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import redis
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from coclick import Client
 from coclick.errors import CoclickError
+from coclick.features import USER_FEATURES
+from coclick.home import create_home
+from coclick.online.bulk import executors_reach_store
+from coclick.online.store import Rows
+from coclick.pipeline.building import TABLES, Builder
 from coclick.spark.dialect import NotPortable
 from coclick.spark.translation import translate
-from coclick.storage.engine import connect_for_tables
+from coclick.storage.computing import write_table
+from coclick.storage.engine import ROW_GROUP_ROWS, connect_for_tables
+from coclick.storage.lake import Lake
+from coclick.storage.records import Check, FeatureCheck
 from coclick.terms import SEPARATORS, UNSPACED
-from tests.homes import march
+from tests.conftest import LONG_TESTS
+from tests.homes import Home, march
+from tests.spark_servers import connect_server, standalone
+from tests.test_ranklens import LOGS as RANKLENS
+from tests.test_rules import SETTINGS, build_random_logs
+
+long = pytest.mark.skipif(not LONG_TESTS, reason="set LONG_TESTS=1 to run it")
 
 # The tables are tiny, so compiling code for each query would take longer than running it.
 QUICK = {
@@ -140,11 +162,135 @@ def test_a_cast_that_would_round_differently_is_refused(home):
         engine.rows("SELECT (3 / 2)::BIGINT")
 
 
-def twins(home, tmp_path, master="local[2]", **values):
-    """The home on Spark, and a copy of it on DuckDB."""
-    return on_spark(home, master, **values), home.copy(tmp_path / "duckdb").configure(**values)
+def published(home):
+    """What the home stores and serves, and what its checks found."""
+    lake, client = Lake(home.settings), Client(home.path)
+    items = [item for (item,) in home.rows("SELECT DISTINCT item_id FROM clicks ORDER BY ALL LIMIT 20")]
+    users = [user for (user,) in home.rows("SELECT DISTINCT user_id FROM clicks ORDER BY ALL LIMIT 20")]
+    lookups = [replace(client.lookup(user, items), release=None) for user in users]
+    assert any(lookup.history and any(lookup.neighbors.values()) for lookup in lookups)
+    profiles = [{check.day: check.profile for check in lake.ledger.all(kind)} for kind in (Check, FeatureCheck)]
+    return home.versions(), profiles, lookups, len(home.keys_online())
 
 
-def test_the_example_gives_the_same_tables(home, tmp_path):
-    spark, duckdb = twins(home.with_example(), tmp_path, features__freshness="realtime")
-    assert spark.run().versions() == duckdb.run().versions()
+@pytest.fixture
+def empty_redis(redis_url):
+    redis.Redis.from_url(redis_url).flushall()
+    return redis_url
+
+
+def test_the_example_gives_the_same_tables_and_release(home, tmp_path, empty_redis, monkeypatch):
+    expected = published(home.with_example().copy(tmp_path / "duckdb").run("publish"))
+    # Only in this process, so the executors must do the work.
+    monkeypatch.setattr(Rows, "encode", None)
+    on_spark(home, online_store=empty_redis).run("publish")
+
+    assert published(home) == expected
+    assert not list((home.path / "lake").glob("*/*/*.parts"))
+    assert not Builder(Lake(home.configure().settings), [march(1), march(2)]).stale_days()
+
+
+def assert_tables_are_the_same(home, days, **chosen):
+    """Build each table of a home that DuckDB has built again, on Spark."""
+    lake, other = Lake(home.settings), Lake(on_spark(home, **chosen).settings)
+    for table in [*TABLES, USER_FEATURES]:
+        for day in days:
+            ours, theirs = (write_table(each, table, day, table.inputs(lake, day)) for each in (lake, other))
+            assert (ours.rows, ours.version) == (theirs.rows, theirs.version), (table.name, day)
+
+
+def test_random_logs_give_the_same_tables(home):
+    chosen = {"timezone": "Europe/Berlin", "logs__max_user_clicks": 9, "graph__neighbors": 3, "graph__user_cap": 2}
+    chosen |= {"features__history": 4, "features__page_context": 2, "features__candidates": 2}
+    chosen |= {"features__freshness": "realtime"}
+    home.configure(**chosen).write("items/items.csv", "item_id,colour,price\n007,red,1.5\né,,2\nnever,blue,")
+    home.write("users/users.csv", "user_id,age,town\nu1,30,Köln\nu9,,Rome")
+    build_random_logs(home, Random(1), by_request=True)
+    assert_tables_are_the_same(home, [march(2)], **chosen)
+
+
+@long
+@settings(max_examples=6)
+@given(seed=st.integers(), chosen=SETTINGS, by_request=st.booleans())
+def test_random_logs_give_the_same_tables_under_any_settings(tmp_path_factory, seed, chosen, by_request):
+    home = Home(tmp_path_factory.mktemp("random")).configure(**chosen)
+    build_random_logs(home, Random(seed), by_request)
+    assert_tables_are_the_same(home, [march(2), march(3)], **chosen)
+
+
+def test_files_are_in_order_and_laid_out_as_duckdb_lays_them(engine, tmp_path, monkeypatch):
+    monkeypatch.setitem(ROW_GROUP_ROWS, "bots", 100)
+    engine.register("users", pa.table({"clicks": Random(0).sample(range(900), 900)}))
+    query = "SELECT 'u' AS user_id, clicks FROM users ORDER BY clicks"
+    engine.spark.conf.set(coalescing := "spark.sql.adaptive.coalescePartitions.enabled", False)
+    try:
+        paths = engine.copy(query, "bots", tmp_path / "spark.parquet", day=march(1))
+    finally:
+        engine.spark.conf.unset(coalescing)
+
+    (expected,) = engine.local.copy(query, "bots", tmp_path / "duckdb.parquet", day=march(1))
+    assert len(paths) == 2
+    assert pa.concat_tables(map(pq.read_table, paths)) == pq.read_table(expected)
+    assert pq.read_metadata(paths[0]).row_group(0).num_rows == 100
+
+
+def test_a_file_that_spark_cannot_see_stops_the_step(home):
+    settings = on_spark(home).settings
+    with (
+        pytest.raises(CoclickError, match="must have the home at the same path"),
+        connect_for_tables(settings) as engine,
+    ):
+        engine.register("t", pa.table(ROWS))
+        (engine.local.scratch / "t.parquet").unlink()
+        engine.rows("FROM t")
+
+
+def test_a_connect_server_that_is_down_is_named(home):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        master = f"sc://127.0.0.1:{unanswered.getsockname()[1]}/;token=secret"
+        _, errors = on_spark(home.with_example(), master).start("run").communicate()
+    assert "Spark Connect" in errors and "cannot be reached" in errors and "secret" not in errors
+
+
+@pytest.mark.parametrize(
+    ("master", "store", "reached"),
+    [
+        ("local[2]", "redis://localhost", True),
+        ("spark://spark.example:7077", "redis://:a;b@redis.example", True),
+        ("spark://spark.example:7077", "redis://:a;b@127.0.0.1:6380/1", False),
+        ("sc://[::1]:15002/;token=t", "redis://localhost", True),
+        ("yarn", "redis://localhost", False),
+        ("local[2]", None, False),
+    ],
+)
+def test_the_driver_publishes_to_a_store_that_executors_cannot_reach(home, master, store, reached):
+    assert executors_reach_store(on_spark(home, master, **{"online_store": store} if store else {}).settings) == reached
+
+
+@long
+@pytest.mark.skipif(not RANKLENS.exists(), reason="the RankLens logs are not beside the checkout")
+def test_ranklens_gives_the_same_tables_and_release(tmp_path):
+    create_home(tmp_path / "duckdb", RANKLENS)
+    duckdb = Home(tmp_path / "duckdb")
+    spark = duckdb.copy(tmp_path / "spark")
+    text = (duckdb.path / "coclick.toml").read_text()
+    (spark.path / "coclick.toml").write_text(f"{(on_spark(spark).path / 'coclick.toml').read_text()}\n{text}")
+    assert published(spark.run("publish")) == published(duckdb.run("publish"))
+
+
+@long
+@pytest.mark.parametrize("cluster", ["standalone", "connect"])
+def test_a_cluster_gives_the_same_tables_and_release(home, tmp_path, empty_redis, cluster):
+    home.with_example().configure(**(realtime := {"features__freshness": "realtime"}))
+    expected = published(home.copy(tmp_path / "duckdb").run("publish"))
+    with standalone(tmp_path) if cluster == "standalone" else connect_server(tmp_path, QUICK) as master:
+        run = on_spark(home, master, online_store=empty_redis, **realtime).start("run", "--until", "publish")
+        _, errors = run.communicate()
+    assert run.returncode == 0, errors
+    assert published(home) == expected
+    if cluster == "standalone":
+        busy = {
+            log.parents[2].name for log in tmp_path.glob("worker*/*/*/stderr") if "Finished task" in log.read_text()
+        }
+        assert busy == {"worker0", "worker1"}

@@ -18,7 +18,7 @@ def _flat(table: Any, prefix: str = "") -> Any:
 
 
 def is_loopback(url: str) -> bool:
-    host = urlsplit(url.partition(";")[0]).hostname or "localhost"
+    host = urlsplit(url).hostname or "localhost"
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

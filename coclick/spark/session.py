@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from py4j.protocol import Py4JJavaError
 from pydantic import ByteSize, TypeAdapter
@@ -33,6 +35,7 @@ REQUIRED = {
 DEFAULTS = {"spark.app.name": "coclick", "spark.ui.enabled": "false", "spark.ui.showConsoleProgress": "false"}
 # The rest is for the JVM's own memory, and for Python's.
 HEAP_SHARE = 0.6
+CONNECT_PORT = 15002
 NOT_SHARED = "Spark's driver and every executor must have the home at the same path, and may write there"
 
 
@@ -75,6 +78,7 @@ def spark_session(settings: Settings) -> Iterator[SparkSession]:
 def _start(settings: Settings, scratch: Path) -> SparkSession:
     master, builder = settings.spark.master.get_secret_value(), SparkSession.Builder()
     if settings.spark.is_connect:
+        _require_listener(master)
         return builder.remote(master).config(map=dict(settings.spark.conf)).create()
     memory = TypeAdapter(ByteSize).validate_python(settings.memory or _machine_memory() // 2)
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
@@ -89,6 +93,15 @@ def _start(settings: Settings, scratch: Path) -> SparkSession:
     if master.startswith("local") and "," not in str(scratch):  # Spark reads a list of folders
         defaults["spark.local.dir"] = str(scratch)
     return builder.master(master).config(map=defaults | settings.spark.conf).getOrCreate()
+
+
+def _require_listener(master: str) -> None:
+    """The client would try again for ten minutes, in silence."""
+    url = urlsplit(master)
+    try:
+        socket.create_connection((url.hostname, url.port or CONNECT_PORT), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise Unavailable(f"Spark Connect at {url.hostname} cannot be reached ({error}). Check spark.master.") from None
 
 
 def _machine_memory() -> int:
