@@ -12,6 +12,7 @@ import redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.scale import rebuild
 from coclick import Client
 from coclick.errors import CoclickError
 from coclick.features import USER_FEATURES
@@ -294,3 +295,16 @@ def test_a_cluster_gives_the_same_tables_and_release(home, tmp_path, empty_redis
             log.parents[2].name for log in tmp_path.glob("worker*/*/*/stderr") if "Finished task" in log.read_text()
         }
         assert busy == {"worker0", "worker1"}
+
+
+@pytest.mark.parametrize("peer", [rebuild.on_duckdb, pytest.param(rebuild.on_spark, marks=long)])
+def test_the_benchmarks_full_rebuilds_give_the_same_neighbors(tmp_path, peer):
+    home = Home(tmp_path / "home").configure(graph__neighbors=4, graph__user_cap=2)
+    *_, days = build_random_logs(home, Random(2), by_request=True)
+    lake = Lake(home.settings)
+    peer(lake.paths(lake.select("behaviour")), tmp_path / "out", home.settings)
+
+    found = [tuple(row.values()) for row in pq.read_table(tmp_path / "out").to_pylist()]
+    expected = home.rows(f"SELECT * EXCLUDE (day) FROM neighbors WHERE day = '{days[-1]}'")
+    assert len(found) > 20
+    assert sorted(found) == sorted(expected)

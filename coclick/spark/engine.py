@@ -51,8 +51,8 @@ class SparkEngine:
         optional = [f"IF(spark_partition_id() >= 0, `{name}`, NULL) AS `{name}`" for name in ("day", *SCHEMAS[table])]
         frame = self._frame(typed(table, query), values).selectExpr(*optional)
         frame = frame.observe(counted, F.count(F.lit(1)).alias("rows"))
-        options = {"parquet.block.row.count.limit": row_group_rows(table), "compression": "snappy"}
-        frame.write.options(**options).parquet(_url(folder))
+        writer = frame.write.option("parquet.block.row.count.limit", row_group_rows(table))
+        writer.parquet(_url(folder), compression="snappy")
         # Spark numbers its files in the order of their rows.
         parts = sorted(folder.glob("part-*.parquet"), key=lambda part: (len(part.name), part.name))
         rows = {part: pq.read_metadata(part).num_rows for part in parts}

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import socket
 import sys
 from collections.abc import Iterator
@@ -92,7 +93,7 @@ def _start(settings: Settings, scratch: Path) -> SparkSession:
         defaults |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
     if master.startswith("local") and "," not in str(scratch):  # Spark reads a list of folders
         defaults["spark.local.dir"] = str(scratch)
-    return builder.master(master).config(map=defaults | settings.spark.conf).getOrCreate()
+    return builder.master(master).config(map={**defaults, **settings.spark.conf}).getOrCreate()
 
 
 def _require_listener(master: str) -> None:
@@ -109,8 +110,10 @@ def _machine_memory() -> int:
 
 
 def _explained(error: Exception) -> CoclickError:
-    text = str(error.java_exception if isinstance(error, Py4JJavaError) else error)
-    cause = text.strip().split("\n")[0].rstrip(".")[:600]
+    text = str(error).strip()
+    # The last exception in a trace, Java's or Python's, is the cause of the rest.
+    found = re.findall(r"^(?:Caused by: |: |(?=[\w.]+(?:Error|Exception): ))(.+)", text, re.MULTILINE)
+    cause = (found[-1] if found else text.partition("\n")[0]).rstrip(".")[:600]
     if "JAVA_GATEWAY_EXITED" in text:
         return CoclickError("Spark did not start. It needs Java 17 or newer, on PATH or at JAVA_HOME.")
     if "PATH_NOT_FOUND" in text or "FILE_NOT_EXIST" in text:
