@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from benchmarks import ingest, memory, planted, ranklens, soak
+from benchmarks.scale import cases as scale
 from benchmarks.shops import LARGE, RESULTS, SMALL, built, last_days, rewritten
 
 
@@ -43,6 +44,9 @@ def serving() -> dict[str, Any]:
 
 BENCHMARKS = {
     "ingest": ingest.run,
+    "graph": scale.graph,
+    "samples": scale.samples,
+    "growth": scale.growth,
     "serving": serving,
     "soak": soak.run,
     "speed": speed,

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import Progress
 
 T = TypeVar("T")
 
@@ -18,7 +17,12 @@ console = Console(stderr=True)
 @contextmanager
 def bar(description: str, total: int) -> Iterator[Callable[[float], None]]:
     """Show a bar, and give the function that advances it."""
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    if not total or not console.is_terminal:
+        yield lambda steps: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=console, transient=True) as progress:
         task = progress.add_task(description, total=total)
         yield lambda steps: progress.advance(task, steps)
 

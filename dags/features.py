@@ -8,7 +8,7 @@ from coclick.dags.shared import CHECKED_LOGS, COMMON, RELEASE, SAMPLES, announce
 
 
 def build(stage: str) -> int:
-    rows = step("build", stage, data_day())
+    rows = step("build", [stage], data_day())
     step("require_clear", data_day())
     return rows
 
@@ -27,7 +27,7 @@ def coclick_features() -> None:
 
     @task
     def features() -> int:
-        """Each item's and user's features for the next day."""
+        """The day's impressions and clicks, and each item's features for the next day."""
         return build("features")
 
     @task
@@ -37,7 +37,7 @@ def coclick_features() -> None:
 
     @task(outlets=[RELEASE])
     def publish(profile: dict[str, Any]) -> None:
-        """Write a new generation through Feast, and move the pointer to it. It never moves to an earlier day."""
+        """Write items' and users' features through Feast, and move the pointer, never to an earlier day."""
         announce(RELEASE, step("publish").model_dump(mode="json") | profile)
 
     @task(outlets=[SAMPLES])

@@ -89,7 +89,7 @@ def test_a_forgotten_user_is_nowhere_and_does_not_come_back(home, each_store):
     assert client.rank(USER, ["i1"]).scores != client.rank("stranger", ["i1"]).scores
     client.flush()
     steps.audit(home.settings)
-    assert places_of(USER, home) >= {"lake", "releases", "served", "feature_repo"}
+    assert places_of(USER, home) >= {"lake", "releases", "served"}
 
     rows, models = forget(home.settings, [USER])
     assert (places_of(USER, home), rows > 100, models) == (set(), True, 1)

@@ -1,1 +1,1 @@
-"""The cost of a month of heavy traffic."""
+"""A month of heavy traffic on one machine."""

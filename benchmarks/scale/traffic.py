@@ -38,7 +38,9 @@ def month() -> Lake:
                 users=CLICKS_A_DAY * 2,
                 items=ITEMS,
             )
-            lake.commit([lake.write(engine, "page_views", day, "FROM shown"), lake.write(engine, "clicks", day, CLICKS)])
+            lake.commit(
+                [lake.write(engine, "page_views", day, "FROM shown"), lake.write(engine, "clicks", day, CLICKS)]
+            )
     for table in DAILY:
         Builder(lake, DAYS).update(table)
     return lake

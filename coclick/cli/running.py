@@ -87,6 +87,8 @@ def status(
 
 
 def _print_status(state: dict[str, Any]) -> None:
+    from coclick.audit.summary import parity_in_words
+
     columns = ["day", "state", "clicks", "page_views", "quarantined", "orphan_clicks", "bots"]
     recent = state["days"][-SHOWN_DAYS:]
     days = [day for day in state["days"] if day in recent or day["state"] != "built"]
@@ -100,13 +102,21 @@ def _print_status(state: dict[str, Any]) -> None:
     for trained in state["training"]:
         scored = f" (AUC {trained['auc']:.3f}, log loss {trained['log_loss']:.4f})" if trained["auc"] else ""
         print(f"{trained['model']} of {trained['day']}: {trained['state']}{scored}: {'; '.join(trained['reasons'])}")
-    print(_release_line(state["release"]))
+    for verdict in state["parity"][-1:]:
+        print(f"Parity: {parity_in_words(verdict)}.")
+    for delay in state["release_delays"][-1:]:
+        print(f"{delay['day']} went live {_duration(delay['minutes_after_midnight'])} after its end.")
+    print("The live release is unknown." if state["outage"] else _release_line(state["release"]))
     if state["blocked"]:
         print(f"Blocked: {state['blocked']}")
     elif state["stale"] and state["release"]:
         print(f"Stale: {state['stale']}")
     elif waiting := [day for day in days if day["state"] in ("unchecked", "checked", "stale")]:
         print(f"To do from {waiting[0]['day']} on: coclick run")
+
+
+def _duration(minutes: float) -> str:
+    return f"{minutes:,.0f} minutes" if minutes < 2 * 24 * 60 else f"{minutes / 60 / 24:,.0f} days"
 
 
 def _days(first: datetime | None, last: datetime | None) -> list[date]:

@@ -1,5 +1,7 @@
 """What all commands share: the --home option, JSON on standard output, and one message for a failure."""
 
+import atexit
+import gc
 import json
 import logging
 import re
@@ -54,6 +56,10 @@ class _Lines(logging.Handler):
 
 
 def run_app(app: typer.Typer) -> None:
+    # Imports make millions of objects and no garbage. Searching them for cycles, then and at exit, takes a quarter
+    # of their time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("coclick")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [_Lines()], False

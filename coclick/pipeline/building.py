@@ -84,15 +84,14 @@ class Builder:
     def _plans(self, table: Table) -> list[Plan]:
         """A day whose inputs have expired stays as it is. The newest day must follow the settings."""
         eve = [day - timedelta(days=1) for day in self.days[:1] if table.serves_next_day]
-        query, parameters = recipe = query_text(table.name), table.parameters(self.settings)
-        named, plans = {**parameters, "query": digest(query)}, []
+        recipe, plans = {**table.parameters(self.settings), "query": digest(query_text(table.name))}, []
         for day in eve + self.days:
             if day == self.days[-1] or not table.has_expired(self.lake, day):
                 reads = table.inputs(self.lake, day, self.days[0], self.days[-1])
                 partitions = [partition for partitions in reads.values() for partition in partitions]
                 inputs = digest(recipe, [(partition.table, partition.version) for partition in partitions])
                 basis = digest(recipe, [(partition.table, partition.basis) for partition in partitions])
-                plans.append(Plan(table, day, reads, named, inputs, basis))
+                plans.append(Plan(table, day, reads, recipe, inputs, basis))
         return plans
 
     def _is_stale(self, plan: Plan) -> bool:

@@ -3,6 +3,8 @@
 from datetime import timedelta
 from typing import Any
 
+from coclick.audit.summary import parity, release_delays
+from coclick.errors import Unavailable
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.online import open_store
 from coclick.online.layout import Release
@@ -51,12 +53,16 @@ def status(settings: Settings) -> dict[str, Any]:
 
     deliveries = lake.ledger.all(Delivery)
     latest = {run.model: run for run in sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)}
-    release = open_store(settings).live_release()
+    try:
+        release, outage = open_store(settings).live_release(), None
+    except Unavailable as error:
+        release, outage = None, str(error)
     described = [describe(day) for day in days]
     return {
         "home": str(settings.home),
-        "blocked": next((day["problem"] for day in described if day["problem"]), None),
-        "stale": _staleness(settings, release),
+        "blocked": next((day["problem"] for day in described if day["problem"]), outage),
+        "stale": None if outage else _staleness(settings, release),
+        "outage": outage,
         "days": described,
         "rows": {
             log: {
@@ -67,6 +73,8 @@ def status(settings: Settings) -> dict[str, Any]:
         },
         "training": [run.summary() for run in latest.values()],
         "release": release and release.model_dump(mode="json"),
+        "parity": parity(lake),
+        "release_delays": release_delays(lake),
     }
 
 

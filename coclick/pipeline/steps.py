@@ -1,5 +1,6 @@
 """Each step does what is missing or stale and nothing else, so any of them can be run again at any time."""
 
+from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import date, timedelta
 from functools import partial
@@ -43,8 +44,7 @@ def run(
         return
     with announcing(settings, "backfill") if until is None else nullcontext():
         ingest(settings, days, reingest)
-        for stage in STAGES:
-            build(settings, stage, last)
+        build(settings, STAGES, last)
         if until != "features":
             publish(settings)
     if until != "features":
@@ -98,11 +98,11 @@ def check(settings: Settings, days: list[date]) -> dict[str, Any]:
     return judged[-1].check.profile if judged and judged[-1].check else {}
 
 
-def build(settings: Settings, stage: str, last: date | None = None) -> int:
-    """Build a stage for the clear days, and give the number of rows written."""
+def build(settings: Settings, stages: Iterable[str], last: date | None = None) -> int:
+    """Build the stages for the clear days, and give the number of rows written."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
-        rows = Builder(lake, clear_days(check_days(lake, built_through(lake, last)))).build(stage)
+        rows = sum(map(Builder(lake, clear_days(check_days(lake, built_through(lake, last)))).build, stages))
         lake.sweep()
     return rows
 

@@ -1,5 +1,6 @@
 """The connection to the ledger's database: SQLite in the home, or PostgreSQL. No message here holds a password."""
 
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
@@ -11,10 +12,16 @@ from coclick.settings import Settings
 
 
 def open_database(settings: Settings) -> sa.Engine:
-    url: sa.URL | str = settings.database_url("ledger")
+    return _engine(
+        postgres_url(settings.database, "database") if settings.database else settings.database_url("ledger")
+    )
+
+
+@lru_cache(maxsize=8)
+def _engine(url: sa.URL | str) -> sa.Engine:
+    """It holds no connection, and is kept for the statements that it has compiled."""
     options: dict[str, Any] = {"connect_args": {"timeout": 60}}
-    if settings.database:
-        url = postgres_url(settings.database, "database")
+    if isinstance(url, sa.URL):
         # PostgreSQL's JSON has no NaN, and a diverged model's metrics do.
         options = {"json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode()}
     engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)

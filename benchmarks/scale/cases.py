@@ -1,0 +1,80 @@
+"""The last day of a month of heavy traffic: its graph, its samples, and both for ten times the clicks."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measuring import apart
+from benchmarks.scale import rebuild
+from benchmarks.scale.traffic import DAYS, month, tenfold
+from benchmarks.shops import RESULTS
+from coclick.features import USER_FEATURES
+from coclick.pipeline.building import TABLES
+from coclick.settings import Settings
+from coclick.storage.computing import write_table
+from coclick.storage.engine import connect, literal
+from coclick.storage.lake import Lake
+
+EVE, DAY = DAYS[-2:]
+GRAPH = ["sessions", "edges", "neighbors"]
+FEATURES = ["counts", "item_features", "user_features"]
+
+
+def graph() -> dict[str, Any]:
+    lake = month()
+    results: dict[str, Any] = {"coclick": apart(build, lake.settings, DAY, GRAPH)}
+    for peer in (rebuild.on_duckdb, rebuild.on_spark):
+        theirs = apart(_rebuild, peer, lake.settings)
+        results[peer.__name__] = theirs | {"ratio": round(theirs["seconds"] / results["coclick"]["seconds"], 1)}
+    return results
+
+
+def samples() -> dict[str, Any]:
+    from benchmarks.scale import historical
+
+    settings = month().settings
+    live = settings.model_copy(update={"features": settings.features.model_copy(update={"freshness": "realtime"})})
+    results: dict[str, Any] = {
+        "pages and behaviour": apart(build, settings, DAY, ["bots", "pages", "behaviour"]),
+        "visitors": apart(build, settings, EVE, ["visitors"]),
+        "realtime samples": apart(build, live, DAY, ["samples"]),
+        "samples": apart(build, settings, DAY, ["samples"]),
+    }
+    with tempfile.TemporaryDirectory(dir=RESULTS) as folder:
+        historical.write_source(Lake(settings), EVE, Path(folder))
+        results["feast"] = apart(historical.join, settings, DAY, Path(folder))
+        historical.assert_equal_to_samples(Lake(settings), DAY, Path(folder))
+    return results | {"ratio": round(results["feast"]["seconds"] / results["samples"]["seconds"], 1)}
+
+
+def growth() -> dict[str, Any]:
+    small, large = (apart(build, lake.settings, DAY, GRAPH + FEATURES) for lake in (month(), tenfold(month())))
+    return {"15M clicks": small, "150M clicks": large, "ratio": round(large["seconds"] / small["seconds"], 1)}
+
+
+def build(settings: Settings, day: date, names: list[str]) -> dict[str, Any]:
+    """As a night or a backfill does, whether or not they are stale."""
+    lake, tables, seconds = Lake(settings), {table.name: table for table in [*TABLES, USER_FEATURES]}, {}
+    for table in map(tables.__getitem__, names):
+        started = time.perf_counter()
+        partition = write_table(lake, table, day, table.inputs(lake, day))
+        if stored := lake.partitions[table.name].get(day):
+            partition.inputs, partition.basis = stored.inputs, stored.basis
+        lake.discard([partition]) if table is USER_FEATURES else lake.commit([partition])
+        seconds[table.name] = round(time.perf_counter() - started, 2)
+    return {"tables": seconds}
+
+
+def _rebuild(peer: Callable[..., float], settings: Settings) -> dict[str, Any]:
+    lake = Lake(settings)
+    with tempfile.TemporaryDirectory(dir=RESULTS) as folder:
+        seconds = peer(lake.paths(lake.select("behaviour")), Path(folder, "neighbors"), settings)
+        with connect(settings) as engine:
+            lake.expose(engine, "neighbors", [DAY])
+            digest = "SELECT count(*), sum(hash(item_id, neighbor_id, weight::BIGINT, rank::BIGINT)) FROM "
+            theirs = engine.row(digest + literal(Path(folder, "neighbors", "*.parquet")))
+            assert theirs == engine.row(digest + "neighbors")
+    return {"seconds": round(seconds, 2)}
