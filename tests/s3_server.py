@@ -44,11 +44,15 @@ def s3(s3_endpoint, monkeypatch):
         "no_proxy": "127.0.0.1",
     }.items():
         monkeypatch.setenv(name, value)
-    # fsspec keeps its file systems, each with the environment that it first met.
-    s3fs.S3FileSystem.clear_instance_cache()
+    forget_connections()
     url = f"s3://{uuid.uuid4().hex}"
     s3fs.S3FileSystem().mkdir(url)
     return url
+
+
+def forget_connections():
+    """fsspec keeps its file systems, each with the environment that it first met."""
+    sys.modules["s3fs"].S3FileSystem.clear_instance_cache()
 
 
 def _listens(port):

@@ -51,7 +51,7 @@ def test_ubi(tmp_path):
         {"query_id": "q1", "client_id": "c", "user_query": "lamp", "query_response_hit_ids": ["A", "7", "C"]},
         ubi_event("impression", "q1", "A", 0),
         {"_source": ubi_event("impression", "q1", 7, 1)},
-        ubi_event("item_click", "q1", 7, 1, user_id="ann"),
+        ubi_event("Item_Click ", "q1", 7.0, 1, user_id="ann"),
         ubi_event("add_to_cart", "q1", 7, 1),
         {"query_id": "q2", "client_id": "d", "timestamp": 1772532000000, "query_response_hit_ids": ["C", "A"]},
         ubi_event("click", "q2", "C", day=3),
@@ -86,7 +86,7 @@ def test_metarank(tmp_path):
         event("item", 0, {"tags": ["a", 'b"'], "price": 5, "note": "x\ty"}, item="007"),
         event("item", 1, {"price": 6}, item="007"),
         event("user", 0, user="u"),
-        event("ranking", 1, {"query": "lamp"}, id="r", session="s", items=[{"id": "7"}, {"id": "007"}]),
+        event("ranking", 1, {"query": "lamp"}, id="r", session="s", items=[{"id": 7.0}, {"id": "007"}]),
         event("interaction", 1, id="e", ranking="r", session="s", type="click", item="007"),
         event("interaction", 1, id="f", ranking="r", session="s", type="purchase", item="007"),
     ]

@@ -66,6 +66,14 @@ def test_typed_files_give_the_same_ids_and_times(home):
     assert found == [("1", str(2**64 + 1), noon), ("2", "7", noon), ("3", "7", noon)]
 
 
+def test_ids_saved_as_floats_are_kept_with_a_warning(home, caplog):
+    home.write("clicks/a.csv", f"{HEADER}\n7.0,A,{NOON}\n")
+    home.write("clicks/b.csv", f"{HEADER}\n7,v1.0,{NOON}\n")
+    home.ingest()
+    assert home.rows("SELECT user_id FROM clicks ORDER BY 1") == [("7",), ("7.0",)]
+    assert [text.partition(",")[0] for text in caplog.messages] == ["clicks/a.csv has ids such as user_id = 7.0"]
+
+
 def test_every_spelling_of_an_instant_falls_on_its_day(home):
     spellings = ["2026-03-11T01:00+02:00", "2026-03-11 01:00:00 +0200", "2026-03-10T23:00:00.000Z", "2026/3/10 23:00"]
     spellings += ["2026-03-10 23:00:00 UTC", "2026-03-10 23:00:00", "1773183600.0"]
@@ -158,8 +166,9 @@ MANY = (HEADER + "\n" + "".join(f"u,i{number},{NOON}\n" for number in range(5000
         ("z.jsonl", b'{"user_id": "' + b"x" * 40_000_000 + b'"}', "more than 16 MB"),
         ("z.parquet", as_parquet([{"user_id": "u"}])[:-20], "z.parquet"),
         ("z.json", '{\n"user_id": "u",\n"item_id": "A"\n}', "one object a line"),
+        ("z.json", '[{"user_id": "u"},]', "not valid JSON.*trailing commas"),
     ],
-    ids=["truncated", "column", "encoding", "quote", "huge", "parquet", "json"],
+    ids=["truncated", "column", "encoding", "quote", "huge", "parquet", "json", "array"],
 )
 def test_an_unreadable_file_is_named_and_nothing_is_stored(home, name, content, cause):
     home.write_day(1)

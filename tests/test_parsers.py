@@ -50,6 +50,10 @@ def test_every_spelling_gives_the_instant(place, instant, quarters):
     assert parsed(place, "epoch(usual_time(text))", texts) == [instant.timestamp()] * len(texts)
 
 
+def test_a_spreadsheets_midnight_has_no_fraction(place):
+    assert parsed(place, "usual_time(text)", ["46095"]) == [datetime(2026, 3, 14, tzinfo=BERLIN)]
+
+
 def test_what_is_no_clear_instant_is_not_read(place):
     texts = ["01/03/2026 10:00", "2026-03-01", "2026-02-30 10:00:00", "infinity", "1 Mar 26 10:00", "1.77E+09", "-5"]
     assert parsed(place, "usual_time(text)", texts) == [None] * len(texts)

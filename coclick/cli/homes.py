@@ -110,7 +110,8 @@ def import_(
 
     if click if form == "avito" else users != 1:
         raise CoclickError(f"{'--click' if form == 'avito' else '--users'} is not for {form}. Leave it out.")
-    imported = import_home(form, source, folder, timezone, Options(tuple(click or Options.clicks), users))
+    clicks = tuple(action.lower() for action in click or Options.clicks)
+    imported = import_home(form, source, folder, timezone, Options(clicks, users))
     print_table(["kind", "became", "records"], [list(each) for each in imported.tally])
     print(f"\n{counted(sum(each.records for each in imported.tally), 'record')} in all.")
     print("Rows of the logs: " + ", ".join(f"{rows:,} {name}" for name, rows in imported.rows.items()) + ".")

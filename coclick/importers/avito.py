@@ -52,6 +52,12 @@ def convert(conversion: Conversion) -> list[Tally]:
     return tally
 
 
+def _text(column: str, place: int) -> str:
+    text = f"cell(unquoted(c{place}))"
+    # Avito's ids are whole numbers, which pandas saves as floats where a column has a gap.
+    return f"CASE WHEN ends_with({text}, '.0') THEN {text}[:-3] ELSE {text} END" if column.endswith("ID") else text
+
+
 def _load(conversion: Conversion, name: str) -> Tally:
     """Read the columns that we use into a table of the file's name, and count the rows that cannot be split."""
     engine = conversion.engine
@@ -69,6 +75,6 @@ def _load(conversion: Conversion, name: str) -> Tally:
         if missing := [column for column in FILES[name] if column not in places(reader.header)]:
             raise file.unreadable(f"it has no column {', '.join(missing)}", "Check that it is Avito's file")
         found = places(reader.header)
-        columns = ", ".join(f"cell(unquoted(c{place})) AS {column}" for column, place in found.items())
+        columns = ", ".join(f"{_text(column, place)} AS {column}" for column, place in found.items())
         engine.run(f"CREATE TEMP TABLE {name} AS SELECT {columns} FROM ({reader.cells(found.values())})")
     return Tally(f"row of {name}", "left out: malformed", len(reader.malformed()))

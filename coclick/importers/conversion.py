@@ -23,7 +23,7 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    clicks: tuple[str, ...] = ("click",)  # the actions that are clicks
+    clicks: tuple[str, ...] = ("click",)  # the actions that are clicks, in lower case
     users: float = 1  # the share of them to keep
 
 

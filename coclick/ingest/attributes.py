@@ -110,6 +110,8 @@ class AttributeIngest:
                 return delivery
             if len(reader.header) > MAX_ATTRIBUTES:
                 raise file.unreadable(f"it has {len(reader.header):,} columns, and the limit is {MAX_ATTRIBUTES:,}")
+            for name in filter(lambda name: "\0" in name, reader.header):
+                raise file.unreadable(f"the name of its column {name[:50]!r} has a NUL")
             cells = reader.cells(range(len(reader.header)))
             (records,) = self.engine.row(f"CREATE OR REPLACE TEMP TABLE records AS {cells}")
             key = Columns(self.settings, self.log).find(reader.header)[self.key]

@@ -62,6 +62,13 @@ class EventIngest:
         file, days = contents.file, set(contents.days)
         if file.growing:
             log.info("%s is still being written, so only its whole lines are read.", file.name)
+        if contents.float_id:
+            log.warning(
+                "%s has ids such as %s, which differ from the same ids without .0 in other files. If they were "
+                "whole numbers, export them as such and run with --reingest.",
+                file.name,
+                contents.float_id,
+            )
         # A row with no readable time counts against the day that most of its file is about.
         usual_day = max(sorted(days), key=contents.days.__getitem__, default=UNDATED)
         if not contents.rows and file.named_day and file.named_day >= self.settings.logs.start:

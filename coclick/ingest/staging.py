@@ -39,6 +39,7 @@ class Contents:
     rows: Counter[tuple[date | None, str | None]] = field(default_factory=Counter)  # by day and reason
     rejected: list[tuple[Rejected, date | None]] = field(default_factory=list)
     ends_mid_line: bool = False
+    float_id: str | None = None  # such as user_id = 7.0
 
     @property
     def days(self) -> Counter[date]:
@@ -89,11 +90,25 @@ class Staging:
             first_rows[number].append(first)
             if reason != BLANK:
                 held[number].rows[self._day(quarter, reason), reason] += rows
+        for number, float_id in self._float_ids([row for rows in first_rows.values() for row in rows]):
+            held[number].float_id = float_id
         for number, file in parsed.items():
             held[number].ends_mid_line = file.ends_mid_line
             if file.has_malformed or any(reason for _, reason in held[number].rows):
                 self._find_rejected(file, held[number], min(first_rows[number], default=0), is_open=len(batch) == 1)
         return held
+
+    def _float_ids(self, rows: list[int]) -> list[tuple[int, str]]:
+        """pandas and spreadsheets write a whole column so, and a few rows of each file are enough to show it."""
+        return self.engine.rows(
+            rf"""
+            SELECT delivery, min(name || ' = ' || id) FROM (
+                UNPIVOT (SELECT delivery, COLUMNS('_id$') FROM {self.table} WHERE rowid IN (SELECT unnest($rows)))
+                ON COLUMNS('_id$') INTO NAME name VALUE id
+            )
+            GROUP BY delivery, name HAVING bool_and(regexp_full_match(id, '\d+\.0'))""",
+            rows=rows,
+        )
 
     def _find_rejected(self, parsed: ParsedFile, contents: Contents, first_row: int, is_open: bool) -> None:
         ordinal = f"coalesce(ordinal - {parsed.records_before}, rowid + 1 - {first_row})"

@@ -47,6 +47,11 @@ class Shelf(Mirror):
             (marks / "+".join([str(release.erasures), *path.relative_to(self.folder).parts])).touch()
         self.fetch(missing)
 
+    def model(self, model_id: str) -> Path:
+        """A released model's folder, for the pipeline's own use."""
+        self.fetch(self.stored(folder := model_folder(self.settings, model_id)))
+        return folder
+
     def discard(self, part: Path) -> None:
         for path in self.files_of(part):
             self.remove(path)

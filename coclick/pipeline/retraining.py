@@ -10,6 +10,7 @@ from coclick.digest import digest
 from coclick.errors import CoclickError
 from coclick.online import open_store
 from coclick.online.layout import LiveModel, Release, model_folder
+from coclick.online.shelf import Shelf
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.releasing import release_models
 from coclick.pipeline.tracking import track_run
@@ -127,7 +128,7 @@ def _samples_folder(settings: Settings, run: TrainingRun) -> Path:
 
 def _live_folder(settings: Settings, name: str) -> Path | None:
     live = open_store(settings).live_release()
-    return model_folder(settings, live.models[name].id) if live and name in live.models else None
+    return Shelf(settings).model(live.models[name].id) if live and name in live.models else None
 
 
 def _can_warm_start(settings: Settings, live: Card, day: date) -> bool:

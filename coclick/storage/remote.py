@@ -2,7 +2,7 @@
 every reader and every hard link still meets a plain file."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,6 +65,11 @@ def download(url: str, path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def upload(url: str, path: Path) -> None:
+    with bucket(url) as objects:
+        objects.put_file(str(path), url)
+
+
 class Mirror:
     """With no URL it is just the folder."""
 
@@ -72,14 +77,12 @@ class Mirror:
         self.folder, self.url, self._writes = folder, url, bool(url) and not read_only
 
     def fetch(self, paths: Iterable[Path]) -> None:
-        if self.url and (missing := [path for path in paths if not path.exists()]):
-            with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
-                list(threads.map(download, map(self._url_of, missing), missing))
+        if self.url:
+            self._transfer(download, [path for path in paths if not path.exists()])
 
     def upload(self, paths: Iterable[Path]) -> None:
-        for path in paths if self._writes else ():
-            with bucket(self._url_of(path)) as objects:
-                objects.put_file(str(path), self._url_of(path))
+        if self._writes:
+            self._transfer(upload, list(paths))
 
     def remove(self, path: Path) -> None:
         if self._writes:
@@ -92,6 +95,10 @@ class Mirror:
         if not self.url:
             return set()
         return {self.folder / name for name in listing(self.url, str(under.relative_to(self.folder)) if under else "")}
+
+    def _transfer(self, copy: Callable[[str, Path], None], paths: list[Path]) -> None:
+        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+            list(threads.map(copy, map(self._url_of, paths), paths))
 
     def _url_of(self, path: Path) -> str:
         return f"{self.url}/{path.relative_to(self.folder).as_posix()}"

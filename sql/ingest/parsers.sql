@@ -7,6 +7,10 @@ CASE WHEN text < '!' OR ends_with(text, ' ') THEN nullif(trim(text), '') ELSE te
 CREATE MACRO words(text) AS
 nfc_normalize(cell(CASE WHEN contains(text, chr(160)) THEN replace(text, chr(160), ' ') ELSE text END));
 
+-- pandas writes whole numbers as floats once a column has a gap; item 7 must not become 7.0.
+CREATE MACRO json_id(value) AS
+cell(CASE WHEN json_type(value) = 'DOUBLE' THEN regexp_replace(value ->> '$', '\.0$', '') ELSE value ->> '$' END);
+
 CREATE MACRO unquoted(text) AS CASE WHEN text LIKE '"%"' THEN replace(text[2:-2], '""', '"') ELSE text END;
 
 CREATE MACRO ascii_digits(text) AS translate(text, '０１２３４５６７８９．，－＋−：／', '0123456789.,-+-:/');
@@ -71,8 +75,8 @@ CREATE MACRO other_time(text) AS
 CASE
     -- As epoch milliseconds, these would be six centuries away.
     WHEN strlen(text) = 14 AND regexp_full_match(text, '20\d{12}') THEN try_strptime(text, '%Y%m%d%H%M%S')::TIMESTAMPTZ
-    -- A spreadsheet's days since 1900.
-    WHEN regexp_full_match(text, '[3-6]\d{4}[.,]\d+')
+    -- A spreadsheet's days since 1900. Midnight has no fraction.
+    WHEN regexp_full_match(text, '[3-6]\d{4}([.,]\d+)?')
         THEN (DATE '1899-12-30' + to_milliseconds(round(replace(text, ',', '.')::DOUBLE * 86400000)))::TIMESTAMPTZ
     WHEN regexp_full_match(text, '\d{1,18}|1\d{18}') THEN epoch_time(text::BIGINT)
     WHEN regexp_full_match(text, '\d{1,19}([.,]\d+)?') THEN epoch_time(try_cast(replace(text, ',', '.') AS DECIMAL(28, 6)))

@@ -33,7 +33,7 @@ class Delimited(Reader):
             (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
             for number, line in enumerate(lines, 1)
             for separator in SEPARATORS
-            if line.strip()
+            if line.strip() and (separator in line or separator == ",")
         ]
         self.header_line, self.separator, self.header = max(
             readings, key=lambda reading: (len(known(reading[2])), len(reading[2])), default=(0, ",", [])

@@ -45,7 +45,8 @@ class JsonObjects(Reader):
         except duckdb.InvalidInputException as error:
             if "maximum_object_size" in str(error):
                 raise file.unreadable(f"it has a record of more than {MAX_JSON_BYTES >> 20} MB") from None
-            raise
+            remedy = "Save it as one array or with one object a line, with no comments or trailing commas"
+            raise file.unreadable("it is not valid JSON", remedy) from None
         records, sound, fault = engine.row("SELECT count(*), count(object), min(fault) FROM objects")
         if records and not sound and not file.growing:
             raise file.unreadable(f"every record of it is {fault}", "Save it with one object a line")

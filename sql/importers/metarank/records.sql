@@ -3,14 +3,14 @@ WITH parsed AS (
     SELECT
         rowid AS ordinal,
         fault,
-        object ->> 'event' AS event,
-        object ->> 'type' AS action,
+        lower(words(object ->> 'event')) AS event,
+        lower(words(object ->> 'type')) AS action,
         object ->> 'timestamp' AS event_time,
         usual_time(event_time) AS parsed_time,
-        CASE WHEN event = 'ranking' THEN object ->> 'id' ELSE object ->> 'ranking' END AS request_id,
-        coalesce(cell(object ->> 'user'), cell(object ->> 'session')) AS user_id,
-        cell(object ->> 'item') AS item_id,
-        json_extract_string(object, '$.items[*].id') AS item_ids,
+        json_id(CASE WHEN event = 'ranking' THEN object -> 'id' ELSE object -> 'ranking' END) AS request_id,
+        coalesce(json_id(object -> 'user'), json_id(object -> 'session')) AS user_id,
+        json_id(object -> 'item') AS item_id,
+        [json_id(id) FOR id IN json_extract(object, '$.items[*].id')] AS item_ids,
         from_json(object -> 'fields', '[{"name": "VARCHAR", "value": "JSON"}]') AS fields
     FROM source
 )

@@ -9,17 +9,17 @@ fields AS (
     SELECT
         ordinal,
         fault,
-        document ->> 'action_name' AS action,
+        lower(words(document ->> 'action_name')) AS action,
         document ->> 'application' AS application,
-        cell(document ->> 'query_id') AS request_id,
-        cell(document ->> 'user_id') AS own_user,
-        cell(document ->> 'client_id') AS client,
+        json_id(document -> 'query_id') AS request_id,
+        json_id(document -> 'user_id') AS own_user,
+        json_id(document -> 'client_id') AS client,
         cell(document ->> 'user_query') AS own_query,
         document ->> 'timestamp' AS own_time,
         usual_time(own_time) AS parsed_time,
-        cell(document ->> '$.event_attributes.object.object_id') AS item_id,
+        json_id(document -> '$.event_attributes.object.object_id') AS item_id,
         whole_number(document ->> '$.event_attributes.position.ordinal') AS place,
-        json_extract_string(document, '$.query_response_hit_ids[*]') AS hits,
+        [json_id(hit) FOR hit IN json_extract(document, '$.query_response_hit_ids[*]')] AS hits,
         action IS NULL AND (json_exists(document, 'user_query') OR json_exists(document, 'query_id')) AS is_query
     FROM documents
 ),
