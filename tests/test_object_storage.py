@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import shutil
 import socket
 from dataclasses import replace
@@ -135,7 +136,8 @@ def test_another_host_follows_releases_rollbacks_and_erasures(shop, tmp_path, s3
         def text(name, content):
             return str(pq.read_table(io.BytesIO(content)).to_pylist() if name.endswith(".parquet") else content)
 
-        return {name.split("/")[0] for name, content in contents(s3).items() if f"'{user}'" in text(name, content)}
+        found = {name: re.search(f"['\"]{user}['\"]", text(name, content)) for name, content in contents(s3).items()}
+        return {name.split("/")[0] for name in found if found[name]}
 
     redis.Redis.from_url(redis_url).flushall()
     shared = {"online_store": redis_url, "storage__releases": f"{s3}/releases"}

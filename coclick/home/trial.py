@@ -18,6 +18,7 @@ from coclick.storage.engine import Engine
 from coclick.storage.lake import Lake
 
 SHOWN_ROWS = 3
+FIRST_DAYS = 14
 
 
 def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path) -> None:
@@ -42,12 +43,18 @@ def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path
 
 
 def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -> None:
-    list(events.stage(files if events.log == "clicks" else files[:1] + files[1:][-1:]))
+    list(events.stage(_earliest(files) if events.log == "clicks" else files[:1] + files[1:][-1:]))
     rows = events.engine.run(f"FROM {events.staging.table} WHERE reason IS NULL LIMIT {SHOWN_ROWS}").to_arrow_table()
     shown = [name for name in LAYOUTS[events.log].names if name in rows.column_names and name != "context_only"]
     findings.rows[events.log] = rows.select([name for name in shown if rows[name].null_count < len(rows)]).to_pylist()
     if events.log == "clicks" and events.usable:
         findings.logs["start"] = _first_real_day(events.usable)
+
+
+def _earliest(files: list[LogFile]) -> list[LogFile]:
+    """Enough to tell when the logs start: those of the first days and the last, if their names say which."""
+    days = sorted({file.named_day for file in files if file.named_day})
+    return [file for file in files if file.named_day not in days[FIRST_DAYS:-1]]
 
 
 def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings: Findings) -> None:

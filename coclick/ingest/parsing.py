@@ -57,6 +57,20 @@ OWN_FAULTS = {
     },
 }
 
+# A row for each item of `requests`. An empty list showed nothing and gives no row; one that cannot be used gives a row
+# with no item.
+LISTED = """
+    SELECT *, cell(entry) AS item_id, rank AS position, CASE WHEN rank IS NOT NULL THEN '' END AS place_text
+    FROM (
+        SELECT * EXCLUDE (given, listed), unnest(listed) AS entry,
+            CASE WHEN given IS NOT NULL THEN generate_subscripts(listed, 1) END AS rank
+        FROM (
+            SELECT *, len(given) > {longest} AS too_many,
+                CASE WHEN too_many IS false THEN given ELSE [NULL] END AS listed
+            FROM (SELECT * EXCLUDE (items_text), id_list(items_text) AS given FROM requests)
+        )
+    )"""
+
 
 class ParsedFile:
     """Its cells take Coclick's names first, so that files whose columns differ only in order share one query."""
@@ -118,20 +132,6 @@ class ParsedFile:
     def rows(self, records: str) -> str:
         """A query for the typed rows of a query like cells() that also has an `ordinal`."""
         cell, found, marks, source = self._cell, self.found, self.marks, self._wanted(records)
-        place = cell("position") if "position" in found else cell("rank")
-        items = f"{cell('item_id')} AS item_id, {place} AS place_text, false AS too_many"
-        if self.is_listed:
-            # An empty list showed nothing and gives no row; one that cannot be used gives a row with no item.
-            source = f"""
-                SELECT *, len(given) > {LONGEST_LISTS[self.log]} AS too_many,
-                    CASE WHEN too_many IS false THEN given ELSE [NULL] END AS listed
-                FROM (SELECT *, id_list({cell("item_ids")}) AS given FROM ({source}))"""
-            place = "CASE WHEN given IS NOT NULL THEN generate_subscripts(listed, 1)::VARCHAR END"
-            source = f"SELECT * EXCLUDE (given, listed), unnest(listed) AS entry, {place} AS place_text FROM ({source})"
-            items = "cell(entry) AS item_id, place_text, too_many"
-        position = "whole_number(place_text)" if self.is_listed or "position" in found else "1"
-        if "position" in found and not self.is_listed and self.settings.logs.page_views.first_position == 0:
-            position = "CASE WHEN whole_number(place_text) >= 0 THEN try(whole_number(place_text) + 1) END"
         request = "request_text"
         if self.log == "page_views" and "request_id" not in found:
             request = "user_id || '@' || epoch_us(event_time)"  # what one user saw at one instant is a page
@@ -140,21 +140,33 @@ class ParsedFile:
         return f"""
             WITH texts AS (
                 SELECT delivery, ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
-                    {self._cell("query", "words")} AS query, {cell("event_time")} AS time_text, {items},
+                    {self._cell("query", "words")} AS query, {cell("event_time")} AS time_text,
+                    {cell("item_id")} AS item_text, {cell("item_ids") if self.is_listed else "NULL"} AS items_text,
+                    {cell("position") if "position" in found else cell("rank")} AS given_place,
                     yes_or_no({cell("clicked")}) AS clicked, yes_or_no({cell("context_only")}) AS context_only,
                     {", ".join(f"{value} AS {name}" for name, value in zip(MONEY, money, strict=True))}
                 FROM ({source})
             ), timed AS (
                 SELECT *, {parsed_time("time_text", self.time_format)} AS event_time FROM texts
-            ), typed AS (
-                SELECT *, {request} AS request_id, {position} AS position, whole_number(place_text) AS rank,
-                    {"request_id" not in found} AS find_page_by_time
-                FROM timed
+            ), requests AS (
+                SELECT *, {request} AS request_id, {"request_id" not in found} AS find_page_by_time FROM timed
             )
             SELECT delivery, ordinal, {", ".join(SCHEMAS[self.log])}, {KEYS[self.log]} AS key,
                 CASE {faults} END AS reason,
                 CASE WHEN event_time IS NULL THEN left(time_text, 100) END AS unread_time
-            FROM typed"""
+            FROM ({LISTED.format(longest=LONGEST_LISTS[self.log]) if self.is_listed else self._single()})"""
+
+    def _single(self) -> str:
+        """Of `requests` that each have one item."""
+        position = "rank" if "position" in self.found else "1"
+        if "position" in self.found and self.settings.logs.page_views.first_position == 0:
+            position = "CASE WHEN rank >= 0 THEN try(rank + 1) END"
+        return f"""
+            SELECT *, {position} AS position FROM (
+                SELECT *, item_text AS item_id, given_place AS place_text, whole_number(given_place) AS rank,
+                    false AS too_many
+                FROM requests
+            )"""
 
 
 def parse_together(engine: Engine, settings: Settings, files: dict[int, LogFile], table: str) -> dict[int, ParsedFile]:

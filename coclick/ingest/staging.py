@@ -90,7 +90,7 @@ class Staging:
             first_rows[number].append(first)
             if reason != BLANK:
                 held[number].rows[self._day(quarter, reason), reason] += rows
-        for number, float_id in self._float_ids([row for rows in first_rows.values() for row in rows]):
+        for number, float_id in self._float_ids(list(map(min, first_rows.values()))):
             held[number].float_id = float_id
         for number, file in parsed.items():
             held[number].ends_mid_line = file.ends_mid_line
@@ -99,16 +99,14 @@ class Staging:
         return held
 
     def _float_ids(self, rows: list[int]) -> list[tuple[int, str]]:
-        """pandas and spreadsheets write a whole column so, and a few rows of each file are enough to show it."""
-        return self.engine.rows(
-            rf"""
-            SELECT delivery, min(name || ' = ' || id) FROM (
-                UNPIVOT (SELECT delivery, COLUMNS('_id$') FROM {self.table} WHERE rowid IN (SELECT unnest($rows)))
+        """pandas and spreadsheets write a whole column so, and the first row of each file is enough to show it."""
+        listed = ", ".join(map(str, rows)) or "NULL"
+        return self.engine.rows(rf"""
+            SELECT delivery, name || ' = ' || id FROM (
+                UNPIVOT (SELECT delivery, COLUMNS('_id$') FROM {self.table} WHERE rowid IN ({listed}))
                 ON COLUMNS('_id$') INTO NAME name VALUE id
             )
-            GROUP BY delivery, name HAVING bool_and(regexp_full_match(id, '\d+\.0'))""",
-            rows=rows,
-        )
+            WHERE regexp_full_match(id, '\d+\.0')""")
 
     def _find_rejected(self, parsed: ParsedFile, contents: Contents, first_row: int, is_open: bool) -> None:
         ordinal = f"coalesce(ordinal - {parsed.records_before}, rowid + 1 - {first_row})"

@@ -14,6 +14,9 @@ from coclick.ingest.readers.text import lacks_line_end
 from coclick.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 from coclick.storage.engine import Engine, file_literal, literal
 
+# Text that is nested too deep has at least this many of one kind of bracket, and counting them is quick.
+HALF_DEPTH = MAX_JSON_DEPTH // 2 + 1
+
 
 def nested_within(depth: int) -> str:
     """A pattern for JSON of at most this depth. DuckDB's functions recurse, so deeper text must not reach them."""
@@ -34,6 +37,7 @@ class JsonObjects(Reader):
                 SELECT
                     CASE
                         WHEN json IS NULL OR NOT starts_with(json, '{{') THEN 'not a JSON object'
+                        WHEN json NOT LIKE '{"%{" * HALF_DEPTH}%' AND json NOT LIKE '{"%[" * HALF_DEPTH}%' THEN NULL
                         WHEN NOT regexp_full_match(json, {literal(nested_within(MAX_JSON_DEPTH))})
                             THEN 'nested more than {MAX_JSON_DEPTH} deep'
                     END AS fault,
@@ -53,8 +57,13 @@ class JsonObjects(Reader):
 
     @cached_property
     def fields(self) -> list[Field]:
-        found = self.engine.rows("SELECT DISTINCT json_structure(object) FROM objects WHERE object IS NOT NULL")
-        return sorted({field for (structure,) in found for field in fields(json.loads(structure))})
+        # Where an object holds no other, its keys say all, and they are much quicker to get than its structure.
+        nested = self.engine.rows("SELECT DISTINCT json_structure(object) FROM objects WHERE object LIKE '{%{%'")
+        flat = self.engine.rows("""
+            SELECT DISTINCT unnest(keys)
+            FROM (SELECT DISTINCT json_keys(object) AS keys FROM objects WHERE object NOT LIKE '{%{%')""")
+        found = {field for (structure,) in nested for field in fields(json.loads(structure))}
+        return sorted(found | {Field((key,)) for (key,) in flat})
 
     @cached_property
     def header(self) -> list[str]:  # type: ignore[override]
