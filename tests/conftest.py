@@ -17,6 +17,9 @@ settings.load_profile("seeded")
 for variable in [name for name in os.environ if name.startswith(("COCLICK_", "MLFLOW_"))]:
     del os.environ[variable]
 
+# Threads that wait for each other crawl when tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 LONG_TESTS = bool(os.environ.get("LONG_TESTS"))
 SMALL_SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4)
 QUICK = {"training__epochs": 1, "training__network__width": 16}

@@ -40,6 +40,7 @@ def test_parity_names_the_features_that_differ_and_waits_for_live_clicks_logs(ho
     differing = {name: share for name, share in verdict["differing"].items() if share}
     assert (verdict["lookups"], differing) == (4, {"history": 0.25, "history_times": 0.25, "context": 0.25})
     assert audit(home.settings) == []
+    assert "history in 25.0%" in home.start("status").communicate()[0]
     assert delays[0]["minutes_after_midnight"] - delays[1]["minutes_after_midnight"] == pytest.approx(24 * 60, abs=2)
 
 

@@ -3,14 +3,19 @@
 import csv
 import json
 from datetime import UTC, datetime, timedelta
+from random import Random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coclick.pipeline.building import STAGES, Builder
+from coclick import Client
+from coclick.features import SAMPLES, USER_FEATURES
+from coclick.pipeline.building import STAGES, TABLES, Builder
 from coclick.pipeline.days import days_between
+from coclick.storage import computing
 from coclick.storage.lake import Lake
 from coclick.training.columns import query_terms
 from tests.homes import EXAMPLE, Home, march
@@ -114,6 +119,34 @@ def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
         )
     }
     assert found == {(day, *key): counts for day in days for key, counts in rules.statistics(day).items()}
+
+
+@pytest.mark.parametrize("freshness", ["daily", "realtime"])
+def test_slices_give_the_tables_that_whole_queries_do(home, monkeypatch, freshness):
+    home.configure(timezone="Europe/Berlin", features__freshness=freshness)
+    day = build_random_logs(home, Random(freshness), by_request=True)[-1][2]
+    for table in [table for table in [*TABLES, USER_FEATURES] if table.slicing]:
+        lake = Lake(home.settings)
+        inputs, written = table.inputs(lake, day), []
+        rows = sum(partition.rows for partition in inputs[table.slicing.table])
+        lake.partitions[table.name].pop(day, None)  # or its files would be kept
+        for count in (1, 4):
+            monkeypatch.setattr(computing, "SLICE_BYTES", rows * table.slicing.row_bytes / count)
+            written.append(computing.write_table(lake, table, day, inputs))
+        whole, sliced = written
+        assert (sliced.version, len(sliced.files) > 1, whole.rows > 1) == (whole.version, True, True), table.name
+        if table is SAMPLES:
+            times = pq.read_table(lake.paths([sliced]))["event_time"].to_pylist()
+            assert times == sorted(times)
+
+
+def test_a_user_who_stays_away_is_published_but_not_stored_again(home):
+    for day, users in [(1, 3), (2, 1), (3, 1)]:
+        home.write_day(day, pages=users)
+    assert home.run("publish").rows("SELECT day(day), user_id FROM visitors ORDER BY ALL") == [(1, "u0"), (2, "u0")]
+    assert home.rows("SELECT history FROM user_features WHERE day = '2026-03-03' AND user_id = 'u2'") == [(["B", "A"],)]
+    assert Client(home.path).lookup("u2").history == ["B", "A"]
+    assert not list(home.path.glob("lake/user_features/*/*"))
 
 
 @given(st.lists(st.sampled_from(QUERIES) | st.text("aB1 -é红カ", max_size=8), min_size=1, max_size=5))

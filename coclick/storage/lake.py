@@ -85,7 +85,9 @@ class Lake:
                 os.fsync(written.fileno())
         stored = f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
         with nullcontext(engine) if isinstance(engine, Engine) else connect(self.settings) as reader:
-            rows, checksum = reader.row(f"SELECT count(*), sum(hash(hash(stored))) FROM {stored} AS stored")
+            # A column at a time: in the hash of a whole row, an empty list leaves no trace.
+            hashed = "hash(hash(*COLUMNS(*)))"
+            rows, checksum = reader.row(f"SELECT count(*), sum({hashed}) FROM (SELECT hash(COLUMNS(*)) FROM {stored})")
         return rows, digest(rows, checksum)
 
     def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
