@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError
 from pydantic import ByteSize, TypeAdapter
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
@@ -72,7 +72,7 @@ def spark_session(settings: Settings) -> Iterator[SparkSession]:
         for name, value in {**REQUIRED, "spark.sql.session.timeZone": settings.timezone.key}.items():
             spark.conf.set(name, value)
         yield spark
-    except (PySparkException, Py4JJavaError) as error:
+    except (PySparkException, Py4JError) as error:
         raise _explained(error) from error
 
 
