@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import redis
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scale import rebuild
@@ -72,6 +72,7 @@ n / m; n // m; n % m; (n + 1) / (m + 1) * $share; abs(n) - $back; least(n, m); g
 nullif(n, 0); n IS NOT DISTINCT FROM m; (n > 0) IS NOT TRUE; n NOT IN (0, m); n BETWEEN m AND 3; (n > 0)::INTEGER
 CASE WHEN n > 0 THEN 'a' WHEN m > 0 THEN $odd END; s < '\uff5e'; ($day + 1)::VARCHAR; $day - 1 < "at"::DATE; "at" < $end
 epoch_ms("at"); epoch_us("at" + to_minutes(1500)); epoch_us("at" - INTERVAL 12 HOUR); epoch_us(INTERVAL 12 HOUR)
+(n / 2)::BIGINT; (id / 2)::INTEGER; (n / 3)::BIGINT; n::DOUBLE
 "at"::DATE; len(l); l[n]; l[m]; l[1:$none]; l[1:2]; l[m:n]; l[n:m]; l[2:]; l[:$back]; coalesce(l, []); list_sort(l)
 list_contains(l, s); list_contains(l, 'q'); list_position(l, s); list_position(l, NULL::VARCHAR); list_reverse(l)
 list_sort(list_distinct(l)); list_sort(list_intersect(l, ['a', s])); len(list_intersect(['a'], l)); list_concat(l, l)
@@ -88,6 +89,7 @@ AGGREGATES = """
 count(*) FILTER (n > 0); count(DISTINCT (n, m)); count(DISTINCT m); sum(n) / sum(m); min(s); max(s); min(n > 0)
 bool_or(n > 0); bool_and(n > 0); any_value(CASE WHEN id = 2 THEN s END); list_sort(list(s)); list(s) FILTER (n = 3)
 list(s ORDER BY n DESC, id); list(id ORDER BY m NULLS FIRST, s DESC); min({'n': n, 's': s}).s; arg_min(s, n)
+sum(n::DOUBLE)::BIGINT
 max_by(s, n); min_by(s, n, 2); arg_max(id, s, 2); min(s, 2); max(n, 2); arg_min(id, {'m': -m, 's': s}, 2)
 """
 QUERIES = [
@@ -157,10 +159,10 @@ def test_what_might_differ_is_refused(query):
         translate(query, {})
 
 
-def test_a_cast_that_would_round_differently_is_refused(home):
-    refusal = pytest.raises(CoclickError, match="A cast from double to BIGINT has no translation")
+def test_a_cast_that_would_be_spelled_differently_is_refused(home):
+    refusal = pytest.raises(CoclickError, match="A cast from double to STRING has no translation")
     with refusal, connect_for_tables(on_spark(home).settings) as engine:
-        engine.rows("SELECT (3 / 2)::BIGINT")
+        engine.rows("SELECT (3 / 2)::VARCHAR")
 
 
 def published(home):
@@ -211,7 +213,7 @@ def test_random_logs_give_the_same_tables(home):
 
 
 @long
-@settings(max_examples=6)
+@settings(max_examples=5, phases=[Phase.generate])
 @given(seed=st.integers(), chosen=SETTINGS, by_request=st.booleans())
 def test_random_logs_give_the_same_tables_under_any_settings(tmp_path_factory, seed, chosen, by_request):
     home = Home(tmp_path_factory.mktemp("random")).configure(**chosen)

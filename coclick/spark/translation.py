@@ -160,14 +160,20 @@ class _Writer(SparkGenerator):
         return f"{self.sql(key.this)} {direction} NULLS {'FIRST' if nulls else 'LAST'}"
 
     def _write_cast(self, cast: exp.Cast) -> str:
-        """The engines round fractions differently, and spell them and times differently. Only Spark knows the type."""
+        """Spark cuts a fraction where DuckDB rounds it, and spells it and a time differently.
+
+        Only Spark knows the value's type, so it makes the choice, once for each query.
+        """
         value, kind = self.sql(cast.this), spark_type(cast.to)
         fractions, deeper = "double|float|decimal", "array<" * (kind.count("ARRAY") + 1)
         unlike = {"INT": fractions, "BIGINT": fractions, "STRING": f"{fractions}|timestamp|map|struct|{deeper}"}
         if not (sources := unlike.get(kind.replace("ARRAY<", "").rstrip(">"))):
             return f"CAST({value} AS {kind})"
         refusal = f"raise_error('A cast from ' || typeof({value}) || ' to {kind} has no translation for Spark')"
-        return f"IF(typeof({value}) RLIKE '{sources}', {refusal}, CAST({value} AS {kind}))"
+        cases = f"WHEN typeof({value}) RLIKE '{sources}' THEN {refusal} ELSE CAST({value} AS {kind})"
+        if kind in ("INT", "BIGINT"):
+            cases = f"WHEN typeof({value}) = 'double' THEN CAST(rint(double({value})) AS {kind}) {cases}"
+        return f"CASE {cases} END"
 
     def _write_struct(self, struct: exp.Struct | exp.Tuple) -> str:
         """Each field follows a flag, so that NULL is its greatest value, as in DuckDB. In Spark it is the least."""
