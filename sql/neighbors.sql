@@ -13,9 +13,9 @@ crowded AS (
 ),
 
 contenders AS (
-    SELECT * FROM summed WHERE weight > 1
+    SELECT item_id, neighbor_id, weight FROM summed WHERE weight > 1
     UNION ALL
-    SELECT * FROM summed ANTI JOIN crowded USING (item_id) WHERE weight = 1
+    SELECT item_id, neighbor_id, weight FROM summed ANTI JOIN crowded USING (item_id) WHERE weight = 1
 )
 
 SELECT item_id, neighbor_id, weight, row_number() OVER (PARTITION BY item_id ORDER BY weight DESC, neighbor_id) AS rank

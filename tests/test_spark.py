@@ -23,9 +23,10 @@ from coclick.pipeline.building import TABLES, Builder
 from coclick.spark.dialect import NotPortable
 from coclick.spark.translation import translate
 from coclick.storage.computing import write_table
-from coclick.storage.engine import ROW_GROUP_ROWS, connect_for_tables
+from coclick.storage.engine import ROW_GROUP_ROWS, connect_for_tables, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Check, FeatureCheck
+from coclick.storage.slices import whole
 from coclick.terms import SEPARATORS, UNSPACED
 from tests.conftest import LONG_TESTS
 from tests.homes import Home, march
@@ -157,6 +158,11 @@ def test_clauses_mean_the_same(engine):
 def test_what_might_differ_is_refused(query):
     with pytest.raises(NotPortable):
         translate(query, {})
+
+
+def test_every_table_has_a_translation(home):
+    for table in [*TABLES, USER_FEATURES]:
+        assert "SELECT" in translate(whole(query_text(table.name)), table.values(home.settings, march(1)))
 
 
 def test_a_cast_that_would_be_spelled_differently_is_refused(home):
