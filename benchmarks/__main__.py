@@ -42,7 +42,14 @@ def serving() -> dict[str, Any]:
     return run()
 
 
+def day() -> dict[str, Any]:
+    from benchmarks.day.race import run
+
+    return run()
+
+
 BENCHMARKS = {
+    "day": day,
     "ingest": ingest.run,
     "graph": scale.graph,
     "samples": scale.samples,

@@ -1,0 +1,1 @@
+"""One whole day, from its log files to a live model: Coclick against the same day done the usual way."""
