@@ -46,7 +46,7 @@ def last_run(home):
 
 def test_a_warm_start_learns_just_what_the_live_model_has_not_seen(next_day):
     parent = live(next_day)
-    child = live(next_day.run(None))
+    child = live(next_day.configure(**ONE_MODEL | {"training__epochs": 4}).run(None))
     before, after = Card.load(parent), Card.load(child)
 
     unseen = (

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from coclick import Client
+from coclick import Client, CoclickError
 from coclick.digest import digest
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
@@ -22,7 +22,8 @@ from coclick.training.learner import Learner
 from coclick.training.model import WEIGHTS, Model
 from coclick.training.samples import Period, SampleDay, SampleFolder
 from coclick.training.splitting import split_pages
-from coclick.training.vocabulary import Vocabulary, Words, survey
+from coclick.training.survey import survey
+from coclick.training.vocabulary import Vocabulary, Words
 from tests.conftest import QUICK
 from tests.homes import march
 
@@ -174,6 +175,14 @@ def test_a_holdout_of_one_class_or_already_seen_promotes_nothing(samples, tmp_pa
         folder.manifest.split = split.model_copy(update={"holdout": holdout})
         verdict = judge(folder, tmp_path, None, Gate())
         assert not verdict.passed and cause in verdict.reasons[0] and "slices" not in verdict.metrics
+
+
+def test_weights_of_a_network_that_has_since_changed_are_refused(samples, tmp_path):
+    model = prepare(job(samples))[0].model
+    model.network.dropped_since = torch.nn.Linear(1, 1)
+    model.save(tmp_path)
+    with pytest.raises(CoclickError, match=r"do not fit training/models/dnn\.py"):
+        Model.load(tmp_path)
 
 
 def test_the_gate_turns_down_scores_that_are_all_too_high(samples, tmp_path):

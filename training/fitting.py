@@ -22,7 +22,7 @@ from coclick.training.model import Model, choose_device
 from coclick.training.ranks import ALONE, Ranks
 from coclick.training.samples import Chunk, SampleFolder
 from coclick.training.streaming import Stream
-from coclick.training.vocabulary import Survey, survey
+from coclick.training.survey import Survey, survey
 
 OPTIMISER = "optimiser.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
@@ -114,7 +114,9 @@ class Fit:
             self._resume()
         else:
             self._judge_epoch(0)
-        while self.place.epoch <= self.settings.epochs and self.place.kept_epoch == self.place.epoch - 1:
+        # A model that is already good only overfits one day's pages by going over them again.
+        epochs = 1 if self.model.card.warm_started else self.settings.epochs
+        while self.place.epoch <= epochs and self.place.kept_epoch == self.place.epoch - 1:
             self.learn(self.training, f"Training {self.model.card.name}, epoch {self.place.epoch}", resumable=True)
             self._judge_epoch(self.place.epoch)
             self.place.epoch, self.place.chunk = self.place.epoch + 1, 0

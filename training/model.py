@@ -108,5 +108,11 @@ class Model(nn.Module):
         # The weights that are drawn here are thrown away, and must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             model = cls(Card.load(folder), Vocabulary.load(folder / VOCABULARY))
-        model.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+        try:
+            model.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+        except RuntimeError:
+            raise CoclickError(
+                f"The weights in {folder} do not fit training/models/{model.card.name}.py. "
+                "If that has been changed, restore it, and give the changed network a new name."
+            ) from None
         return model

@@ -1,6 +1,6 @@
 """Cutting the settled pages by time: the newest are held out, the next choose the epoch, the rest are learned."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -84,4 +84,4 @@ def _micros(time: datetime) -> int:
 
 
 def _time(micros: int) -> datetime:
-    return (DAWN + timedelta(microseconds=int(micros))).astimezone(UTC)
+    return DAWN + timedelta(microseconds=int(micros))

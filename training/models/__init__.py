@@ -1,4 +1,4 @@
-"""The networks, one to a file. To add one, write its file and name it in coclick/model_inputs.py."""
+"""The networks, one to a file. docs/training.md says how to add one."""
 
 from importlib import import_module
 
