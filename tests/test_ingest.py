@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from coclick import CoclickError
-from coclick.ingest import ingest, logged_days, staging
+from coclick.ingest import events, ingest, logged_days, staging
 from coclick.storage.lake import Lake
 from coclick.storage.records import Fact
 from tests.homes import Home, march
@@ -360,11 +360,16 @@ def in_other_processes(work, items):
 def test_files_give_the_same_rows_alone_together_and_in_other_processes(tmp_path, monkeypatch):
     def outcome(name, spread=None):
         home = mixed_files(Home(tmp_path / name))
-        return ingest(home.settings, spread=spread), home.versions(), home.rows("FROM quarantine ORDER BY ALL")
+        counts = ingest(home.settings, spread=spread)
+        assert len(list(home.path.glob("lake/*/*/*"))) == len(Lake(home.settings).files())
+        return counts, home.versions(), home.rows("FROM quarantine ORDER BY ALL")
 
     together, apart = outcome("together"), outcome("apart", in_other_processes)
     monkeypatch.setattr(staging, "BATCH_FILES", 1)
     assert together == apart == outcome("alone")
+    monkeypatch.setattr(events, "BYTES_A_ROW", 2**60)
+    monkeypatch.setattr(events, "MOST_REWRITTEN", 100)
+    assert together == outcome("written file by file")
     assert together[0] == {"accepted": 14, "duplicates": 7, "quarantined": 12}
 
 
@@ -402,6 +407,6 @@ def test_old_logs_bring_no_expired_day_back(home, caplog):
     home.write("clicks/old.csv", f"{HEADER}\nu,A,{NOON}\nu,,{NOON}\n")
     os.utime(home.logs / "items/2026-03-01.csv", (0, 0))
     assert not any(home.ingest().values())
-    assert "Passed over 2 rows from before 2026-03-03" in caplog.text
+    assert "Passed over 2 rows of clicks from before 2026-03-03" in caplog.text
     ingest(home.settings, [march(4)], reingest=True)
     assert home.versions() == before

@@ -30,7 +30,7 @@ def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path
         findings.files[log] = len(files)
         try:
             if log in EVENT_LOGS:
-                _try_events(EventIngest(engine, lake, quarantine, log), files, findings)
+                _try_events(EventIngest(engine, lake, quarantine, log, set()), files, findings)
             else:
                 _try_attributes(AttributeIngest(engine, lake, quarantine, log), files, findings)
         except CoclickError as error:
@@ -43,12 +43,12 @@ def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path
 
 
 def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -> None:
-    list(events.stage(_earliest(files) if events.log == "clicks" else files[:1] + files[1:][-1:]))
+    list(events.stage(_earliest(files) if events.log == "clicks" else files[:1] + files[1:][-1:], {}))
     rows = events.engine.run(f"FROM {events.staging.table} WHERE reason IS NULL LIMIT {SHOWN_ROWS}").to_arrow_table()
     shown = [name for name in LAYOUTS[events.log].names if name in rows.column_names and name != "context_only"]
     findings.rows[events.log] = rows.select([name for name in shown if rows[name].null_count < len(rows)]).to_pylist()
-    if events.log == "clicks" and events.usable:
-        findings.logs["start"] = _first_real_day(events.usable)
+    if events.log == "clicks" and events.staged.total():
+        findings.logs["start"] = _first_real_day(+events.staged)
 
 
 def _earliest(files: list[LogFile]) -> list[LogFile]:

@@ -12,7 +12,7 @@ from coclick.ingest.files import LogFile, find_files, hash_all
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.spreading import Spread
 from coclick.ingest.staging import MEMORY_SHARE
-from coclick.progress import Stage, counted, log, track
+from coclick.progress import Stage, counted, log
 from coclick.settings import Settings
 from coclick.storage.engine import Engine, connect, query_text
 from coclick.storage.lake import Lake
@@ -79,7 +79,9 @@ class _Run:
         engine.run(query_text("ingest/parsers"))
         quarantine = Quarantine(engine, self.lake)
         try:
-            self._store_events([EventIngest(engine, self.lake, quarantine, name) for name in EVENT_LOGS])
+            for name in EVENT_LOGS:
+                self._store_events(EventIngest(engine, self.lake, quarantine, name, self.replaced))
+            self.require_named_days()
             for name in ATTRIBUTE_LOGS:
                 self._store_attributes(AttributeIngest(engine, self.lake, quarantine, name))
             self.partitions += quarantine.write(self.replaced)
@@ -111,22 +113,16 @@ class _Run:
             ]
             self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *facts])
 
-    def _store_events(self, logs: list[EventIngest]) -> None:
-        for events in logs:
+    def _store_events(self, events: EventIngest) -> None:
+        try:
             self._read_events(events)
-            self.days |= events.days if events.log != "candidates" else set()
-        if expired := sum(events.expired for events in logs):
-            rows = counted(expired, "row")
+            self.days |= events.staged.keys() | events.written.keys() if events.log != "candidates" else set()
+            events.finish()
+        finally:
+            self.partitions += events.written.values()
+        if events.expired:
+            rows = f"{counted(events.expired, 'row')} of {events.log}"
             log.warning("Passed over %s from before %s: retention has removed those days.", rows, self.lake.horizon)
-        self.require_named_days()
-        touched = [
-            (events, day)
-            for events in logs
-            for day in sorted(events.days | (self.replaced & self.lake.partitions[events.log].keys()))
-        ]
-        # What was read last is still in memory.
-        for events, day in track(touched[::-1], "Storing logs"):
-            self.partitions.append(events.write(day, replace=day in self.replaced))
 
     def _read_events(self, events: EventIngest) -> None:
         files = self.files[events.log]
@@ -142,16 +138,16 @@ class _Run:
         earlier = {file.name: self.deliveries.untouched(file) or self.deliveries.repeated(file) for file in files}
         only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_whole(record)}
         wanted = [file for file in files if self.replaced or file.name not in only]
-        for delivery in events.stage(wanted, only, self.spread):
-            self.read.append(delivery)
-            if delivery.file in only:
-                continue
-            if record := earlier[delivery.file]:
-                events.quarantine.reconsider(delivery)
-                # The new record replaces the old one, and the rows accepted then are no duplicates.
-                delivery.accepted += record.accepted
-                delivery.duplicates -= record.accepted
-            self.deliveries.add(delivery)
+        for batch in events.stage(wanted, only, self.spread):
+            self.read += batch
+            for delivery in (delivery for delivery in batch if delivery.file not in only):
+                if record := earlier[delivery.file]:
+                    events.quarantine.reconsider(delivery)
+                    # The new record replaces the old one, and the rows accepted then are no duplicates.
+                    delivery.accepted += record.accepted
+                    delivery.duplicates -= record.accepted
+                self.deliveries.add(delivery)
+            events.make_room()
 
     def _new_snapshots(self, name: str) -> dict[date | None, list[LogFile]]:
         # Of the snapshots before the horizon, retention keeps the one that is still in force.

@@ -1,7 +1,7 @@
 """Clicks, page views and candidates: staged file by file, then merged into the lake day by day."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import date
 
 from coclick.ingest.files import LogFile
@@ -16,46 +16,70 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
 from coclick.storage.schemas import UNDATED
 
+# Staged rows are written out once there is one for every so many bytes of DuckDB's memory. Spilling them costs more.
+BYTES_A_ROW = 400
+# But a day that is written early and then gets more rows is written again, which must stay a small share of the work.
+MOST_REWRITTEN = 0.25
+
 
 class EventIngest:
-    """Stages one log's files. Nothing reaches the lake before write()."""
+    """Stages one log's files, and writes their days as partitions that are not yet committed."""
 
-    def __init__(self, engine: Engine, lake: Lake, quarantine: Quarantine, log: str) -> None:
-        self.engine, self.lake, self.quarantine, self.log = engine, lake, quarantine, log
+    def __init__(self, engine: Engine, lake: Lake, quarantine: Quarantine, log: str, replaced: Set[date]) -> None:
+        self.engine, self.lake, self.quarantine, self.log, self.replaced = engine, lake, quarantine, log, replaced
         self.settings = lake.settings
         self.staging = Staging(engine, self.settings, log)
         self.deliveries: dict[int, Delivery] = {}
-        self.days: set[date] = set()
-        self.usable: Counter[date] = Counter()
+        self.staged: Counter[date] = Counter()  # the usable rows that are not written yet; a day may have none
+        self.written: dict[date, Partition] = {}
         self.expired = 0  # rows of days that retention has removed
 
     def stage(
-        self, files: Sequence[LogFile], only: Mapping[str, set[date]] | None = None, spread: Spread | None = None
-    ) -> Iterator[Delivery]:
-        """Parse the files, keeping all their rows or, for the files named in `only`, those of some days."""
+        self, files: Sequence[LogFile], only: Mapping[str, set[date]], spread: Spread | None = None
+    ) -> Iterator[list[Delivery]]:
+        """Parse the files, some at a time, keeping all their rows or, for those named in `only`, some days'."""
         with bar(f"Reading {self.log}", sum(file.size for file in files)) as advance:
-            for number, contents in self.staging.add(dict(enumerate(files, len(self.deliveries) + 1)), spread):
-                self.deliveries[number] = self._account_for(number, contents, (only or {}).get(contents.file.name))
-                yield self.deliveries[number]
-                advance(contents.file.size)
+            for batch in self.staging.add(dict(enumerate(files, len(self.deliveries) + 1)), spread):
+                for number, contents in batch.items():
+                    self.deliveries[number] = self._account_for(number, contents, only.get(contents.file.name))
+                    advance(contents.file.size)
+                yield [self.deliveries[number] for number in batch]
 
-    def write(self, day: date, replace: bool) -> Partition:
-        """The day's staged rows together with those already stored, or in their place."""
-        self.lake.expose(self.engine, self.log, [] if replace else [day], view="stored")
+    def make_room(self) -> None:
+        rows = self.staged.total()
+        rewritten = sum(self.written[day].rows for day in self.staged.keys() & self.written.keys())
+        if rows * BYTES_A_ROW > self.engine.memory_bytes and rewritten <= MOST_REWRITTEN * rows:
+            self._write(self.staged)
+
+    def finish(self) -> None:
+        emptied = self.replaced & self.lake.partitions[self.log].keys() - self.written.keys()
+        self._write(self.staged.keys() | emptied)
+
+    def _write(self, days: Iterable[date]) -> None:
+        # What was read last is still in memory.
+        for day in sorted(days, reverse=True):
+            draft = self.written.get(day)
+            stored = None if day in self.replaced else self.lake.partitions[self.log].get(day)
+            self.written[day] = partition = self._merged(day, draft or stored)
+            if stored:
+                partition.basis = stored.basis  # late events
+            self.lake.discard([draft] if draft else [])
+        self.staged.clear()
+        self.staging.clear()
+
+    def _merged(self, day: date, previous: Partition | None) -> Partition:
+        self.engine.expose("stored", self.log, self.lake.paths([previous] if previous else []))
         self.engine.run(f"""
             CREATE OR REPLACE TEMP VIEW delivered AS
             SELECT * EXCLUDE (day), 0 AS delivery, {KEYS[self.log]} AS key FROM stored
             UNION ALL BY NAME
             SELECT * EXCLUDE (ordinal, reason, unread_time) FROM {self.staging.table}
             WHERE reason IS NULL AND {self._during(day)}""")
-        previous = None if replace else self.lake.partitions[self.log].get(day)
-        rows = self.usable[day] + (previous.rows if previous else 0)
+        rows = self.staged[day] + (previous.rows if previous else 0)
         partition, duplicates = merge_day(self.engine, self.lake, self.log, day, rows)
         for number, rows in duplicates.items():
             self.deliveries[number].accepted -= rows
             self.deliveries[number].duplicates += rows
-        if previous:
-            partition.basis = previous.basis  # late events
         return partition
 
     def _account_for(self, number: int, contents: Contents, only: set[date] | None) -> Delivery:
@@ -84,11 +108,10 @@ class EventIngest:
         filed = [(row, day) for row, day in filed if day not in expired]
 
         usable = Counter({day: contents.rows[day, None] for day in days - expired})
-        self.days |= days - expired
-        self.usable += usable
+        self.staged.update(usable)
         self.quarantine.add(file, [row for row, _ in filed], [day for _, day in filed])
         delivery = file.delivery()
-        # write() moves those that turn out not to be new from accepted to duplicates.
+        # Writing moves those that turn out not to be new from accepted to duplicates.
         delivery.accepted, delivery.quarantined = usable.total(), len(filed)
         if contents.rows[UNDATED, BEFORE_START]:
             delivery.start = self.settings.logs.start

@@ -53,25 +53,27 @@ class Contents:
 class Staging:
     def __init__(self, engine: Engine, settings: Settings, log: str) -> None:
         self.engine, self.settings, self.log, self.table = engine, settings, log, f"staged_{log}"
-        engine.expose("nothing", log, [])
-        engine.run(f"""
-            CREATE TEMP TABLE {self.table} AS
+        self.clear()
+
+    def clear(self) -> None:
+        self.engine.expose("nothing", self.log, [])
+        self.engine.run(f"""
+            CREATE OR REPLACE TEMP TABLE {self.table} AS
             SELECT * EXCLUDE (day), 0 AS delivery,
                 0::UBIGINT AS key, 0 AS ordinal, '' AS reason, '' AS unread_time
             FROM nothing""")
 
-    def add(self, files: Batch, spread: Spread | None = None) -> Iterator[tuple[int, Contents]]:
-        """Parse the files here or, at the cost of writing their rows and reading them back, wherever `spread` does."""
+    def add(self, files: Batch, spread: Spread | None = None) -> Iterator[dict[int, Contents]]:
+        """Parse a batch at a time: here or, at the cost of writing its rows and reading them back, by `spread`."""
         batches = list(_batches(files))
         if not spread:
-            for batch in batches:
-                yield from self.parse(batch).items()
+            yield from map(self.parse, batches)
             return
         for path, parsed in across(spread, partial(_parse_apart, self.settings, self.engine.scratch), batches):
             rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
             self.engine.run(f"INSERT INTO {self.table} FROM {rows}")
             path.unlink()
-            yield from parsed.items()
+            yield parsed
 
     def parse(self, batch: Batch) -> dict[int, Contents]:
         parsed = self._parse(batch)
