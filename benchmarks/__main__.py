@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks import ingest, memory, planted, ranklens, soak
+from benchmarks import ingest, interfaces, memory, planted, ranklens, soak
 from benchmarks.scale import cases as scale
 from benchmarks.shops import LARGE, RESULTS, SMALL, built, last_days, rewritten
 
@@ -55,6 +55,7 @@ BENCHMARKS = {
     "samples": scale.samples,
     "growth": scale.growth,
     "serving": serving,
+    "interfaces": interfaces.run,
     "soak": soak.run,
     "speed": speed,
     "memory": memory.run,

@@ -116,7 +116,7 @@ def _print_status(state: dict[str, Any]) -> None:
 
 
 def _duration(minutes: float) -> str:
-    return f"{minutes:,.0f} minutes" if minutes < 2 * 24 * 60 else f"{minutes / 60 / 24:,.0f} days"
+    return f"{minutes:,.0f} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
 
 
 def _days(first: datetime | None, last: datetime | None) -> list[date]:

@@ -96,7 +96,7 @@ def parity_table(verdicts: list[dict[str, Any]]) -> Table:
         [day["day"], day["lookups"], *(f"{day['differing'][name]:.1%}" if day["lookups"] else "" for name in features)]
         for day in reversed(verdicts)
     ]
-    return ["Day", "Lookups", *features], rows
+    return ["Day", "Lookups", *(name.replace("_", " ").capitalize() for name in features)], rows
 
 
 def delay_table(delays: list[dict[str, Any]]) -> Table:
