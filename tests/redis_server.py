@@ -1,6 +1,5 @@
 """A real Redis on loopback."""
 
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -8,13 +7,10 @@ from urllib.parse import quote
 
 import redis
 
+from tests.ports import free_port
+
 # Characters that mean something in a URL, in YAML and in Feast's connection string.
 PASSWORD = "1,2$HOME/@: #"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 @contextmanager

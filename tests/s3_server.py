@@ -1,7 +1,6 @@
 """moto's S3 server on loopback."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -9,7 +8,7 @@ import uuid
 
 import pytest
 
-from tests.redis_server import free_port
+from tests.ports import free_port, is_listening
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +17,7 @@ def s3_endpoint():
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
-            while not _listens(port):
+            while not is_listening(port):
                 assert server.poll() is None, "moto's server did not start"
                 time.sleep(0.05)
             yield f"http://127.0.0.1:{port}"
@@ -53,8 +52,3 @@ def s3(s3_endpoint, monkeypatch):
 def forget_connections():
     """fsspec keeps its file systems, each with the environment that it first met."""
     sys.modules["s3fs"].S3FileSystem.clear_instance_cache()
-
-
-def _listens(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0

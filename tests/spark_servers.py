@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyspark
 
-from tests.redis_server import free_port
+from tests.ports import free_port
 
 PROGRAMS = Path(pyspark.__file__).parent / "bin"
 

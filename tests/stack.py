@@ -16,7 +16,8 @@ import yaml
 from psycopg.conninfo import conninfo_to_dict
 
 from tests.homes import PROGRAMS
-from tests.postgres_server import free_port, new_database, postgres_server, program
+from tests.ports import free_port
+from tests.postgres_server import new_database, postgres_server, program
 
 COMPOSE_FILE = Path(__file__).parents[1] / "docker-compose.yml"
 

@@ -26,7 +26,8 @@ from coclick.errors import Unavailable
 from coclick.pipeline import steps
 from tests.conftest import LONG_TESTS, QUICK, SMALL_SHOP
 from tests.homes import Home, march
-from tests.redis_server import free_port, redis_server
+from tests.ports import free_port
+from tests.redis_server import redis_server
 
 STEPS = ["ingest", "check_days", "build", "publish", "audit", "train", "validate", "promote", "tidy"]
 KILLS = 63 if LONG_TESTS else len(STEPS)

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import socket
 import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,8 +16,9 @@ from typer.testing import CliRunner
 from coclick.cli import app
 from tests.conftest import LONG_TESTS, SMALL_SHOP
 from tests.homes import PROGRAMS, march
+from tests.ports import free_port, is_listening
 from tests.postgres_server import postgres_server
-from tests.redis_server import free_port, redis_server
+from tests.redis_server import redis_server
 from tests.stack import wait_until
 from tests.test_importing import DATA, write_avito
 
@@ -93,11 +93,6 @@ class Reader:
         else:
             line = line.replace("curl ", "curl --fail-with-body --noproxy '*' --retry 5 ")
             subprocess.run(["bash", "-c", line], check=True)
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return not probe.connect_ex(("127.0.0.1", port))
 
 
 @pytest.mark.parametrize("page", sorted(filter(commands, PAGES)))

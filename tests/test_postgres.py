@@ -12,7 +12,8 @@ from coclick.errors import Unavailable
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Record, TrainingRun
 from tests.homes import Home, march
-from tests.postgres_server import free_port, new_database, postgres_server
+from tests.ports import free_port
+from tests.postgres_server import new_database, postgres_server
 
 
 @pytest.fixture(scope="module")

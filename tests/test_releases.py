@@ -14,7 +14,8 @@ from coclick.pipeline.rollback import describe_releases, rollback
 from coclick.storage.lake import Lake
 from tests.conftest import SMALL_SHOP
 from tests.homes import Home, march
-from tests.redis_server import PASSWORD, free_port, redis_server
+from tests.ports import free_port
+from tests.redis_server import PASSWORD, redis_server
 
 
 def correct(home, items):

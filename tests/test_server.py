@@ -16,7 +16,7 @@ from coclick import Client
 from coclick.pipeline.rollback import rollback
 from tests.conftest import QUICK
 from tests.homes import march
-from tests.redis_server import free_port
+from tests.ports import free_port
 
 TOKEN = "a token for the tests"
 
