@@ -4,16 +4,16 @@ import json
 import re
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from benchmarks.measuring import apart, peak_megabytes
 from coclick.digest import digest
 from coclick.pipeline import steps
 from coclick.settings import SETTINGS_FILE, Settings
@@ -48,6 +48,7 @@ def bare_copy(logs: Path, home: Path) -> dict[str, Any]:
     started, rows = time.perf_counter(), 0
     # Its quickest form: no memory limit, and rows in any order.
     with duckdb.connect(config={"preserve_insertion_order": False}) as connection:
+        connection.execute("SET enable_progress_bar = false")
         for log in LOGS:
             copy = f"COPY (FROM read_csv({literal(logs / log / '*.csv')})) TO {literal(home / f'{log}.parquet')}"
             rows += connection.execute(copy).fetchall()[0][0]
@@ -59,25 +60,23 @@ def ingest(logs: Path, home: Path) -> dict[str, Any]:
     (home / SETTINGS_FILE).write_text(f'memory = "{MEMORY}"\nlogs.path = {json.dumps(str(logs))}')
     settings, started = Settings.load(home), time.perf_counter()
     counts = steps.ingest(settings, [])
-    ingested, status = time.perf_counter(), Path("/proc/self/status").read_text()
+    ingested, peak = time.perf_counter(), peak_megabytes()
     steps.check(settings, [])
     return {
         "seconds": ingested - started,
         "seconds_with_day_checks": time.perf_counter() - started,
-        "peak_megabytes": int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) // 1024,
+        "peak_mb_before_day_checks": peak,
         **counts,
     }
 
 
-SIDES = {side.__name__: side for side in (bare_copy, ingest)}
-
-
 def run(shop: Shop = SHOP) -> dict[str, Any]:
     logs = simulated(shop)
-    turns: dict[str, list[dict[str, Any]]] = {side: [] for side in SIDES}
+    turns: dict[Callable[[Path, Path], dict[str, Any]], list[dict[str, Any]]] = {bare_copy: [], ingest: []}
     for _ in range(TURNS):
-        for side in SIDES:
-            turns[side].append(json.loads(subprocess.check_output([sys.executable, "-m", __name__, side, logs])))
+        for side, measured in turns.items():
+            with tempfile.TemporaryDirectory(dir=logs.parent) as folder:
+                measured.append(apart(side, logs, Path(folder)))
     bare, ours = (
         {name: round(statistics.median(turn[name] for turn in measured), 2) for name in measured[0]}
         for measured in turns.values()
@@ -89,8 +88,3 @@ def run(shop: Shop = SHOP) -> dict[str, Any]:
         "ratio": round(ours["seconds"] / bare["seconds"], 2),
         "ratio_with_day_checks": round(ours["seconds_with_day_checks"] / bare["seconds"], 2),
     }
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(dir=Path(sys.argv[2]).parent) as folder:
-        print(json.dumps(SIDES[sys.argv[1]](Path(sys.argv[2]), Path(folder))))

@@ -194,7 +194,7 @@ def test_a_failed_import_leaves_nothing(tmp_path, form, content, cause):
 @public
 def test_the_ubi_sample_is_accounted_for(tmp_path):
     """The sample of o19s/chorus-opensearch-edition, Apache-2.0."""
-    home, tally, done = imported("ubi", DATA / "ubi/queries_events.ndjson", tmp_path)
+    home, tally, done = imported("ubi", DATA / "ubi", tmp_path)
     assert (sum(tally.values()), tally["click", "clicks"], tally["impression", "page_views"]) == (3010, 217, 1501)
     assert done.rows["quarantined"] == 0
     assert build(home, date(2024, 12, 10)).rows("SELECT count(*), sum(label) FROM samples") == [(100, 11)]

@@ -238,7 +238,8 @@ def test_reingest_replaces_one_day_and_no_other(home):
     after = home.run(days=[march(2)], reingest=True).versions()
     assert home.rows("SELECT day(day), count(*) FROM samples GROUP BY ALL ORDER BY ALL") == [(1, 9), (2, 6)]
     assert home.rows("FROM quarantine") == []
-    assert {day for table, day in before if before[table, day] != after[table, day]} == {2}
+    # A day's visitors are the users of the next.
+    assert {day + (table == "visitors") for table, day in before if before[table, day] != after[table, day]} == {2}
 
 
 def test_a_click_may_carry_money(home):

@@ -89,6 +89,20 @@ def test_what_cannot_be_worked_out_is_named(home, content, cause, option):
         assert create_home(home.path / "again", home.logs, **option).logs["start"] == march(1)
 
 
+def test_a_bad_option_is_named_and_makes_no_home(home):
+    with pytest.raises(CoclickError, match=r"invalid timezone: Berlin\. Mend the option"):
+        init(home, timezone="Berlin")
+    assert not (home.path / "home").exists()
+
+
+def test_of_dated_files_the_first_days_and_the_last_are_read(home):
+    for day in range(1, 18):
+        home.write(f"clicks/{march(day)}.csv", f"user_id,item_id,event_time\nu,{'A' * (day != 16)},{march(day)} 10:00")
+    _, found = init(home)
+    assert (found.logs["start"], found.files) == (march(1), {"clicks": 17})
+    assert not any("quarantined" in note for note in found.notes)
+
+
 @given(st.dictionaries(st.text(), st.text() | st.lists(st.text()) | st.dictionaries(st.text(), st.text()) | st.dates()))
 def test_any_name_is_only_text_in_the_settings(table):
     assert tomllib.loads(assignments(table)) == table

@@ -9,7 +9,7 @@ from coclick.home.discovery import Families, discover
 from coclick.home.family import Family
 from coclick.home.findings import Findings
 from coclick.home.proposing import propose
-from coclick.home.settings_file import require_no_home, write_settings
+from coclick.home.settings_file import load_draft, require_no_home, write_settings
 from coclick.home.trial import try_out
 from coclick.ingest.files import files_under, objects_under
 from coclick.settings import Settings
@@ -26,7 +26,7 @@ def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **stated:
 
         def so_far() -> Settings:
             write_settings(trial, timezone, findings.logs)
-            return Settings.load(trial)
+            return load_draft(trial)
 
         place = so_far().logs.path
         root, families = _on_disk(place, folder) if isinstance(place, Path) else _in_bucket(place, trial)

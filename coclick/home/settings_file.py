@@ -9,7 +9,7 @@ from string import Template
 from typing import Any
 
 from coclick.errors import CoclickError
-from coclick.settings import SETTINGS_FILE
+from coclick.settings import SETTINGS_FILE, Settings
 
 TEMPLATE = Template((files("coclick.home") / "template.toml").read_text(encoding="utf-8"))
 
@@ -33,6 +33,14 @@ def write_settings(folder: Path, timezone: str, logs: dict[str, Any], features: 
     )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / SETTINGS_FILE).write_text(text, encoding="utf-8")
+
+
+def load_draft(folder: Path) -> Settings:
+    """Settings that were just written from a command's options, in a folder that its user never sees."""
+    try:
+        return Settings.load(folder)
+    except CoclickError as error:
+        raise CoclickError(str(error).replace(str(folder.resolve() / SETTINGS_FILE), "the option")) from None
 
 
 def assignments(table: dict[str, Any], end: str = "\n") -> str:

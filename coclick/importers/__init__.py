@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from coclick.errors import CoclickError
-from coclick.home.settings_file import write_settings
+from coclick.home.settings_file import load_draft, write_settings
 from coclick.importers import avito, metarank, ubi
 from coclick.importers.conversion import Conversion, Options, Tally
 from coclick.ingest import ingest, logged_days
@@ -42,7 +42,7 @@ def import_home(
     with tempfile.TemporaryDirectory(dir=folder) as name:
         draft = Path(name)
         write_settings(draft, timezone, {"path": "logs"}, FEATURES.get(form))
-        with connect(Settings.load(draft)) as engine:
+        with connect(load_draft(draft)) as engine:
             engine.run(query_text("ingest/parsers"))
             tally = FORMATS[form](Conversion(engine, source, draft / "logs", options or Options()))
         if not (draft / "logs" / "clicks").exists():

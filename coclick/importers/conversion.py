@@ -12,6 +12,7 @@ from coclick.ingest.readers.json_objects import JsonObjects
 from coclick.progress import track
 from coclick.storage.engine import Engine, literal
 
+RECORDS = re.compile(r"(?<!\.schema)\.(nd)?json", re.IGNORECASE)
 FILE_FORMATS = {".parquet": "FORMAT parquet", ".jsonl": "FORMAT csv, HEADER false, QUOTE '', DELIMITER '\t'"}
 
 
@@ -42,7 +43,7 @@ class Conversion:
     def load_json(self) -> None:
         """Fill the table `source` with each record, in order: its `object`, or else its `fault`."""
         self.engine.run("CREATE TEMP TABLE source (fault VARCHAR, object JSON)")
-        files = [file for file in self.files() if self.source.is_file() or re.search(r"\.(nd)?json", file.name)]
+        files = [file for file in self.files() if self.source.is_file() or RECORDS.search(file.name)]
         if not files:
             raise CoclickError(f"There are no .json, .jsonl or .ndjson files in {self.source}. Name one file.")
         for file in track(files, "Reading events"):
