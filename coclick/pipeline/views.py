@@ -20,6 +20,7 @@ VIEWS = {
     "samples": query_text("views/samples"),
     "sample_pages": "FROM stored_samples",
 }
+READ_BY = {"samples": "sample_pages"}
 
 
 def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.Table:
@@ -28,7 +29,9 @@ def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.T
     with connect(settings) as engine:
         # Opening a table reads a file's footer, so only those that the query may name are opened.
         for table in SCHEMAS:
-            named = re.search(rf"\b({table.removesuffix('s')}\w*|show|information_schema)\b", query, re.IGNORECASE)
+            named = re.search(
+                rf"\b({table}|{READ_BY.get(table, table)}|show|information_schema)\b", query, re.IGNORECASE
+            )
             lake.expose(engine, table, None if named else [], view=f"stored_{table}" if table in VIEWS else table)
         for table, view in VIEWS.items():
             engine.run(f"CREATE VIEW {table} AS {view}")
