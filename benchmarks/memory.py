@@ -1,35 +1,26 @@
 """The peak memory of a training job, with one day of samples and with ten."""
 
-import subprocess
-import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
-from benchmarks.shops import SMALL, built, last_days
+from benchmarks.measuring import apart
 from coclick.training.samples import SampleFolder
 
-# Linux's high-water mark for the process. getrusage() would count what it had before exec.
-JOB = """
-import pathlib, re, sys
-from coclick.training.fitting import train
-from coclick.training.samples import SampleFolder
-card = train(SampleFolder.open(pathlib.Path(sys.argv[1])), pathlib.Path(sys.argv[2]))
-print(card.rows, re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
-"""
 
+def one_epoch(folder: SampleFolder) -> dict[str, int]:
+    from coclick.training.fitting import train
 
-def peak(folder: SampleFolder, model: str) -> dict[str, int]:
-    folder = folder.for_model(model)
     folder.manifest.training = folder.manifest.training.model_copy(update={"epochs": 1})
-    folder.save()
     with tempfile.TemporaryDirectory() as saved:
-        rows, kilobytes = subprocess.check_output([sys.executable, "-c", JOB, folder.root, saved]).split()
-    return {"rows": int(rows), "megabytes": int(kilobytes) // 1024}
+        return {"rows": train(folder, Path(saved)).rows}
 
 
 def run() -> dict[str, Any]:
+    from benchmarks.shops import SMALL, built, last_days  # the job's process must not load the pipeline
+
     settings, results = built(SMALL), {}
     for model in ("gin", "dcin"):
-        one, ten = (peak(last_days(settings, days), model) for days in (1, 10))
-        results[model] = {"one day": one, "ten days": ten, "ratio": round(ten["megabytes"] / one["megabytes"], 2)}
+        one, ten = (apart(one_epoch, last_days(settings, days).for_model(model)) for days in (1, 10))
+        results[model] = {"one day": one, "ten days": ten, "ratio": round(ten["peak_mb"] / one["peak_mb"], 2)}
     return results

@@ -7,14 +7,15 @@ position; torch-rechub's DIN takes no dense inputs.
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.training.encoding import take
+from coclick.training.fitting import prepare
 from coclick.training.model import Model
 from coclick.training.samples import Period, SampleFolder
 from coclick.training.streaming import Stream
@@ -92,8 +93,11 @@ def deepctr(model: Model, rows: Rows) -> Peer:
 PEERS = {"torch-rechub": rechub, "DeepCTR-Torch": deepctr}
 
 
-def run_peer(name: str, model: Model, training: Rows, holdout: Rows) -> tuple[float, np.ndarray]:
+def run_peer(name: str, folder: SampleFolder) -> dict[str, Any]:
     """The seconds that one epoch takes, and then the holdout's scores."""
+    model, split = prepare(folder)[0].model, folder.manifest.split
+    training, holdout = (flat_rows(folder, model, period) for period in (split.learned, split.holdout))
+    facts = {"rows": len(training["label"]), "mean_history": float((training["history"] > 0).sum(1).float().mean())}
     torch.manual_seed(0)
     peer, device = PEERS[name](model, training), model.device
     peer.network.to(device)
@@ -116,4 +120,5 @@ def run_peer(name: str, model: Model, training: Rows, holdout: Rows) -> tuple[fl
     peer.network.eval()
     with torch.no_grad():
         batches = torch.arange(len(holdout["label"]), device=device).split(4096)
-        return seconds, torch.cat([peer.predict(rows_at(holdout, places)) for places in batches]).double().cpu().numpy()
+        scores = torch.cat([peer.predict(rows_at(holdout, places)) for places in batches])
+    return {"seconds": seconds, "scores": scores.double().cpu().numpy(), **facts}

@@ -1,6 +1,7 @@
 """Rows a second over one whole epoch. `python -m benchmarks.speed SAMPLES` needs only the training and bench extras."""
 
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -12,7 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.peers import PEERS, flat_rows, run_peer
+from benchmarks.measuring import apart
+from benchmarks.peers import PEERS, run_peer
 from coclick.training.fitting import Fit, prepare
 from coclick.training.holdout import Holdout
 from coclick.training.model import Model
@@ -40,19 +42,21 @@ def run_ours(folder: SampleFolder, holdout: Holdout) -> tuple[float, np.ndarray,
 def compare(root: Path, models: Sequence[str] = ("din", "gin", "dcin")) -> dict[str, Any]:
     """Every side takes its turn in each repeat, and the median time counts."""
     folder = SampleFolder.open(root)
-    holdout, split = Holdout(folder), folder.manifest.split
+    holdout = Holdout(folder)
+    # Coclick's short spin would slow the peers, so each runs in a process of its own, with PyTorch's default.
+    os.environ.pop("GOMP_SPINCOUNT", None)
     times: dict[str, list[float]] = {name: [] for name in (*models, *PEERS)}
     scores, preparing = {}, {}
     for _ in range(REPEATS):
         for name in models:
             seconds, scores[name], model, preparing[name] = run_ours(folder.for_model(name, layers=LAYERS), holdout)
             times[name].append(seconds)
-        training, held = (flat_rows(folder, model, period) for period in (split.learned, split.holdout))
         for name in PEERS:
-            seconds, scores[name] = run_peer(name, model, training, held)
-            times[name].append(seconds)
+            found = apart(run_peer, name, folder.for_model("din", layers=LAYERS))
+            scores[name] = found["scores"]
+            times[name].append(found["seconds"])
 
-    rows = len(training["label"])
+    rows = found["rows"]
     speeds = {name: rows / statistics.median(seconds) for name, seconds in times.items()}
     peer = max(PEERS, key=speeds.__getitem__)
     return {
@@ -60,7 +64,7 @@ def compare(root: Path, models: Sequence[str] = ("din", "gin", "dcin")) -> dict[
         "threads": torch.get_num_threads(),
         "rows": rows,
         "items_with_vectors": model.vocabulary.sizes["item"],
-        "mean_history": float((training["history"] > 0).sum(1).float().mean()),
+        "mean_history": found["mean_history"],
         "faster_peer": peer,
         "sides": {
             name: {

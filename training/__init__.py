@@ -4,4 +4,4 @@ import os
 
 # By default PyTorch's threads spin for milliseconds while they wait for each other. Beside any other busy process,
 # such as Airflow's scheduler or a second model, that makes training many times slower. It is read when torch loads.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+os.environ.setdefault("GOMP_SPINCOUNT", "300")

@@ -95,7 +95,9 @@ def _with_the_day(root: Path, source: str, name: str) -> Path:
 
 def _timed(command: list[str | Path]) -> tuple[dict[str, float], subprocess.CompletedProcess[str]]:
     before = os.times()
-    said = subprocess.run(command, capture_output=True, text=True)
+    # Importing Coclick set this here, and the usual day should have PyTorch's own default.
+    environment = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
+    said = subprocess.run(command, env=environment, capture_output=True, text=True)
     if said.returncode:
         raise RuntimeError(said.stderr)
     _, _, user, system, elapsed = (now - then for now, then in zip(os.times(), before, strict=True))
