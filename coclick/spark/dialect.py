@@ -75,6 +75,10 @@ def parse(query: str) -> exp.Expr:
     return tree
 
 
+def is_ordered(query: str) -> bool:
+    return any(each.args.get("order") for each in parse(query).find_all(exp.Select, exp.Union))
+
+
 def _widen(comprehension: exp.Comprehension) -> None:
     """SQLGlot reads `[NOT x FOR ...]` as `[NOT (x FOR ...)]`."""
     if (array := comprehension.find_ancestor(exp.Array)) and comprehension.parent is not array:

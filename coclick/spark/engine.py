@@ -16,6 +16,7 @@ from sqlglot import exp
 
 from coclick.errors import CoclickError
 from coclick.settings import Settings
+from coclick.spark.dialect import is_ordered
 from coclick.spark.session import NOT_SHARED, spark_session
 from coclick.spark.translation import spark_type, translate
 from coclick.storage.engine import Engine, row_group_rows, typed
@@ -47,10 +48,12 @@ class SparkEngine:
 
     def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
         folder, counted = path.with_suffix(".parts"), Observation()
+        frame = self._frame(typed(table, query), values)
+        # Sorting leaves files of a good size. Other plans can leave hundreds of small ones.
+        frame = frame if is_ordered(query) else frame.hint("rebalance")
         # Spark marks a column that it can prove full as required, and Arrow does not join files that differ in that.
         optional = [f"IF(spark_partition_id() >= 0, `{name}`, NULL) AS `{name}`" for name in ("day", *SCHEMAS[table])]
-        frame = self._frame(typed(table, query), values).selectExpr(*optional)
-        frame = frame.observe(counted, F.count(F.lit(1)).alias("rows"))
+        frame = frame.selectExpr(*optional).observe(counted, F.count(F.lit(1)).alias("rows"))
         writer = frame.write.option("parquet.block.row.count.limit", row_group_rows(table))
         writer.parquet(_url(folder), compression="snappy")
         # Spark numbers its files in the order of their rows.
