@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from coclick.errors import CoclickError
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 # Like `map`, it gives the results in order. The work, the items and the results can all be pickled.
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
