@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/coclick demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 25
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ import pyarrow as pa
 from coclick.checks.bounds import Bound
 from coclick.errors import CoclickError
 from coclick.settings.checks import Expectation
+from coclick.slow_imports import import_without
 from coclick.storage.engine import Engine
 
 
@@ -79,9 +80,8 @@ def _findings(result: Any) -> str:
 def _gx() -> Any:
     # Great Expectations takes seconds to import, and reports usage unless this is set first.
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    import great_expectations
-
-    return great_expectations
+    # It loads Spark Connect, which can end a process that lacks some of its optional parts.
+    return import_without("great_expectations", "pyspark")
 
 
 @cache

@@ -21,6 +21,7 @@ Home = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 EXTRAS = {
+    "airflow": ("airflow", "psutil"),
     "pipeline": (
         "alembic",
         "duckdb",

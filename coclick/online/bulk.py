@@ -12,7 +12,7 @@ from coclick.online import open_store
 from coclick.online.layout import VIEWS
 from coclick.online.store import OnlineStore, Rows
 from coclick.settings import Settings
-from coclick.settings.spark import is_loopback
+from coclick.settings.hosts import names_loopback
 
 ROWS_AT_ONCE = 4096
 ROW_GROUPS_A_TASK = 4
@@ -45,7 +45,7 @@ def executors_reach_store(settings: Settings) -> bool:
     """SQLite has one writer, on the home's host. To an executor elsewhere, a loopback address names another Redis."""
     if settings.engine != "spark" or not settings.online_store:
         return False
-    return settings.spark.is_on_this_machine or not is_loopback(settings.online_store.get_secret_value())
+    return settings.spark.is_on_this_machine or not names_loopback(settings.online_store.get_secret_value())
 
 
 def _write_part(settings: Settings, views: list[str], generation: str, part: Part) -> float:

@@ -1,6 +1,5 @@
 """Releases: a day's features are written as a new generation, and one move of the pointer makes them live."""
 
-import importlib
 import itertools
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from coclick.online.layout import LiveModel, Release, items_file
 from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.progress import Stage, bar, counted, log
+from coclick.slow_imports import import_without
 from coclick.storage.computing import write_table
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
@@ -142,7 +142,7 @@ def _write_features(lake: Lake, store: OnlineStore, generation: Generation) -> t
     day = generation.day
     with ThreadPoolExecutor(1) as aside:
         coming = aside.submit(write_table, lake, USER_FEATURES, day, USER_FEATURES.inputs(lake, day))
-        importlib.import_module("coclick.online.publisher")  # Feast takes seconds to import
+        import_without("coclick.online.publisher", "torch")  # Feast takes seconds, and the query need not wait
     items, users = lake.partitions["item_features"][day], coming.result()
     try:
         write_generation(lake, store, generation.id, items, users)

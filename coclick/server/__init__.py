@@ -1,6 +1,5 @@
 """The HTTP server: the client's methods behind FastAPI, in several worker processes."""
 
-import ipaddress
 import os
 import socket
 import tempfile
@@ -9,6 +8,7 @@ import uvicorn
 
 from coclick.errors import CoclickError
 from coclick.settings import Settings
+from coclick.settings.hosts import is_loopback
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -38,10 +38,3 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
             # Loading a large release can keep a worker from answering its supervisor for a while.
             timeout_worker_healthcheck=120,
         )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from coclick.server import is_loopback
+from coclick.settings.hosts import is_loopback
 
 MAX_BODY_BYTES = 2_000_000
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."

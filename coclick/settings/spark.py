@@ -1,12 +1,11 @@
 """Where `engine = "spark"` runs."""
 
-import ipaddress
 import re
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, SecretStr, field_validator
 
+from coclick.settings.hosts import names_loopback
 from coclick.settings.section import Section
 
 
@@ -15,14 +14,6 @@ def _flat(table: Any, prefix: str = "") -> Any:
     if not isinstance(table, dict):
         return {prefix[1:]: str(table).lower() if isinstance(table, bool) else str(table)} if prefix else table
     return {name: value for key, part in table.items() for name, value in _flat(part, f"{prefix}.{key}").items()}
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or "localhost"
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Spark(Section):
@@ -44,4 +35,4 @@ class Spark(Section):
     @property
     def is_on_this_machine(self) -> bool:
         master = self.master.get_secret_value()
-        return master.startswith("local") or (master.startswith(("spark:", "sc:")) and is_loopback(master))
+        return master.startswith("local") or (master.startswith(("spark:", "sc:")) and names_loopback(master))
