@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from coclick.errors import CoclickError
 
 if not find_spec("pyspark"):
-    raise CoclickError('engine = "spark" needs PySpark: pip install "coclick[spark]".')
+    raise CoclickError('engine = "spark" needs PySpark: pip install ".[spark]".')
