@@ -30,6 +30,7 @@ SLOW = {"importing.md", "training.md"}
 ELSEWHERE = {
     "coclick airflow": "test_dags.py",
     "docker compose": "test_dags.py",
+    "recency": "test_adding_a_model.py",
     "pip install": "test_packaging.py",
     "make demo": "test_packaging.py",
     "make ": ".ci/run",
@@ -41,7 +42,7 @@ ELSEWHERE = {
 def commands(page):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL))
     lines = re.findall(r".*<<END\n(?s:.*?)\nEND|.+", blocks)
-    return [line for line in lines if not line.startswith(tuple(ELSEWHERE))]
+    return [line for line in lines if not any(words in line for words in ELSEWHERE)]
 
 
 class Reader:
