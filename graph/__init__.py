@@ -26,5 +26,5 @@ NEIGHBORS = Table(
     reads={"edges": window},
     parameters=lambda settings: {"neighbors": settings.graph.neighbors},
     settles=True,
-    slicing=Slicing("edges", "item_id", row_bytes=150),
+    slicing=Slicing("edges", "item_id", row_bytes=300),
 )

@@ -26,6 +26,7 @@ def write_table(lake: Lake, table: Table, day: date, inputs: Inputs) -> Partitio
             engine.expose(name, name, lake.paths(partitions))
         if not (table.slicing and isinstance(engine, Engine)):
             return lake.write(engine, table.name, day, whole(query), **values)
+        engine.run("SET parquet_metadata_cache = true")  # each slice opens the same files
         rows = sum(partition.rows for partition in inputs[table.slicing.table])
         count = math.ceil(rows * table.slicing.row_bytes / min(SLICE_BYTES, engine.memory_bytes / 2)) or 1
         while True:
