@@ -11,4 +11,6 @@ their_attributes AS (
     SELECT * FROM users WHERE in_slice(user_id)
 )
 
+-- In the order of its keys, SQLite takes a large table many times faster.
 SELECT * FROM ({{ parts/users }})
+ORDER BY user_id

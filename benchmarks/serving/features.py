@@ -31,7 +31,7 @@ QUERIES = {
             [[drawn((i * 20 + k) * 1000 + j) FOR j IN range(7)] FOR k IN range(20)] AS context,
             200 + i % 90 AS user_impressions, 20 + i % 9 AS user_clicks, 0.1 AS user_ctr,
             MAP {{'plan': 'plan-' || i % 3}} AS user_categories, MAP {{'age': 20 + i % 50}} AS user_numbers
-        FROM range({USERS}) AS numbers(i)""",
+        FROM range({USERS}) AS numbers(i) ORDER BY user_id""",
 }
 
 
