@@ -3,9 +3,10 @@
 import numpy as np
 
 from benchmarks.serving.features import DAY, USERS
+from coclick.online import open_store
 from coclick.online.items import read_items
 from coclick.online.layout import LiveModel, items_file, model_folder
-from coclick.pipeline.releasing import publish_day, release_models
+from coclick.pipeline.releasing import release_models
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.training.card import Card
@@ -15,10 +16,7 @@ from coclick.training.vocabulary import Vocabulary, Words
 
 
 def release_with_models(settings: Settings) -> None:
-    lake = Lake(settings)
-    release = publish_day(lake, DAY)
-    if release.models:
-        return
+    lake, release = Lake(settings), open_store(settings).live_release()
     values = {
         "item": whole(read_items(items_file(settings, release.generation))["item_id"]),
         "user": [f"user-{number:07}" for number in range(USERS)],

@@ -1,12 +1,11 @@
 """`python -m benchmarks.serving.publishing coclick|stock HOME` publishes once, and prints its seconds and memory."""
 
 import json
-import re
 import sys
 import time
-from pathlib import Path
 
 import coclick.online.publisher  # noqa: F401  Feast's import is on neither side's clock
+from benchmarks.measuring import peak_megabytes
 from benchmarks.serving import stock
 from benchmarks.serving.features import DAY, QUERIES
 from coclick.online import open_store
@@ -24,5 +23,4 @@ else:
     write_generation(lake, store, generation.id, *(lake.partitions[table][DAY] for table in QUERIES))
     go_live(lake, store, None, DAY, generation=generation.id, models={}, previous=None)
 seconds = time.perf_counter() - started
-(peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-print("\n" + json.dumps({"seconds": round(seconds, 2), "peak_mb": int(peak) // 1024}))
+print("\n" + json.dumps({"seconds": round(seconds, 2), "peak_mb": peak_megabytes()}))
