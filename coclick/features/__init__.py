@@ -48,7 +48,7 @@ ITEM_FEATURES = Table(
     parameters=_statistics,
     settles=True,
     serves_next_day=True,
-    slicing=Slicing("neighbors", "item_id", row_bytes=400),
+    slicing=Slicing("neighbors", "item_id", row_bytes=400, shared="parts/overall"),
 )
 
 USER_FEATURES = Table(
@@ -56,7 +56,7 @@ USER_FEATURES = Table(
     reads={"counts": window, "behaviour": window},
     snapshot="users",
     parameters=lambda settings: {**_statistics(settings), "history": settings.features.history},
-    slicing=Slicing("behaviour", "user_id", row_bytes=1500),
+    slicing=Slicing("behaviour", "user_id", row_bytes=750, shared="parts/overall"),
 )
 
 VISITORS = replace(
@@ -65,7 +65,7 @@ VISITORS = replace(
     reads={**USER_FEATURES.reads, "pages": tomorrow},
     settles=True,
     serves_next_day=True,
-    slicing=Slicing("pages", "user_id", row_bytes=20_000),
+    slicing=Slicing("pages", "user_id", row_bytes=20_000, shared="parts/overall"),
 )
 
 SAMPLES = Table(

@@ -31,7 +31,8 @@ def write_table(lake: Lake, table: Table, day: date, inputs: Inputs) -> Partitio
         count = math.ceil(rows * table.slicing.row_bytes / min(SLICE_BYTES, engine.memory_bytes / 2)) or 1
         while True:
             try:
-                return lake.write(engine, table.name, day, *table.slicing.slices(engine, query, count), **values)
+                slices = table.slicing.slices(engine, query, count, **values)
+                return lake.write(engine, table.name, day, *slices, **values)
             except duckdb.OutOfMemoryException:
                 count *= 4
                 if count > min(rows, MOST_SLICES):

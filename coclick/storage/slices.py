@@ -7,8 +7,9 @@ them says `in_slice(key)` wherever it reads its inputs.
 import itertools
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from coclick.storage.engine import Engine, literal
+from coclick.storage.engine import Engine, literal, query_text
 
 MARK = re.compile(r"in_slice\(([\w.]+)\)")
 SAMPLED_KEYS = 50_000
@@ -20,11 +21,16 @@ class Slicing:
     key: str
     # Roughly the memory that the query takes for each row of that table.
     row_bytes: int
+    # A part of the query that reads every key, and so is run once for all slices.
+    shared: str | None = None
 
-    def slices(self, engine: Engine, query: str, count: int) -> list[str]:
+    def slices(self, engine: Engine, query: str, count: int, **values: Any) -> list[str]:
         """About `count` queries of similar size, in the order of their keys."""
         if count == 1:
             return [whole(query)]
+        if self.shared:
+            engine.run(f"CREATE OR REPLACE TEMP TABLE shared AS {query_text(self.shared)}", **values)
+            query = query.replace(query_text(self.shared), "FROM shared")
         (keys,) = engine.row(
             f"SELECT quantile_disc({self.key}, $shares)::VARCHAR[] "
             f"FROM {self.table} USING SAMPLE reservoir({SAMPLED_KEYS} ROWS) REPEATABLE (0)",

@@ -1,9 +1,6 @@
 -- Impressions, clicks and the smoothed CTR of each id in their_counts, over the window that ends today.
 -- The row with no id is for those that were never shown.
-WITH overall AS (
-    -- Over items, so that pages with no user count too.
-    SELECT sum(clicks) / sum(impressions) AS ctr FROM counts WHERE entity = 'item' AND page_day > $day - $days
-),
+WITH overall AS ({{ parts/overall }}),
 
 summed AS (
     SELECT id, sum(impressions) AS impressions, sum(clicks) AS clicks
