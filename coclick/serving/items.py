@@ -58,10 +58,11 @@ class Items:
         made = self._neighbors.get
         found: dict[str, Any] = {item: made(item) for item in ids}
         if missing := [item for item, each in found.items() if each is None]:
-            rows = np.array([row for row in map(self._index.places.get, missing) if row is not None], np.int64)
-            chunks = np.searchsorted(self._starts, rows, side="right") - 1
-            for chunk in set(chunks.tolist()):
-                self._keep(own := rows[chunks == chunk], self._stored[chunk].take(own - self._starts[chunk]))
+            if rows := sorted(row for row in map(self._index.places.get, missing) if row is not None):
+                by_chunk = np.split(rows, np.searchsorted(rows, self._starts[1:-1]))
+                chunks = zip(by_chunk, self._starts, self._stored, strict=False)
+                taken = [lists.take(own - start) for own, start, lists in chunks if len(own)]
+                self._keep(np.array(rows), pa.concat_arrays(taken))
             found |= {item: made(item, NO_NEIGHBORS) for item in missing}
         return found
 
