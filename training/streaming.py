@@ -1,11 +1,11 @@
 """Samples as a stream of encoded chunks. One is in use and one is being read, however many there are."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 import pyarrow as pa
 
+from coclick.prefetching import one_ahead
 from coclick.training.encoding import COUNT_COLUMNS, Catalog, Pages, overall_ctr
 from coclick.training.model import Model
 from coclick.training.reaching import ids_in, reached_ids, rows_of
@@ -23,12 +23,7 @@ class Stream:
         self._kept: dict[object, Catalog] = {}
 
     def __call__(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
-        encoded = self._encoded(chunks)
-        with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(next, encoded, None)
-            while ready := coming.result():
-                coming = reader.submit(next, encoded, None)
-                yield ready
+        return one_ahead(self._encoded(chunks))
 
     def _encoded(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
         for day, group in groupby(chunks, key=lambda chunk: chunk.day):

@@ -39,7 +39,7 @@ def ab_tests(lake: Lake) -> list[dict[str, Any]]:
             for table in ("samples", "behaviour", "clicks"):
                 lake.expose(engine, table, days)
             minutes = lake.settings.features.attribution_minutes
-            users = engine.run(query_text("serving/ab"), test=name, attribution_minutes=minutes).to_arrow_table()
+            users = engine.arrow(query_text("serving/ab"), test=name, attribution_minutes=minutes)
             tests.append({"name": name, **compare_arms(users)})
     return tests
 

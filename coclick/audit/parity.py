@@ -43,7 +43,7 @@ def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[s
     checked, differing, featured = 0, Counter[str](), set(days_with_features(lake))
     with connect(lake.settings) as engine:
         distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
-        sampled = engine.run(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MOST_CHECKED}").to_arrow_table()
+        sampled = engine.arrow(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MOST_CHECKED}")
         by_release_day = defaultdict(list)
         for served in sampled.to_pylist(maps_as_pydicts="strict"):
             release_day = date.fromisoformat(served["release_day"])
@@ -66,12 +66,12 @@ def _recomputed(
     later = [release_day + timedelta(days=step) for step in range(1, (day - release_day).days + 1)]
     lake.expose(engine, "behaviour", later)
     asked = {name: [served[name] for served in lookups] for name in ("user_id", "event_time", "freshness")}
-    engine.connection.register("lookups", pa.table({**asked, "number": range(len(lookups))}))
+    engine.register("lookups", pa.table({**asked, "number": range(len(lookups))}))
     engine.run(f"CREATE OR REPLACE TABLE user_features AS {just(lake, release_day, 'FROM lookups')}")
-    users = engine.run(query_text("serving/users"), history=lake.settings.features.history).to_arrow_table().to_pylist()
+    users = engine.arrow(query_text("serving/users"), history=lake.settings.features.history).to_pylist()
 
     def items(ids: Iterator[str], columns: tuple[str, ...]) -> dict[str, list[Any]]:
-        engine.connection.register("wanted", pa.table({"item_id": pa.array(set(ids), pa.string())}))
+        engine.register("wanted", pa.table({"item_id": pa.array(set(ids), pa.string())}))
         query = f"SELECT item_id, {', '.join(columns)} FROM wanted LEFT JOIN item_features USING (item_id)"
         return {item: features for item, *features in engine.rows(query)}
 

@@ -19,7 +19,7 @@ def judge(
     engine: Engine, gate: str, profile: dict[str, Any], bounds: list[Bound], own: list[Expectation]
 ) -> tuple[list[str], list[Any]]:
     """Give a message for each expectation that is not met, and every result."""
-    engine.connection.register("profile", pa.Table.from_pylist([profile]))
+    engine.register("profile", pa.Table.from_pylist([profile]))
     results = _validate(engine, "FROM profile", [_built_in(bound) for bound in bounds])
     unmet = {result.expectation_config.meta["message"] for result in results if not result.success}
     failures = [bound.message for bound in bounds if bound.message in unmet]

@@ -44,7 +44,7 @@ def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path
 
 def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -> None:
     list(events.stage(_earliest(files) if events.log == "clicks" else files[:1] + files[1:][-1:], {}))
-    rows = events.engine.run(f"FROM {events.staging.table} WHERE reason IS NULL LIMIT {SHOWN_ROWS}").to_arrow_table()
+    rows = events.engine.arrow(f"FROM {events.staging.table} WHERE reason IS NULL LIMIT {SHOWN_ROWS}")
     shown = [name for name in LAYOUTS[events.log].names if name in rows.column_names and name != "context_only"]
     findings.rows[events.log] = rows.select([name for name in shown if rows[name].null_count < len(rows)]).to_pylist()
     if events.log == "clicks" and events.staged.total():

@@ -24,7 +24,7 @@ def merge_day(engine: Engine, lake: Lake, log: str, day: date, rows: int) -> tup
 
     Merging is slow and duplicates are few, so only rows whose `key` is repeated go through it.
     """
-    engine.connection.register("repeated", pa.table({"key": _repeated(engine, rows)}))
+    engine.register("repeated", pa.table({"key": _repeated(engine, rows)}))
     engine.run("CREATE OR REPLACE TEMP TABLE repeats AS FROM delivered SEMI JOIN repeated USING (key)")
     engine.run(f"CREATE OR REPLACE TEMP TABLE merged AS {query_text(f'ingest/{log}')}")
     duplicates = engine.rows("""

@@ -22,7 +22,7 @@ class Quarantine:
     def add(self, file: LogFile, rejected: list[Rejected], days: list[date]) -> None:
         if rejected:
             columns = {name: [getattr(row, name) for row in rejected] for name in ("line", "reason", "record")}
-            self.engine.connection.register("rejected", pa.table({"day": days, **columns}))
+            self.engine.register("rejected", pa.table({"day": days, **columns}))
             query = "INSERT INTO turned_away BY NAME SELECT *, $log AS log, $file AS file FROM rejected"
             self.engine.run(query, log=file.log, file=file.name)
 

@@ -1,7 +1,6 @@
 """Writing a table's files to the online store. Feast is not imported, so that Spark's executors need not load it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 from coclick.online import open_store
 from coclick.online.layout import VIEWS
 from coclick.online.store import OnlineStore, Rows
+from coclick.prefetching import one_ahead
 from coclick.settings import Settings
 from coclick.settings.hosts import names_loopback
 
@@ -28,7 +28,7 @@ def write_files(
 ) -> None:
     """Write views that share the table in `files`, in one pass over it."""
     if not executors_reach_store(store.settings):
-        store.write(_one_ahead(_encoded(list(map(Part, files)), views, generation, advance)))
+        store.write(one_ahead(_encoded(list(map(Part, files)), views, generation, advance)))
         return
     from coclick.ingest.spreading import across
     from coclick.spark.tasks import spread
@@ -50,7 +50,7 @@ def executors_reach_store(settings: Settings) -> bool:
 
 def _write_part(settings: Settings, views: list[str], generation: str, part: Part) -> float:
     written: list[float] = []
-    open_store(settings).write(_one_ahead(_encoded([part], views, generation, written.append)))
+    open_store(settings).write(one_ahead(_encoded([part], views, generation, written.append)))
     return sum(written)
 
 
@@ -61,12 +61,3 @@ def _encoded(parts: list[Part], views: list[str], generation: str, advance: Call
             for batch in file.iter_batches(ROWS_AT_ONCE, row_groups, columns, use_threads=False):
                 yield Rows.encode(batch, views, generation)
                 advance(len(batch))
-
-
-def _one_ahead(batches: Iterator[Rows]) -> Iterator[Rows]:
-    """Encode the next batch while this one is being written."""
-    with ThreadPoolExecutor(1) as encoder:
-        coming = encoder.submit(next, batches, None)
-        while rows := coming.result():
-            coming = encoder.submit(next, batches, None)
-            yield rows

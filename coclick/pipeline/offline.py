@@ -60,4 +60,4 @@ def _features(lake: Lake, table: str, requests: pd.DataFrame) -> pa.Table:
     queries = [source(table, []), *(of_day(day) for day in days if str(day + DAY) in generations)]
     with connect(lake.settings) as engine:
         engine.connection.register("requests", requests[["generation", key]])
-        return engine.run(" UNION ALL ".join(f"({query})" for query in queries)).to_arrow_table()
+        return engine.arrow(" UNION ALL ".join(f"({query})" for query in queries))

@@ -25,7 +25,7 @@ def graph_health(lake: Lake) -> dict[str, Any] | None:
     with connect(lake.settings) as engine:
         for table in ("neighbors", "behaviour"):
             lake.expose(engine, table, days)
-        health = engine.run(query_text("report/graph_health")).to_arrow_table().to_pylist()
+        health = engine.arrow(query_text("report/graph_health")).to_pylist()
         if not health:
             return None
         degrees = engine.rows(

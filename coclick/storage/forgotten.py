@@ -55,11 +55,11 @@ class Erasures:
             # A row that could not be read has no user_id, so its text is searched. Its file and line stay.
             records = engine.rows(f"SELECT DISTINCT record FROM ({query}) WHERE record IS NOT NULL", **values)
             named = [record for (record,) in records if self.is_named_in(record)]
-            engine.connection.register("named", pa.table({"record": pa.array(named, pa.string())}))
+            engine.register("named", pa.table({"record": pa.array(named, pa.string())}))
             erased = f"CASE WHEN record IN (FROM named) THEN '{ERASED}' ELSE record END"
             return f"SELECT DISTINCT * REPLACE ({erased} AS record) FROM ({query}) ORDER BY file, line"
         if self.digests and table in ("clicks", "page_views", "users"):
-            engine.connection.register("forgotten", pa.table({"digest": sorted(self.digests)}))
+            engine.register("forgotten", pa.table({"digest": sorted(self.digests)}))
             return f"FROM ({query}) WHERE user_id IS NULL OR sha256(user_id) NOT IN (FROM forgotten)"
         return query  # every other table is built from those
 

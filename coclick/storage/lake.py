@@ -4,7 +4,6 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from datetime import date, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 from coclick.digest import digest
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, TableEngine, connect, file_literal
+from coclick.storage.engine import Engine, TableEngine, file_literal
 from coclick.storage.forgotten import Erasures, Forgotten
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
@@ -64,9 +63,9 @@ class Lake:
         values, paths = {**values, "day": day}, []
         try:
             for number, query in enumerate(queries):
-                kept = self.erasures.keep_out(engine, table, query, **values) if isinstance(engine, Engine) else query
+                kept = self.erasures.keep_out(engine.local, table, query, **values)
                 paths += engine.copy(kept, table, self.root / f"{draft}.{number}.parquet", **values)
-            rows, version = self._seal(engine, paths)
+            rows, version = self._seal(engine.local, paths)
         except BaseException:
             self._remove_draft(draft)
             raise
@@ -77,17 +76,16 @@ class Lake:
             files = previous.files
         return Partition(table=table, day=day, files=files, rows=rows, version=version, basis=version)
 
-    def _seal(self, engine: TableEngine, paths: list[Path]) -> tuple[int, str]:
+    def _seal(self, engine: Engine, paths: list[Path]) -> tuple[int, str]:
         """The number of rows, and a digest of them that does not depend on their order or on the engine."""
         # On the disk before the ledger names them: after a power cut, the logs may no longer be there to read.
         for path in paths:
             with path.open("rb") as written:
                 os.fsync(written.fileno())
         stored = f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
-        with nullcontext(engine) if isinstance(engine, Engine) else connect(self.settings) as reader:
-            # A column at a time: in the hash of a whole row, an empty list leaves no trace.
-            hashed = "hash(hash(*COLUMNS(*)))"
-            rows, checksum = reader.row(f"SELECT count(*), sum({hashed}) FROM (SELECT hash(COLUMNS(*)) FROM {stored})")
+        # A column at a time: in the hash of a whole row, an empty list leaves no trace.
+        hashed = "hash(hash(*COLUMNS(*)))"
+        rows, checksum = engine.row(f"SELECT count(*), sum({hashed}) FROM (SELECT hash(COLUMNS(*)) FROM {stored})")
         return rows, digest(rows, checksum)
 
     def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
