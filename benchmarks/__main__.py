@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks import ingest, interfaces, memory, planted, ranklens, soak
+from benchmarks import gate, ingest, interfaces, memory, planted, ranklens, real_logs, soak
+from benchmarks.nights import cases as nights
 from benchmarks.scale import cases as scale
 from benchmarks.shops import LARGE, RESULTS, SMALL, built, last_days, rewritten
 
@@ -59,6 +60,9 @@ BENCHMARKS = {
     "soak": soak.run,
     "speed": speed,
     "memory": memory.run,
+    "gate": gate.run,
+    "nights": nights.run,
+    "real_logs": real_logs.run,
     "planted": planted.run,
     "ranklens": ranklens.run,
 }

@@ -1,9 +1,8 @@
 """Every model on the last day of RankLens (Metarank, CC BY-SA 4.0), with the choices made on the days before it."""
 
-import os
-from pathlib import Path
 from typing import Any
 
+from benchmarks.real_logs import DATA
 from benchmarks.shops import RESULTS
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.pipeline import steps
@@ -12,13 +11,13 @@ from coclick.settings import SETTINGS_FILE, Settings
 from coclick.training.samples import Period
 from coclick.training.studies import Lab, Variant
 
-LOGS = Path(os.environ.get("RANKLENS_LOGS", Path(__file__).parents[2] / "shared/data/ranklens/logs"))
+LOGS = DATA / "ranklens/logs"
 DROPOUTS = (0, 0.5)
 
 
 def run() -> dict[str, Any]:
     if not LOGS.is_dir():
-        return {"skipped": f"there are no RankLens logs in {LOGS}; set RANKLENS_LOGS"}
+        return {"skipped": f"there are no RankLens logs in {LOGS}; set PUBLIC_DATA"}
     home = RESULTS / "homes" / "ranklens"
     home.mkdir(parents=True, exist_ok=True)
     (home / SETTINGS_FILE).write_text(

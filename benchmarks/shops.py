@@ -1,8 +1,9 @@
 """The simulated shops that the benchmarks train on. Each is built once, and kept under benchmarks/results/."""
 
 import shutil
+import subprocess
 from collections.abc import Callable
-from datetime import date
+from datetime import date, timedelta
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +15,8 @@ from coclick.pipeline.export import export_samples
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.simulation import Shop
 from coclick.storage.engine import ROW_GROUP_ROWS
-from coclick.training.samples import SampleFolder
+from coclick.training.holdout import Holdout
+from coclick.training.samples import Period, SampleFolder
 
 RESULTS = Path(__file__).with_name("results")
 
@@ -38,6 +40,28 @@ def built(shop: Shop, candidate_days: int | None = None) -> Settings:
 def last_days(settings: Settings, count: int) -> SampleFolder:
     lake, days = steps.built_days(settings, "samples")
     return export_samples(lake, days[-count:], settings.home / f"last-{count}", "din")
+
+
+def whole_day(settings: Settings, day: date) -> Holdout:
+    """All the pages of the last day that is built."""
+    lake, days = steps.built_days(settings, "samples")
+    folder = export_samples(lake, days, settings.home / "scored", "dnn", seen=settings.start_of(day), share=1)
+    start, end = settings.start_of(day), settings.end_of(day)
+    periods = {
+        "validation": Period(start=start - timedelta(days=1), end=start),
+        "holdout": Period(start=start, end=end),
+    }
+    folder.manifest.split = folder.manifest.split.model_copy(update=periods)
+    return Holdout(folder)
+
+
+def checkout(commit: str) -> Path:
+    """The source as it was at an earlier commit."""
+    if not (folder := RESULTS / commit).exists():
+        archive = RESULTS / f"{commit}.tar"
+        subprocess.run(["git", "archive", "--output", archive, commit], cwd=RESULTS.parents[1], check=True)
+        shutil.unpack_archive(archive, folder, filter="data")
+    return folder
 
 
 def rewritten(folder: SampleFolder, name: str, files: str, change: Callable[[pa.Table], pa.Table]) -> SampleFolder:

@@ -17,5 +17,8 @@ MODEL_INPUTS: dict[str, set[str]] = {
     "gdcin": {"neighbors", "context", "candidates"},
 }
 
+# Each item's smoothed CTR needs no training. Every release has it, and it answers where no other is live.
+ITEM_CTR = "item_ctr"
+
 # A user's earlier pages are not in the online store, so the models that read them are for experiments only.
 ONLINE_MODELS = [name for name, inputs in MODEL_INPUTS.items() if "earlier_pages" not in inputs]

@@ -8,7 +8,8 @@ What makes a click here, and which input reveals it:
   favours on their pages (the context of earlier clicks).
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 
@@ -38,6 +39,11 @@ class Shop:
     candidates: int = 24
     days: int = 8
     seed: int = 0
+    signal: float = 1  # scales every cause of a click but the position
+    appeal: float = 0  # added to each click's log-odds
+    night_appeal: float = 0  # added from 18:00 to 06:00
+    # By the day's number from 1: a factor for its pages, and what is added to its log-odds.
+    unusual_days: Mapping[int, tuple[float, float]] = field(default_factory=dict, repr=False)
 
     def write(self, logs: Path, last_day: date) -> None:
         """Write the logs of the days that end with `last_day`."""
@@ -48,7 +54,7 @@ class Shop:
         _save(world.user_table(), logs / "users" / "users.csv")
         for back in track(range(self.days - 1, -1, -1), "Simulating a shop"):
             day = last_day - timedelta(days=back)
-            clicks, page_views, candidates = world.live(day)
+            clicks, page_views, candidates = world.live(day, *self.unusual_days.get(self.days - back, (1, 0)))
             _save(clicks, logs / "clicks" / f"{day}.csv")
             _save(page_views, logs / "page_views" / f"{day}.csv")
             _save(candidates, logs / "candidates" / f"{day}.parquet")
@@ -88,9 +94,9 @@ class _World:
         users = np.arange(self.shop.users)
         return pa.table({"user_id": _ids("u", users), "plan": np.where(self.eagerness > 0.3, "member", "guest")})
 
-    def live(self, day: date) -> tuple[pa.Table, pa.Table, pa.Table]:
+    def live(self, day: date, traffic: float, day_appeal: float) -> tuple[pa.Table, pa.Table, pa.Table]:
         """One day's clicks, page views and candidates."""
-        shop, random, pages = self.shop, self.random, self.shop.pages_a_day
+        shop, random, pages = self.shop, self.random, round(traffic * self.shop.pages_a_day)
         # A session is one user looking through a few pages for one of their niches.
         session = np.sort(random.integers(max(1, pages // 2), size=pages))
         user = random.choice(shop.users, pages, p=self.activity)[session]
@@ -106,11 +112,11 @@ class _World:
         offered, is_distinct = (np.take_along_axis(array, ranking, 1) for array in (offered, is_distinct))
         page, slot = np.nonzero(is_distinct[:, : shop.page_items])
         item, viewer = offered[page, slot], user[page]
-        appeal = (
-            -3.2
-            + self.quality[item]
+        is_night = (seconds[page] + 6 * 3600) % 86_400 < 12 * 3600
+        appeal = -3.2 + shop.appeal + day_appeal + shop.night_appeal * is_night - 0.6 * np.log1p(slot)
+        appeal += shop.signal * (
+            self.quality[item]
             + self.eagerness[viewer]
-            - 0.6 * np.log1p(slot)
             + 3.0 * (self.niche[item][:, None] == self.user_niches[viewer]).any(1)
             - 0.7 * (self.log_price[item] - self.log_price[offered].mean(1)[page])
             + 1.2 * (self.brand[item] == leaning[page])

@@ -15,7 +15,8 @@ from coclick.ingest import merging
 from coclick.ingest.files import find_files
 from coclick.ingest.readers import read
 from coclick.ingest.readers.json_objects import nested_within
-from coclick.storage.engine import connect, query_text
+from coclick.ingest.times import define_parsers
+from coclick.storage.engine import connect
 from tests.homes import Home
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -25,7 +26,7 @@ BERLIN = ZoneInfo("Europe/Berlin")
 def place(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("parsers")).configure(timezone=BERLIN.key)
     with connect(home.settings) as engine:
-        engine.run(query_text("ingest/parsers"))
+        define_parsers(engine, home.settings)
         yield home, engine
 
 

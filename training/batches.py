@@ -35,6 +35,8 @@ class Batch:
     rows: Tensor  # [P, T] places in Pages.shown
     positions: Tensor  # [P, T]
     labels: Tensor  # [P, T]
+    time_terms: Tensor  # [P]
+    dropped_candidates: Tensor  # [P, C]
 
 
 class Numbering:
@@ -90,6 +92,8 @@ def gather_batch(pages: Pages, chosen: Tensor, catalog: Catalog, with_co_clicks:
         rows=rows,
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),
+        time_terms=take(pages.time_terms, chosen),
+        dropped_candidates=take(pages.dropped_candidates, chosen),
     )
 
 
@@ -138,4 +142,13 @@ def thin_negatives(pages: Pages, share: float, random: np.random.Generator) -> P
     before = torch.cat([pages.starts.new_zeros(1), kept.cumsum(0)])
     starts = before[pages.starts]
     rows = {name: getattr(pages, name)[kept] for name in ("shown", "positions", "labels")}
-    return replace(pages, starts=starts, sizes=before[pages.starts + pages.sizes] - starts, **rows)
+    # One number for each pair of a page and an item.
+    page_keys = torch.arange(len(starts), device=starts.device) << 32
+    dropped = (page_keys.repeat_interleave(pages.sizes) + pages.shown)[~kept]
+    return replace(
+        pages,
+        starts=starts,
+        sizes=before[pages.starts + pages.sizes] - starts,
+        dropped_candidates=torch.isin(page_keys[:, None] + pages.candidates, dropped),
+        **rows,
+    )

@@ -34,6 +34,7 @@ class Card(BaseModel):
     validation_losses: list[float | None] = []
     kept_epoch: int = 0
     rows: int = 0
+    replayed_rows: int = 0  # beside those, the rows that a warm start went over again
     seconds: float = 0
     device: str = "cpu"
 

@@ -10,6 +10,8 @@ from coclick.training.vocabulary import Vocabulary
 INITIAL_SPREAD = 0.02
 # Keeps a row that was met once, faintly, from taking a full step.
 SQUARES_FLOOR = 1e-2
+# The share of its sums that a warm start keeps. Sums that only grew would leave a busy row unable to learn.
+SQUARES_INHERITED = 0.5
 
 
 class Embeddings(nn.Module):
@@ -49,7 +51,7 @@ class Embeddings(nn.Module):
         """Take over an earlier model's vectors. A newly admitted value starts near the vector that stood for it."""
         rows, new = (torch.from_numpy(array) for array in ours.rows_in(theirs))
         self.vectors = earlier.vectors[rows] + self.vectors * new[:, None]
-        self.squares = earlier.squares[rows] * ~new
+        self.squares = SQUARES_INHERITED * earlier.squares[rows] * ~new
 
 
 def _gradient_by_row(used: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:

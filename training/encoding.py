@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from coclick.training.base_rates import logit
 from coclick.training.columns import Column, Index, floats, lengths, numbered, padded, query_terms, whole
 from coclick.training.vocabulary import Vocabulary
 
@@ -80,6 +81,9 @@ class Pages(Tensors):
     user_bags: Tensor  # [P, G]
     user_statistics: Tensor  # [P, STATISTICS]
     terms: Tensor  # [P, Q]
+    # Only training sets these.
+    time_terms: Tensor  # [P] what the day and the hour add to the logits
+    dropped_candidates: Tensor  # [P, C] those that were shown, but whose rows are not learned from
 
 
 def overall_ctr(items: Iterable[pa.Table | pa.RecordBatch]) -> float:
@@ -158,6 +162,8 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
         "users": numbered(pages["user_id"]),
         "user_bags": vocabulary.bags("user", pages),
         "terms": padded(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MOST_TERMS),
+        "time_terms": np.zeros(len(pages), np.float32),
+        "dropped_candidates": np.zeros(candidates.shape, bool),
     }
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     return Pages(**tensors, user_statistics=_statistics("user", pages, catalog.overall_ctr))
@@ -166,11 +172,6 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
 def _statistics(entity: str, table: pa.Table, overall: float) -> Tensor:
     """All zero for an entity with no impressions. The CTR is relative, so that it means the same in any season."""
     impressions, clicks, ctr = (floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
-    lift = _logit(ctr) - _logit(np.array(overall))
+    lift = logit(ctr) - logit(np.array(overall))
     columns = [impressions > 0, np.log1p(impressions) / 5, np.log1p(clicks) / 5, np.where(impressions > 0, lift, 0)]
     return torch.from_numpy(np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32))
-
-
-def _logit(rate: np.ndarray) -> np.ndarray:
-    rate = np.clip(rate, 1e-6, 1 - 1e-6)
-    return np.log(rate / (1 - rate))

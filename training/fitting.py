@@ -20,7 +20,7 @@ from coclick.training.card import Card
 from coclick.training.learner import Learner, State
 from coclick.training.model import Model, choose_device
 from coclick.training.ranks import ALONE, Ranks
-from coclick.training.samples import Chunk, SampleFolder
+from coclick.training.samples import REPLAYED_ROWS, Chunk, SampleFolder
 from coclick.training.streaming import Stream
 from coclick.training.survey import Survey, survey
 
@@ -40,6 +40,7 @@ class Place(BaseModel):
     losses: list[float | None] = []
     kept_epoch: int = 0
     rows: int = 0
+    replayed_rows: int = 0
 
 
 def train(folder: SampleFolder, destination: Path, ranks: Ranks = ALONE) -> Card:
@@ -52,7 +53,7 @@ def train(folder: SampleFolder, destination: Path, ranks: Ranks = ALONE) -> Card
     fit.run()
 
     model, place = learner.model, fit.place
-    facts = {"validation_losses": place.losses, "kept_epoch": place.kept_epoch, "rows": place.rows}
+    facts = {"validation_losses": place.losses, **place.model_dump(include={"kept_epoch", "rows", "replayed_rows"})}
     model.card = model.card.model_copy(update={**facts, "seconds": time.perf_counter() - started})
     if ranks.writes:
         save_file(learner.optimiser_state(), destination / OPTIMISER)
@@ -87,9 +88,10 @@ def prepare(folder: SampleFolder, ranks: Ranks = ALONE) -> tuple[Learner, Survey
         model = Model(card, found.vocabulary)
     if earlier:
         model.network.load_state_dict(earlier.network.state_dict())
+        model.network.level.sub_(manifest.base_rates.days.get(earlier.card.days[-1], 0))
         model.embeddings.inherit(earlier.embeddings, earlier.vocabulary, model.vocabulary)
     else:
-        model.network.start_at(math.log((found.clicks + 1) / (found.rows - found.clicks + 1)))
+        model.network.level.fill_(math.log((found.clicks + 1) / (found.rows - found.clicks + 1)))
     learner = Learner(model.to(device), ranks)
     if parent:
         learner.restore(load_file(parent / OPTIMISER))
@@ -98,11 +100,28 @@ def prepare(folder: SampleFolder, ranks: Ranks = ALONE) -> tuple[Learner, Survey
     return learner, found
 
 
+def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
+    """The chunks of each epoch. A warm start goes over its new pages once, and then over some earlier ones.
+
+    On dense logs one pass leaves a model well behind one trained afresh for several epochs, and replay makes that up.
+    """
+    settings, split = folder.manifest.training, folder.manifest.split
+    if not is_warm:
+        return [folder.chunks(split.training)] * settings.epochs
+    epochs, earlier = [folder.chunks(split.training)], folder.chunks(split.earlier)
+    random = np.random.default_rng([settings.seed, folder.manifest.days[-1].day.toordinal()])
+    for _ in range(settings.epochs - 1 if earlier else 0):
+        order = random.permutation(len(earlier))
+        enough = np.searchsorted(np.cumsum([earlier[number].rows for number in order]), REPLAYED_ROWS) + 1
+        epochs.append([earlier[number] for number in sorted(order[:enough])])
+    return epochs
+
+
 class Fit:
     def __init__(self, folder: SampleFolder, learner: Learner, rows: int, checkpoint: Path) -> None:
         self.learner, self.model, self.settings = learner, learner.model, learner.settings
         self.ranks, self.stream = learner.ranks, Stream(folder, self.model)
-        self.training = folder.chunks(folder.manifest.split.training)
+        self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
         self.batch_rows = min(self.settings.batch_rows, max(FEWEST_BATCH_ROWS, rows // STEPS_WANTED))
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
@@ -114,10 +133,9 @@ class Fit:
             self._resume()
         else:
             self._judge_epoch(0)
-        # A model that is already good only overfits one day's pages by going over them again.
-        epochs = 1 if self.model.card.warm_started else self.settings.epochs
-        while self.place.epoch <= epochs and self.place.kept_epoch == self.place.epoch - 1:
-            self.learn(self.training, f"Training {self.model.card.name}, epoch {self.place.epoch}", resumable=True)
+        while self.place.epoch <= len(self.epochs) and self.place.kept_epoch == self.place.epoch - 1:
+            description = f"Training {self.model.card.name}, epoch {self.place.epoch}"
+            self.learn(self.epochs[self.place.epoch - 1], description, resumable=True)
             self._judge_epoch(self.place.epoch)
             self.place.epoch, self.place.chunk = self.place.epoch + 1, 0
         self.learner.restore(self.best)
@@ -144,7 +162,10 @@ class Fit:
                     own = self.ranks.share(chosen)
                     self.learner.learn(self.model.batch(pages, own if len(own) else chosen, catalog), len(own) > 0)
                     advance(100 / len(batches))
-                self.place.rows += len(pages.labels)
+                if self.model.card.warm_started and self.place.epoch > 1:
+                    self.place.replayed_rows += len(pages.labels)
+                else:
+                    self.place.rows += len(pages.labels)
                 is_due = time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes
                 if resumable and is_due and self.ranks.writes:
                     self._save_checkpoint()
@@ -153,13 +174,15 @@ class Fit:
         sums = torch.zeros(2, dtype=torch.float64)
         with self.learner.averaged():
             for pages, catalog in self.stream(self.validation[self.ranks.own :: self.ranks.count]):
-                logits = self.model.logits(pages, catalog)
+                logits = self.model.logits(pages, catalog) + pages.time_terms.repeat_interleave(pages.sizes)
                 sums[0] += float(F.binary_cross_entropy_with_logits(logits, pages.labels, reduction="sum"))
                 sums[1] += len(logits)
         self.ranks.add_up([sums])
         total, rows = sums.tolist()
         loss = total / rows if math.isfinite(total) else None
-        best = self.place.losses[self.place.kept_epoch] if epoch else None
+        # A warm start always takes its new pages, which no later one would. The gate judges the result.
+        is_compared = epoch > self.model.card.warm_started
+        best = self.place.losses[self.place.kept_epoch] if is_compared else None
         self.place.losses.append(loss)
         if best is None or (loss is not None and loss < best):
             self.place.kept_epoch = epoch

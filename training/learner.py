@@ -38,7 +38,7 @@ class Learner:
         """A rank with no share of a batch still takes the others' step, with a batch that does not count."""
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
             vectors = self.model.vectors(batch)
-            logits = self.model.network(batch, vectors)
+            logits = self.model.network(batch, vectors) + batch.time_terms[:, None]
             auxiliary = self.model.network.auxiliary_loss(batch, vectors)
         # Each kept negative stands for those that were dropped, so the probabilities stay true.
         weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.settings.negatives)

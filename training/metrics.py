@@ -1,4 +1,4 @@
-"""Log loss, AUCs and calibration, each with a 95% interval.
+"""Log loss, AUCs, NDCG and calibration, each with a 95% interval.
 
 A user's rows are alike, so intervals take users as the independent units. Each estimate carries every user's
 first-order effect on it, and the interval of a paired difference comes from the differences of those effects.
@@ -6,6 +6,7 @@ first-order effect on it, and the interval of a paired difference comes from the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,12 +46,30 @@ class Outcomes:
     labels: np.ndarray
     pages: np.ndarray
     users: np.ndarray
+    positions: np.ndarray
+    days: np.ndarray
+
+    @property
+    def user_days(self) -> np.ndarray:
+        days = np.unique_inverse(self.days)
+        return self.users * len(days.values) + days.inverse_indices
 
     def where(self, chosen: np.ndarray) -> "Outcomes":
-        return Outcomes(self.labels[chosen], self.pages[chosen], self.users[chosen])
+        return Outcomes(*(values[chosen] for values in vars(self).values()))
 
     def estimate(self, value: float, effects: np.ndarray) -> Estimate:
         return Estimate(float(value), np.bincount(self.users, effects))
+
+
+class Scores(NamedTuple):
+    """One contender's click probabilities for some shown items."""
+
+    served: np.ndarray  # as a server gives them, with no position
+    adjusted: np.ndarray  # with the level, the hour and the position fitted on earlier pages
+    predicted: np.ndarray  # at the contender's own level, for the logged hour and position
+
+    def where(self, chosen: np.ndarray) -> "Scores":
+        return Scores(*(values[chosen] for values in self))
 
 
 def log_loss(outcomes: Outcomes, scores: np.ndarray) -> Estimate:
@@ -66,36 +85,53 @@ def calibration(outcomes: Outcomes, scores: np.ndarray) -> Estimate | None:
     return outcomes.estimate(ratio, (scores - ratio * outcomes.labels) / clicks)
 
 
-def auc(outcomes: Outcomes, scores: np.ndarray) -> Estimate | None:
-    """None where there is only one class. The effects are DeLong's."""
+def auc(outcomes: Outcomes, scores: np.ndarray, groups: np.ndarray | None = None) -> Estimate | None:
+    """Over all pairs, or those within a few large groups. None where there is one class. The effects are DeLong's."""
     labels = outcomes.labels
-    if labels.all() or not labels.any():
+    groups = np.zeros(len(labels), np.int64) if groups is None else np.unique_inverse(groups).inverse_indices
+    if not (is_mixed := mixed_groups(outcomes, groups)).any():
         return None
-    wins = _share_of_pairs_won(labels, scores, np.zeros(len(labels), np.int64))
-    value = wins[labels].mean()
-    return outcomes.estimate(value, (wins - value) / np.where(labels, labels.sum(), (~labels).sum()))
+    wins, counted = _share_of_pairs_won(labels, scores, groups), is_mixed[groups]
+    clicks, others = np.bincount(groups, labels & counted), np.bincount(groups, ~labels)
+    by_group = np.bincount(groups, wins * labels) / np.maximum(clicks, 1)
+    value = wins[labels & counted].mean()
+    effects = np.where(labels, wins - value, (wins - by_group[groups]) * (clicks / np.maximum(others, 1))[groups])
+    return outcomes.estimate(value, effects * counted / clicks.sum())
+
+
+def mixed_groups(outcomes: Outcomes, groups: np.ndarray) -> np.ndarray:
+    """For each group, whether it has both classes."""
+    clicks = np.bincount(groups, outcomes.labels)
+    return (clicks > 0) & (clicks < np.bincount(groups))
 
 
 def mean_auc(outcomes: Outcomes, scores: np.ndarray, groups: np.ndarray) -> Estimate | None:
-    """The plain mean of the AUCs of those pages, or users, that have both classes."""
-    labels = outcomes.labels
-    clicks, sizes = np.bincount(groups, labels), np.bincount(groups)
-    mixed = (clicks > 0) & (clicks < sizes)
-    if not mixed.any():
-        return None
-    shares = np.where(labels & mixed[groups], 1 / np.maximum(clicks, 1)[groups], 0) / mixed.sum()
-    wins = _share_of_pairs_won(labels, scores, groups)
-    value = shares @ wins
-    return outcomes.estimate(value, shares * (wins - value))
+    """The plain mean of the AUCs of those pages, or users' days, that have both classes."""
+    return _mean_over_groups(outcomes, groups, _share_of_pairs_won(outcomes.labels, scores, groups))
 
 
-def measure(outcomes: Outcomes, scores: np.ndarray) -> Measured:
+def ndcg(outcomes: Outcomes, scores: np.ndarray) -> Estimate | None:
+    """The mean over the pages that have both classes. Tied items share their places' discounts."""
+    labels, pages = outcomes.labels, outcomes.pages
+    order = np.lexsort((-scores, pages))
+    discounts = 1 / np.log2(2 + np.arange(len(pages)) - np.searchsorted(pages[order], pages[order]))
+    ties = np.append(0, np.cumsum((np.diff(pages[order]) != 0) | (np.diff(scores[order]) != 0)))
+    gains = np.empty(len(pages))
+    gains[order] = (np.bincount(ties, discounts) / np.bincount(ties))[ties]
+    clicks = np.maximum(np.bincount(pages, labels).astype(int), 1)
+    ideal_per_click = np.cumsum(1 / np.log2(2 + np.arange(clicks.max())))[clicks - 1] / clicks
+    return _mean_over_groups(outcomes, pages, gains / ideal_per_click[pages])
+
+
+def measure(outcomes: Outcomes, scores: Scores) -> Measured:
     return {
-        "log_loss": log_loss(outcomes, scores),
-        "auc": auc(outcomes, scores),
-        "user_auc": mean_auc(outcomes, scores, outcomes.users),
-        "page_auc": mean_auc(outcomes, scores, outcomes.pages),
-        "calibration": calibration(outcomes, scores),
+        "log_loss": log_loss(outcomes, scores.adjusted),
+        "auc": auc(outcomes, scores.served),
+        "user_auc": mean_auc(outcomes, scores.served, outcomes.user_days),
+        "page_auc": mean_auc(outcomes, scores.served, outcomes.pages),
+        "position_auc": auc(outcomes, scores.served, outcomes.positions),
+        "ndcg": ndcg(outcomes, scores.served),
+        "calibration": calibration(outcomes, scores.predicted),
     }
 
 
@@ -111,6 +147,16 @@ def reliability(labels: np.ndarray, scores: np.ndarray, bins: int = 10) -> list[
     """The mean score and the real click rate of equal shares of the rows, from the lowest scores up."""
     shares = np.array_split(np.argsort(scores, kind="stable"), min(bins, len(scores)))
     return [(float(scores[rows].mean()), float(labels[rows].mean())) for rows in shares]
+
+
+def _mean_over_groups(outcomes: Outcomes, groups: np.ndarray, values: np.ndarray) -> Estimate | None:
+    """The mean, over the groups that have both classes, of the mean value of a group's clicked rows."""
+    if not (is_mixed := mixed_groups(outcomes, groups)).any():
+        return None
+    clicks = np.maximum(np.bincount(groups, outcomes.labels), 1)
+    shares = np.where(outcomes.labels & is_mixed[groups], 1 / clicks[groups], 0) / is_mixed.sum()
+    value = shares @ values
+    return outcomes.estimate(value, shares * (values - value))
 
 
 def _share_of_pairs_won(labels: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """A model: its vocabulary, vectors and network, and the folder that it is saved as. Nothing in it is a pickle."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import torch
 from safetensors.torch import load_file, save_file
@@ -97,6 +99,18 @@ class Model(nn.Module):
             shown = batch.targets != 0
             logits[batch.rows[shown]] = self(batch)[shown]
         return logits
+
+    def served_logits_of(self, pages: Pages, catalog: Catalog) -> Tensor:
+        """The same, as if every item stood at the top of its page."""
+        at_top = torch.full_like(pages.positions, self.card.reference_position)
+        return self.logits(replace(pages, positions=at_top), catalog)
+
+    @torch.no_grad()
+    def position_terms(self, positions: np.ndarray) -> np.ndarray:
+        """What standing at these positions adds to a served logit."""
+        asked = torch.from_numpy(np.append(self.card.reference_position, positions)).to(self.device)
+        terms = self.network.position_terms(asked).cpu().numpy()
+        return terms[1:] - terms[0]
 
     def save(self, folder: Path) -> None:
         save_file(self.state_dict(), folder / WEIGHTS)

@@ -14,6 +14,7 @@ from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
 from coclick.storage.files import put
+from coclick.training.base_rates import BaseRates
 
 MANIFEST = "samples.json"
 DAWN = datetime(1970, 1, 1, tzinfo=UTC)
@@ -22,6 +23,8 @@ DAWN = datetime(1970, 1, 1, tzinfo=UTC)
 ITEM_LISTS = {"item_ids", "history", "candidates", "context", "earlier_items", "neighbors"}
 # Up to this many items, loading all of a day's is quicker than finding out which are needed.
 MOST_ITEMS_WHOLE = 1_000_000
+# Each epoch of a warm start after the first goes over about this many rows that its parent has learned.
+REPLAYED_ROWS = 40_000
 
 
 class SampleDay(BaseModel):
@@ -43,6 +46,11 @@ class Split(BaseModel, frozen=True):
     holdout: Period  # only the gate reads it
 
     @property
+    def earlier(self) -> Period:
+        """What the parent of a warm start has learned."""
+        return Period(start=DAWN, end=self.training.start)
+
+    @property
     def learned(self) -> Period:
         return Period(start=self.training.start, end=self.validation.end)
 
@@ -52,6 +60,7 @@ class Manifest(BaseModel):
     parent: str | None = None  # the folder of the model to warm-start from
     days: list[SampleDay]
     split: Split
+    base_rates: BaseRates = BaseRates()
     features: Features
     training: Training
 
@@ -64,7 +73,9 @@ class Chunk:
     path: Path
     row_group: int
     period: Period
+    # Of the whole row group, so upper bounds.
     at_most: int
+    rows: int
 
     def read(self, columns: list[str]) -> pa.Table:
         with pq.ParquetFile(self.path, read_dictionary=_id_lists(self.path)) as file:
@@ -80,12 +91,15 @@ def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
     for day in days:
         for path in (root / name for name in day.samples):
             metadata = pq.read_metadata(path)
-            column = metadata.schema.names.index("event_time")
+            columns = [column.path.split(".")[0] for column in metadata.schema]
             for number in range(metadata.num_row_groups):
                 group = metadata.row_group(number)
-                times = group.column(column).statistics
+                times, rows = (
+                    group.column(columns.index("event_time")).statistics,
+                    group.column(columns.index("labels")),
+                )
                 if group.num_rows and times.min < period.end and times.max >= period.start:
-                    found.append(Chunk(day, path, number, period, group.num_rows))
+                    found.append(Chunk(day, path, number, period, group.num_rows, rows))
     return found
 
 

@@ -1,9 +1,11 @@
 """Samples as a stream of encoded chunks. One is in use and one is being read, however many there are."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 import pyarrow as pa
+import torch
 
 from coclick.prefetching import one_ahead
 from coclick.training.encoding import COUNT_COLUMNS, Catalog, Pages, overall_ctr
@@ -35,7 +37,12 @@ class Stream:
                     self._kept = dict(list(self._kept.items())[1 - CATALOGS_KEPT :])
                     self._kept[key] = self._whole_catalog(run) if is_whole else self._reached_catalog(run)
                 for chunk in run:
-                    yield self.model.pages(chunk.read(self.model.page_columns), self._kept[key]), self._kept[key]
+                    yield self._pages(chunk, self._kept[key]), self._kept[key]
+
+    def _pages(self, chunk: Chunk, catalog: Catalog) -> Pages:
+        pages = chunk.read(self.model.page_columns)
+        terms = torch.from_numpy(self.folder.manifest.base_rates.time_terms(chunk.day.day, pages))
+        return replace(self.model.pages(pages, catalog), time_terms=terms.float().to(self.model.device))
 
     def _whole_catalog(self, run: list[Chunk]) -> Catalog:
         return self.model.catalog(self.folder.items(run[0].day, self.model.item_columns))

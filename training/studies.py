@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS
 from coclick.progress import Stage
 from coclick.training.fitting import train
 from coclick.training.holdout import Holdout
@@ -47,9 +47,12 @@ class Result:
     measured: Measured
     seconds: float  # of one training
 
-    def row(self, name: str, reference: "Result | None") -> dict[str, Any]:
-        differences = summaries(difference(self.measured, reference.measured)) if reference else None
-        return {"variant": name, **summaries(self.measured), "difference": differences, "seconds": self.seconds}
+    def row(self, name: str, reference: "Result | None", baseline: "Result | None" = None) -> dict[str, Any]:
+        differences = {
+            key: summaries(difference(self.measured, other.measured)) if other else None
+            for key, other in {"difference": reference, "gain_over_baseline": baseline}.items()
+        }
+        return {"variant": name, **summaries(self.measured), **differences, "seconds": self.seconds}
 
 
 class Lab:
@@ -58,17 +61,20 @@ class Lab:
         first = folder.manifest.training.seed
         self.seeds = range(first, first + seeds)
         self._results: dict[str, Result] = {}
+        self._item_ctr = Result(self.holdout.measure(self.holdout.item_ctr()), 0)
 
     def study(self, variants: dict[str, Variant]) -> list[dict[str, Any]]:
         results = {name: self.result(variant, name) for name, variant in variants.items()}
         first = next(iter(results.values()))
-        return [result.row(name, None if result is first else first) for name, result in results.items()]
+        return [each.row(name, None if each is first else first, self._item_ctr) for name, each in results.items()]
 
     def baseline(self) -> dict[str, Any]:
-        return Result(self.holdout.measure(self.holdout.baseline), 0).row("item CTR", None)
+        return self._item_ctr.row("item CTR", None)
 
     def result(self, variant: Variant, name: str) -> Result:
         """A variant that several studies share is trained once."""
+        if variant.model == ITEM_CTR:
+            return self._item_ctr
         folders = [self.folder.for_model(variant.model, seed, **variant.network) for seed in self.seeds]
         key = folders[0].manifest.model_dump_json(include={"model", "training"})
         if key not in self._results:

@@ -1,10 +1,17 @@
 """The built-in expectations, each a range for one count in a profile."""
 
 import math
+import statistics
 from dataclasses import dataclass
+from typing import Any
+
+from coclick.storage.records import Check
 
 # Below this a count is mostly noise, and a small shop would fail for no reason.
 FEW = 50
+# This many bad rows fail no day, however small.
+FEW_FAULTS = 10
+USUAL_OF_DAYS, FEWEST_DAYS_FOR_A_RATE = 7, 3
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,16 @@ def noise(count: float) -> float:
     return min(3 * math.sqrt(count), count / 2)
 
 
-def at_least(column: str, message: str, share: float, expected: float) -> list[Bound]:
+def expected(
+    profile: dict[str, Any], earlier: list[Check], part: str, whole: str, days: int = FEWEST_DAYS_FOR_A_RATE
+) -> float:
+    """What a count would be at its usual share of another, or 0 with fewer earlier `days` to tell by."""
+    profiles = [check.profile for check in earlier[-USUAL_OF_DAYS:] if check.profile.get(whole)]
+    rates = [each[part] / each[whole] for each in profiles if part in each]
+    return statistics.median(rates) * profile[whole] if len(rates) >= days else 0
+
+
+def at_least(column: str, message: str, share: float, usual: float) -> list[Bound]:
     """A floor at a share of what is expected, unless that is too little to tell by."""
-    floor = share * expected
-    return [Bound(column, message, least=floor - noise(floor))] if expected >= FEW else []
+    floor = share * usual
+    return [Bound(column, message, least=floor - noise(floor))] if usual >= FEW else []

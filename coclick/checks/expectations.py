@@ -9,7 +9,9 @@ import duckdb
 import pyarrow as pa
 
 from coclick.checks.bounds import Bound
+from coclick.digest import digest
 from coclick.errors import CoclickError
+from coclick.progress import counted
 from coclick.settings.checks import Expectation
 from coclick.slow_imports import import_without
 from coclick.storage.engine import Engine
@@ -17,20 +19,21 @@ from coclick.storage.engine import Engine
 
 def judge(
     engine: Engine, gate: str, profile: dict[str, Any], bounds: list[Bound], own: list[Expectation]
-) -> tuple[list[str], list[Any]]:
-    """Give a message for each expectation that is not met, and every result."""
+) -> tuple[dict[str, str], list[Any]]:
+    """Give a message for each expectation that is not met, by a name that lasts, and every result."""
     engine.register("profile", pa.Table.from_pylist([profile]))
     results = _validate(engine, "FROM profile", [_built_in(bound) for bound in bounds])
     unmet = {result.expectation_config.meta["message"] for result in results if not result.success}
-    failures = [bound.message for bound in bounds if bound.message in unmet]
+    failures = {bound.column: bound.message for bound in bounds if bound.message in unmet}
     for number, expectation in enumerate(own, 1):
         where = f"number {number} of checks.{gate}"
         (result,) = _validate_own(engine, expectation, where)
+        findings = _findings(result)
         # Values from the rows may be users' ids, which must not outlive the lake's in a message or a page.
         result.result = {name: value for name, value in result.result.items() if isinstance(value, Real)}
         results.append(result)
         if not result.success:
-            failures.append(f"{expectation.expect} is not met{_findings(result)} ({where})")
+            failures[digest(expectation.model_dump())] = f"{expectation.expect} is not met{findings} ({where})"
     return failures, results
 
 
@@ -52,9 +55,11 @@ def _validate_own(engine: Engine, expectation: Expectation, where: str) -> list[
         kind = gx.expectations.registry.get_expectation_impl(expectation.expect)
         results = _validate(engine, expectation.query, [kind(**expectation.model_extra or {})])
         for result in results:
-            if raised := [each for each in result.exception_info.values() if isinstance(each, dict)]:
-                raise ValueError(raised[0]["exception_message"])
-    except (gx.exceptions.GreatExpectationsError, duckdb.Error, ValueError) as error:
+            # One that raised is described directly, or by each of its metrics that did.
+            for each in (result.exception_info, *result.exception_info.values()):
+                if isinstance(each, dict) and each.get("raised_exception"):
+                    raise ValueError(each["exception_message"])
+    except (gx.exceptions.GreatExpectationsError, duckdb.Error, TypeError, ValueError) as error:
         cause = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
         raise CoclickError(f"Expectation {where} cannot be judged: {cause}. Mend it in coclick.toml.") from None
     return results
@@ -70,11 +75,15 @@ def _validate(engine: Engine, query: str, expectations: list[Any]) -> list[Any]:
 
 
 def _findings(result: Any) -> str:
-    column = result.expectation_config.kwargs.get("column")
-    found = f" by {column}" if column else ""
-    if "unexpected_count" in result.result:
-        return f"{found} in {result.result['unexpected_count']:,} of {result.result['element_count']:,} rows"
-    return f"{found}, with {result.result['observed_value']:,}" if "observed_value" in result.result else found
+    """What was observed, in counts alone. Each kind of expectation reports its own few."""
+    column, observed = result.expectation_config.kwargs.get("column"), result.result
+    words = f" by {column}" if column else ""
+    if (unexpected := observed.get("unexpected_count")) is not None:
+        rows = observed.get("element_count")
+        return f"{words} in {unexpected:,} of {rows:,} rows" if rows else f"{words} in {counted(unexpected, 'value')}"
+    if missing := observed.get("missing_count"):
+        return f"{words}, which lacks {counted(missing, 'value')}"
+    return f"{words}, with {value:,}" if isinstance(value := observed.get("observed_value"), Real) else words
 
 
 def _gx() -> Any:

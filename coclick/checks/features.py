@@ -37,12 +37,14 @@ def check_features(lake: Lake, day: date, live: Release | None) -> FeatureCheck:
             engine.local.run(f"CREATE VIEW user_features AS {users.everyone(lake, [day])}")
         (profile,) = engine.arrow(query_text("checks/features")).to_pylist()
         bounds = coverage(profile, settings) + churn(profile, settings, (day - live.day).days if live else 0)
-        failures, results = judge(engine.local, "features", profile, bounds, settings.checks.features)
+        unmet, results = judge(engine.local, "features", profile, bounds, settings.checks.features)
+    failures = list(unmet.values())
     write_page(settings, day, "features", failures, results)
-    check = FeatureCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures)
-    # Late events keep changing a day's features, and must not undo the operator's decision.
+    check = FeatureCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, unmet=list(unmet))
+    # Late events keep changing a day's features, and must not undo the operator's decision on these same failures.
     for previous in lake.ledger.all(FeatureCheck, FeatureCheck.day == day):
-        check.accepted_because = previous.accepted_because
+        if unmet.keys() <= set(previous.unmet) or failures == previous.failures:
+            check.accepted_because = previous.accepted_because
     lake.ledger.save(check)
     write_index(lake.ledger)
     return check

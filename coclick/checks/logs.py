@@ -4,9 +4,10 @@ import statistics
 from datetime import date, timedelta
 from typing import Any
 
-from coclick.checks.bounds import FEW, Bound, at_least, noise
+from coclick.checks.bounds import FEW, FEW_FAULTS, USUAL_OF_DAYS, Bound, at_least, expected, noise
 from coclick.checks.data_docs import write_page
 from coclick.checks.expectations import judge
+from coclick.checks.labels import label_bounds
 from coclick.digest import digest
 from coclick.ingest.columns import EVENT_LOGS
 from coclick.limits import MAX_PAGE_ITEMS
@@ -15,13 +16,10 @@ from coclick.storage.engine import connect_for_tables, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Check, Partition
 
-# A day that has passed stays with its edition, so that an upgrade blocks no day that was built. 2 added drift.
-EDITION = 2
-SETTINGS = {"max_quarantined", "min_volume", "min_joined", "min_filled", "max_ctr_change", "logs"}
+# Those that the other gate and `status` read.
+OTHER_SETTINGS = {"min_coverage", "max_churn", "features", "stale_hours"}
 
-FEW_QUARANTINED = 10
-USUAL_OF_DAYS, USUAL_OF_WEEKS = 7, 4
-FEWEST_DAYS_FOR_A_RATE = 3
+USUAL_OF_WEEKS = 4
 
 # Counts that should stay near their usual share of another: what they are a share of, and how to say so.
 FILLED = {
@@ -39,28 +37,23 @@ def is_current(lake: Lake, check: Check) -> bool:
     """Whether the verdict still stands, or the day must be judged again."""
     if check.day == lake.horizon:
         return True  # it was judged with the day before, which has expired
-    return check.inputs == _inputs(lake, check.day) or (
-        check.edition < EDITION
-        and not check.failures
-        and all(each.built_at <= check.checked_at for read in _read_by(lake, check.day).values() for each in read)
-    )
+    return check.inputs == _inputs(lake, check.day)
 
 
-def check_day(lake: Lake, day: date, earlier: list[Check], previous: Check | None) -> Check:
+def check_day(lake: Lake, day: date, earlier: list[Check]) -> Check:
     """Judge a day against the earlier ones that passed or were accepted."""
-    settings = lake.settings
-    edition = previous.edition if previous and not previous.failures else EDITION
+    settings, limits = lake.settings, lake.settings.checks
     with connect_for_tables(settings) as engine:
         for view, partitions in _read_by(lake, day).items():
             engine.expose(view, view.removeprefix("earlier_"), lake.paths(partitions))
-        counted = engine.arrow(query_text("checks/logs"), max_user_clicks=settings.logs.max_user_clicks)
-        (profile,) = counted.to_pylist()
+        (profile,) = engine.arrow(query_text("checks/logs"), **_parameters(lake)).to_pylist()
         bounds = [Bound(log, f"it has no {log}", least=1) for log in _required(lake, day, earlier)]
-        bounds += soundness(profile, settings.checks) + volume(day, profile, earlier, settings.checks)
-        bounds += drift(profile, earlier, settings.checks) if edition == EDITION else []
-        failures, results = judge(engine.local, "logs", profile, bounds, settings.checks.logs)
+        bounds += soundness(profile, limits) + volume(day, profile, earlier, limits) + drift(profile, earlier, limits)
+        bounds += label_bounds(profile, earlier, settings)
+        unmet, results = judge(engine.local, "logs", profile, bounds, limits.logs)
+    failures = list(unmet.values())
     write_page(settings, day, "logs", failures, results)
-    return Check(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, edition=edition)
+    return Check(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, unmet=list(unmet))
 
 
 def soundness(profile: dict[str, Any], limits: Checks) -> list[Bound]:
@@ -68,7 +61,7 @@ def soundness(profile: dict[str, Any], limits: Checks) -> list[Bound]:
     bounds = []
     for log in EVENT_LOGS:
         rows, quarantined = profile[log], profile[f"{log}_quarantined"]
-        most = max(FEW_QUARANTINED, limits.max_quarantined * (rows + quarantined))
+        most = max(FEW_FAULTS, limits.max_quarantined * (rows + quarantined))
         message = f"{quarantined:,} of {rows + quarantined:,} {log} rows are in quarantine (checks.max_quarantined)"
         bounds.append(Bound(f"{log}_quarantined", message, most=most))
     clicks, joined = profile["clicks_by_request"], profile["joined_clicks"]
@@ -95,18 +88,12 @@ def volume(day: date, profile: dict[str, Any], earlier: list[Check], limits: Che
 
 def drift(profile: dict[str, Any], earlier: list[Check], limits: Checks) -> list[Bound]:
     """Columns that are usually filled, logs that usually join, and the CTR."""
-
-    def expected(part: str, whole: str) -> float:
-        profiles = [check.profile for check in earlier[-USUAL_OF_DAYS:] if check.profile.get(whole)]
-        rates = [each[part] / each[whole] for each in profiles]
-        return statistics.median(rates) * profile[whole] if len(rates) >= FEWEST_DAYS_FOR_A_RATE else 0
-
     bounds = []
     for part, (whole, words) in FILLED.items():
-        usual = expected(part, whole)
+        usual = expected(profile, earlier, part, whole)
         message = f"{profile[part]:,} of {profile[whole]:,} {words} where {usual:,.0f} would be usual"
         bounds += at_least(part, f"{message} (checks.min_filled)", limits.min_filled, usual)
-    usual, views = expected("distinct_clicks", "human_page_views"), profile["human_page_views"]
+    usual, views = expected(profile, earlier, "distinct_clicks", "human_page_views"), profile["human_page_views"]
     if usual >= FEW:
         least, most = usual / limits.max_ctr_change, usual * limits.max_ctr_change
         message = f"its CTR is {profile['distinct_clicks'] / views:.2%} where {usual / views:.2%} is usual"
@@ -128,8 +115,16 @@ def _usual(earlier: list[Check], log: str) -> float:
 
 def _inputs(lake: Lake, day: date) -> str:
     versions = [partition.version for partitions in _read_by(lake, day).values() for partition in partitions]
-    limits = lake.settings.checks.model_dump(include=SETTINGS)
-    return digest(query_text("checks/logs"), limits, lake.settings.logs.max_user_clicks, versions)
+    limits = lake.settings.checks.model_dump(exclude=OTHER_SETTINGS)
+    return digest(query_text("checks/logs"), limits, _parameters(lake), versions)
+
+
+def _parameters(lake: Lake) -> dict[str, int]:
+    settings = lake.settings
+    return {
+        "max_user_clicks": settings.logs.max_user_clicks,
+        "attribution_minutes": settings.features.attribution_minutes,
+    }
 
 
 def _read_by(lake: Lake, day: date) -> dict[str, list[Partition]]:

@@ -38,7 +38,7 @@ def rollback(
     from coclick.settings import Settings
 
     release = roll_back(Settings.load(home), to)
-    models = " and ".join(model.id for model in release.models.values()) or "no model"
+    models = " and ".join(model.id for model in release.models.values()) or "item_ctr"
     print(f"Live: release {release.id}, which restores {release.restores}: features of {release.day}, {models}.")
     print("What was rolled back is not released again. A new day, or a corrected one, will be.")
 

@@ -1,6 +1,7 @@
 """Commands that run the pipeline and say where it stands."""
 
 from datetime import date, datetime
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
 import typer
@@ -12,6 +13,7 @@ app = typer.Typer()
 
 DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
 SHOWN_DAYS = 14
+NONE_LIVE = "No release is live."
 
 
 @app.command()
@@ -21,6 +23,9 @@ def run(
     last: Annotated[datetime | None, typer.Option("--to", help="Its last day.", **DAY)] = None,
     until: Annotated[Literal["ingest", "features", "publish"] | None, typer.Option(help="Stop after this.")] = None,
     reingest: Annotated[bool, typer.Option("--reingest", help="Replace the days by what the files now hold.")] = False,
+    discard_missing: Annotated[
+        bool, typer.Option("--discard-missing", help="With --reingest: delete stored rows whose files are gone.")
+    ] = False,
     full_retrain: Annotated[bool, typer.Option("--full-retrain", help="Train from scratch.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be done and why, and do nothing.")
@@ -28,6 +33,7 @@ def run(
     home: Home = None,
 ) -> None:
     """Do what is missing or stale, by default for every finished day in the logs."""
+    from coclick.ingest import Reingest
     from coclick.online import open_store
     from coclick.pipeline import steps
     from coclick.settings import Settings
@@ -37,17 +43,20 @@ def run(
     days = _days(day or first, day or last)
     if reingest and not days:
         raise CoclickError("--reingest replaces days, so name them with --day, or --from and --to.")
+    if discard_missing and not reingest:
+        raise CoclickError("--discard-missing goes with --reingest.")
+    replacing: Reingest = "discard missing" if discard_missing else reingest
     settings = Settings.load(home)
     if dry_run:
         from coclick.pipeline.rehearsal import rehearse
 
-        if actions := rehearse(settings, days, until, reingest, full_retrain):
+        if actions := rehearse(settings, days, until, replacing, full_retrain):
             print_table(["step", "would do", "because"], [list(action) for action in actions])
         print("Nothing was changed." if actions else "There is nothing to do.")
         return
-    steps.run(settings, days, until, reingest, full_retrain)
+    steps.run(settings, days, until, replacing, full_retrain)
     live = open_store(settings).live_release()
-    print(_release_line(live.model_dump(mode="json") if live else None))
+    print(_release_line(live.model_dump(mode="json"), live.choose_model(settings.serving.model)) if live else NONE_LIVE)
 
 
 @app.command()
@@ -92,21 +101,34 @@ def _print_status(state: dict[str, Any]) -> None:
     columns = ["day", "state", "clicks", "page_views", "quarantined", "orphan_clicks", "bots"]
     recent = state["days"][-SHOWN_DAYS:]
     days = [day for day in state["days"] if day in recent or day["state"] != "built"]
-    print_table(columns, [[day[column] for column in columns] for day in days])
+    rows: list[list[Any]] = []
+    for day_state, alike in groupby(days, key=lambda day: day["state"]):
+        own = [[day[column] for column in columns] for day in alike]
+        is_gap = len(own) > 2 and day_state in ("missing", "unfinished") and not any(any(row[2:]) for row in own)
+        rows += [[f"{own[0][0]} to {own[-1][0]}", *own[0][1:]]] if is_gap else own
+    print_table(columns, rows)
     if len(days) < len(state["days"]):
         print(f"{len(state['days']) - len(days)} earlier days are built; --json lists them.")
     print()
     for day in days:
         if day["accepted_because"]:
             print(f"{day['day']} was accepted: {day['accepted_because']}")
+    for note in state["notes"]:
+        print(note)
     for trained in state["training"]:
-        scored = f" (AUC {trained['auc']:.3f}, log loss {trained['log_loss']:.4f})" if trained["auc"] else ""
-        print(f"{trained['model']} of {trained['day']}: {trained['state']}{scored}: {'; '.join(trained['reasons'])}")
+        print(f"{trained['model']} of {trained['day']}: {trained['state']}{_scores(trained)}")
+        if trained["fresh_because"] and trained["state"] != "skipped":
+            print(f"  trained from scratch: {trained['fresh_because']}")
+        for reason in trained["reasons"]:
+            print(f"  {reason}")
     for verdict in state["parity"][-1:]:
         print(f"Parity: {parity_in_words(verdict)}.")
     for delay in state["release_delays"][-1:]:
         print(f"{delay['day']} went live {_duration(delay['minutes_after_midnight'])} after its end.")
-    print("The live release is unknown." if state["outage"] else _release_line(state["release"]))
+    if state["release"]:
+        print(_release_line(state["release"], state["answering"]))
+    else:
+        print("The live release is unknown." if state["outage"] else NONE_LIVE)
     if state["blocked"]:
         print(f"Blocked: {state['blocked']}")
     elif state["stale"] and state["release"]:
@@ -129,9 +151,14 @@ def _days(first: datetime | None, last: datetime | None) -> list[date]:
     return days_between(first.date(), last.date())
 
 
-def _release_line(release: dict[str, Any] | None) -> str:
-    if not release:
-        return "No release is live."
-    return (
-        f"Live: release {release['id']}, features of {release['day']}, {' and '.join(release['models']) or 'no model'}."
-    )
+def _release_line(release: dict[str, Any], answering: str) -> str:
+    others = " and ".join(name for name in release["models"] if name != answering)
+    models = f"{answering} answers" + (f", and {others} on request" if others else "")
+    return f"Live: release {release['id']}, features of {release['day']}; {models}."
+
+
+def _scores(run: dict[str, Any]) -> str:
+    measures = {"page_auc": "AUC per page", "auc": "AUC", "log_loss": "log loss"}
+    pairs = [(words, run[name], run[f"baseline_{name}"]) for name, words in measures.items() if run[name]]
+    scores = ", ".join(f"{words} {own:.3f} ({baseline:.3f})" for words, own, baseline in pairs)
+    return f"; {scores}, with item CTR's in brackets" if scores else ""

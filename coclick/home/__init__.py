@@ -12,8 +12,9 @@ from coclick.home.proposing import propose
 from coclick.home.settings_file import load_draft, require_no_home, write_settings
 from coclick.home.trial import try_out
 from coclick.ingest.files import files_under, objects_under
+from coclick.ingest.times import define_parsers
 from coclick.settings import Settings
-from coclick.storage.engine import connect, query_text
+from coclick.storage.engine import connect
 
 
 def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **stated: str | None) -> Findings:
@@ -34,7 +35,7 @@ def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **stated:
             raise CoclickError(f"There are no files in {logs}. Point --logs at the folder that holds your logs.")
         findings.logs["path"] = str(root)
         with connect(settings := so_far()) as engine:
-            engine.run(query_text("ingest/parsers"))
+            define_parsers(engine, settings)
             propose([Family(engine, *family, settings.logs.encoding) for family in families.items()], findings)
             try_out(engine, so_far(), findings, copies=trial)
     if isinstance(root, Path) and root.is_relative_to(folder):

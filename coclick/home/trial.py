@@ -9,6 +9,7 @@ from coclick.errors import CoclickError
 from coclick.home.findings import Findings
 from coclick.ingest.attributes import AttributeIngest, by_snapshot
 from coclick.ingest.columns import EVENT_LOGS, LAYOUTS
+from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.events import EventIngest
 from coclick.ingest.files import LogFile, find_files
 from coclick.ingest.quarantine import Quarantine
@@ -30,7 +31,7 @@ def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path
         findings.files[log] = len(files)
         try:
             if log in EVENT_LOGS:
-                _try_events(EventIngest(engine, lake, quarantine, log, set()), files, findings)
+                _try_events(EventIngest(engine, lake, quarantine, log, set(), Deliveries(lake)), files, findings)
             else:
                 _try_attributes(AttributeIngest(engine, lake, quarantine, log), files, findings)
         except CoclickError as error:

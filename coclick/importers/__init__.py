@@ -9,9 +9,12 @@ from coclick.errors import CoclickError
 from coclick.home.settings_file import load_draft, write_settings
 from coclick.importers import avito, metarank, ubi
 from coclick.importers.conversion import Conversion, Options, Tally
-from coclick.ingest import ingest, logged_days
+from coclick.ingest import ingest
+from coclick.ingest.logged_days import logged_days
+from coclick.ingest.times import define_parsers
+from coclick.pipeline.days import rows_of_day
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.storage.engine import connect, query_text
+from coclick.storage.engine import connect
 from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
 
@@ -42,8 +45,8 @@ def import_home(
     with tempfile.TemporaryDirectory(dir=folder) as name:
         draft = Path(name)
         write_settings(draft, timezone, {"path": "logs"}, FEATURES.get(form))
-        with connect(load_draft(draft)) as engine:
-            engine.run(query_text("ingest/parsers"))
+        with connect(settings := load_draft(draft)) as engine:
+            define_parsers(engine, settings)
             tally = FORMATS[form](Conversion(engine, source, draft / "logs", options or Options()))
         if not (draft / "logs" / "clicks").exists():
             found = "; ".join(f"{each.records:,} {each.kind} ({each.outcome})" for each in tally[:12]) or "nothing"
@@ -61,5 +64,6 @@ def _accept_gaps(lake: Lake) -> list[date]:
     days = [logged[0] + timedelta(days=n) for n in range((logged[-1] - logged[0]).days + 1)] if logged else []
     logs = [lake.partitions[log] for log in ("clicks", "page_views") if lake.partitions[log]]
     gaps = [day for day in days if not all(day in log for log in logs)]
-    lake.ledger.save(*(Acceptance(day=day, reason="The import has no clicks or no page views for it") for day in gaps))
+    reason = "The import has no clicks or no page views for it"
+    lake.ledger.save(*(Acceptance(day, reason, rows_of_day(lake, day)) for day in gaps))
     return gaps

@@ -15,6 +15,6 @@ def convert(conversion: Conversion) -> list[Tally]:
         conversion.write(f"{log}/metarank.parquet", query)
     for log in ATTRIBUTE_LOGS:
         (key,) = LAYOUTS[log].required
-        for (day,) in engine.rows(f"SELECT DISTINCT known_from FROM records WHERE outcome = '{log}'"):
+        for (day,) in engine.rows(f"SELECT DISTINCT day FROM records WHERE outcome = '{log}'"):
             conversion.write(f"{log}/{day}.jsonl", query_text("importers/metarank/snapshot"), log=log, key=key, day=day)
     return conversion.tally("records")

@@ -2,28 +2,35 @@
 
 from collections.abc import Collection
 from datetime import date
+from typing import Literal
 
 from coclick.errors import CoclickError
 from coclick.ingest.attributes import AttributeIngest, by_snapshot
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS, LAYOUTS
-from coclick.ingest.deliveries import Deliveries, first_day
+from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.events import EventIngest
 from coclick.ingest.files import LogFile, find_files, hash_all
+from coclick.ingest.logged_days import logged_days
 from coclick.ingest.quarantine import Quarantine
+from coclick.ingest.rewrites import require_files_of
 from coclick.ingest.spreading import Spread
 from coclick.ingest.staging import MEMORY_SHARE
+from coclick.ingest.times import define_parsers
 from coclick.progress import Stage, counted, log
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, connect, query_text
+from coclick.storage.engine import Engine, connect
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Delivery, Fact, Partition
+from coclick.storage.records import Delivery, Fact, Partition, Rewrite
 from coclick.storage.schemas import LAKE_FORMAT
 from coclick.storage.scratch import scratch_folder
 
+# Whether to replace the days named. Rows whose files are gone are deleted only on request.
+Reingest = bool | Literal["discard missing"]
+
 
 def ingest(
-    settings: Settings, days: Collection[date] = (), reingest: bool = False, spread: Spread | None = None
+    settings: Settings, days: Collection[date] = (), reingest: Reingest = False, spread: Spread | None = None
 ) -> dict[str, int]:
     """Store the rows of every new or changed file, whichever days they fall on, and count them.
 
@@ -33,7 +40,7 @@ def ingest(
     stage = Stage("ingest")
     with exclusive(settings, "ingest"), scratch_folder(settings) as copies:
         files = {name: find_files(settings, name, copies) for name in LAYOUTS}
-        run = _Run(Lake(settings), files, set(days), set(days) if reingest else set(), spread)
+        run = _Run(Lake(settings), files, set(days), reingest, spread)
         if run.has_work():
             with connect(settings, MEMORY_SHARE) as engine:
                 run.read_and_write(engine)
@@ -48,20 +55,16 @@ def ingest(
     return counts
 
 
-def logged_days(lake: Lake) -> list[date]:
-    """The days that have clicks or page views."""
-    days = lake.partitions["clicks"].keys() | lake.partitions["page_views"].keys()
-    return sorted(day for day in days if day >= first_day(lake))
-
-
 class _Run:
     def __init__(
-        self, lake: Lake, files: dict[str, list[LogFile]], named: set[date], replaced: set[date], spread: Spread | None
+        self, lake: Lake, files: dict[str, list[LogFile]], named: set[date], reingest: Reingest, spread: Spread | None
     ) -> None:
-        self.lake, self.files, self.named, self.replaced, self.spread = lake, files, named, replaced, spread
+        self.lake, self.files, self.named, self.reingest, self.spread = lake, files, named, reingest, spread
+        self.replaced = named if reingest else set()
+        self.rewrites: list[Rewrite] = []
         self.settings = lake.settings
         self.deliveries = Deliveries(lake)
-        self.days = set(logged_days(lake)) - replaced
+        self.days = set(logged_days(lake)) - self.replaced
         self.partitions: list[Partition] = []
         self.read: list[Delivery] = []
         if not any(files[name] for name in EVENT_LOGS) and not (self.deliveries.by_stamp and self.settings.logs_have()):
@@ -76,11 +79,11 @@ class _Run:
         return bool(self.replaced) or not is_read
 
     def read_and_write(self, engine: Engine) -> None:
-        engine.run(query_text("ingest/parsers"))
+        define_parsers(engine, self.settings)
         quarantine = Quarantine(engine, self.lake)
         try:
             for name in EVENT_LOGS:
-                self._store_events(EventIngest(engine, self.lake, quarantine, name, self.replaced))
+                self._store_events(EventIngest(engine, self.lake, quarantine, name, self.replaced, self.deliveries))
             self.require_named_days()
             for name in ATTRIBUTE_LOGS:
                 self._store_attributes(AttributeIngest(engine, self.lake, quarantine, name))
@@ -111,11 +114,22 @@ class _Run:
                 Fact(name="lake_format", value=str(LAKE_FORMAT)),
                 Fact(name="timezone", value=self.settings.timezone.key),
             ]
-            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *facts])
+            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *self.rewrites, *facts])
+        # A day is held only while the rewritten file is there.
+        stamps = {(file.log, file.name, file.stamp) for name in EVENT_LOGS for file in self.files[name]}
+        for rewrite in self.lake.ledger.all(Rewrite):
+            if rewrite.day in self.replaced or (rewrite.log, rewrite.file, rewrite.stamp) not in stamps:
+                with self.lake.ledger.transaction() as session:
+                    session.delete(rewrite)
 
     def _store_events(self, events: EventIngest) -> None:
         try:
             self._read_events(events)
+            read = list(events.deliveries.values())
+            for stored in self.lake.select(events.log, self.replaced if self.reingest is True else ()):
+                require_files_of(self.lake, self.deliveries, stored, self.files[events.log], read)
+            self.deliveries.replace_days(events.log, self.replaced, read)
+            self.rewrites += events.rewrites
             self.days |= events.staged.keys() | events.written.keys() if events.log != "candidates" else set()
             events.finish()
         finally:
@@ -168,4 +182,5 @@ class _Run:
             if partition and not day and latest and latest[0].version == partition.version:
                 self.lake.discard([partition])
             elif partition:
+                partition.recipe = {"dated": bool(day)}
                 self.partitions.append(partition)

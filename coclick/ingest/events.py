@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import date
 
+from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.files import LogFile
 from coclick.ingest.merging import KEYS, merge_day
 from coclick.ingest.parsing import BEFORE_START
 from coclick.ingest.quarantine import Quarantine
+from coclick.ingest.rewrites import rewritten_rows
 from coclick.ingest.spreading import Spread
 from coclick.ingest.staging import Contents, Staging
 from coclick.progress import bar, log
 from coclick.storage.engine import Engine
 from coclick.storage.lake import Lake
-from coclick.storage.records import Delivery, Partition
+from coclick.storage.records import Delivery, Partition, Rewrite
 from coclick.storage.schemas import UNDATED
 
 # Staged rows are written out once there is one for every so many bytes of DuckDB's memory. Spilling them costs more.
@@ -25,13 +27,16 @@ MOST_REWRITTEN = 0.25
 class EventIngest:
     """Stages one log's files, and writes their days as partitions that are not yet committed."""
 
-    def __init__(self, engine: Engine, lake: Lake, quarantine: Quarantine, log: str, replaced: Set[date]) -> None:
+    def __init__(
+        self, engine: Engine, lake: Lake, quarantine: Quarantine, log: str, replaced: Set[date], earlier: Deliveries
+    ) -> None:
         self.engine, self.lake, self.quarantine, self.log, self.replaced = engine, lake, quarantine, log, replaced
-        self.settings = lake.settings
+        self.settings, self.earlier = lake.settings, earlier
         self.staging = Staging(engine, self.settings, log)
         self.deliveries: dict[int, Delivery] = {}
         self.staged: Counter[date] = Counter()  # the usable rows that are not written yet; a day may have none
         self.written: dict[date, Partition] = {}
+        self.rewrites: list[Rewrite] = []
         self.expired = 0  # rows of days that retention has removed
 
     def stage(
@@ -105,17 +110,29 @@ class EventIngest:
             filed = [(row, day) for row, day in filed if day in only]
         expired = {day for day in days if day < self.lake.horizon}
         self.expired += sum(contents.days[day] for day in expired)
-        filed = [(row, day) for row, day in filed if day not in expired]
+        days -= expired
+        held = {day for day in days - self.replaced if self._hold_if_rewritten(number, file, day)}
+        filed = [(row, day) for row, day in filed if day not in expired | held]
 
-        usable = Counter({day: contents.rows[day, None] for day in days - expired})
+        usable = Counter({day: contents.rows[day, None] for day in days - held})
         self.staged.update(usable)
         self.quarantine.add(file, [row for row, _ in filed], [day for _, day in filed])
         delivery = file.delivery()
         # Writing moves those that turn out not to be new from accepted to duplicates.
         delivery.accepted, delivery.quarantined = usable.total(), len(filed)
+        delivery.days = {str(day): rows for day, rows in usable.items()}
         if contents.rows[UNDATED, BEFORE_START]:
             delivery.start = self.settings.logs.start
         return delivery
+
+    def _hold_if_rewritten(self, number: int, file: LogFile, day: date) -> bool:
+        rows = f"{self.staging.table} WHERE delivery = {number} AND reason IS NULL AND {self._during(day)}"
+        stored, before = self.lake.partitions[self.log].get(day), self.earlier.rows_before(self.log, file.name, day)
+        if not stored or not (replaced := rewritten_rows(self.engine, self.lake, file, stored, before, rows)):
+            return False
+        self.engine.run(f"DELETE FROM {rows}")
+        self.rewrites.append(Rewrite(day, self.log, file.name, file.stamp, replaced))
+        return True
 
     def _during(self, day: date) -> str:
         start, end = self.settings.start_of(day), self.settings.end_of(day)

@@ -13,8 +13,9 @@ from coclick.ingest.files import LogFile
 from coclick.ingest.parsing import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_together
 from coclick.ingest.readers import Rejected, read, reported
 from coclick.ingest.spreading import Spread, across
+from coclick.ingest.times import define_parsers
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, connect, file_literal, literal, query_text
+from coclick.storage.engine import Engine, connect, file_literal, literal
 from coclick.storage.schemas import UNDATED
 
 # Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
@@ -171,7 +172,7 @@ def _batches(files: Batch) -> Iterator[Batch]:
 def _parse_apart(settings: Settings, folder: Path, batch: Batch) -> tuple[Path, dict[int, Contents]]:
     """In a DuckDB of its own, whose rows come back as a file in the folder."""
     with connect(settings, MEMORY_SHARE) as engine:
-        engine.run(query_text("ingest/parsers"))
+        define_parsers(engine, settings)
         staging = Staging(engine, settings, batch[min(batch)].log)
         parsed = staging.parse(batch)
         # Named for this attempt, since a cluster may run a task twice at once.

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from coclick.storage.engine import Engine, literal
+from coclick.ingest.zones import zone_macros
+from coclick.settings import Settings
+from coclick.storage.engine import Engine, literal, query_text
 
 DATES = [
     f"{order.replace('/', mark)}{mark}{year}" for order in ("%d/%m", "%m/%d") for mark in "/.-" for year in ("%y", "%Y")
@@ -11,10 +13,17 @@ CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:
 FORMATS = [f"{day}{gap}{clock}" for day in DATES for gap in (" ", ", ") for clock in CLOCKS] + DATES + ["%Y-%m-%d"]
 
 
+def define_parsers(engine: Engine, settings: Settings) -> None:
+    engine.run(zone_macros(settings.timezone, settings.logs.start) + query_text("ingest/parsers"))
+
+
 def parsed_time(text: str, stated: str | None) -> str:
     """An expression for the time that a text expression spells, or NULL."""
     usual = f"usual_time({text})"
-    return f"coalesce(try_strptime({text}, {literal(stated)})::TIMESTAMPTZ, {usual})" if stated else usual
+    if not stated:
+        return usual
+    read = f"try_strptime({text}, {literal(stated)})"
+    return f"coalesce({read if '%z' in stated.lower() else f'local_time({read})'}, {usual})"
 
 
 def swapped(form: str) -> str:

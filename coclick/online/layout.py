@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from coclick.model_inputs import ITEM_CTR
 from coclick.settings import Settings
 
 PROJECT = "coclick"
@@ -47,6 +48,7 @@ VIEWS = {
 class LiveModel(BaseModel, frozen=True):
     id: str
     log_loss: float  # on the newest holdout that it was judged on
+    outranked: bool = False  # whether another live model ranked clearly better there
 
 
 class Release(BaseModel, frozen=True):
@@ -69,6 +71,18 @@ class Release(BaseModel, frozen=True):
     restores: str | None = None
     # The releases that have been rolled back, and the inputs of their generations, which are not published again.
     withdrawn: dict[str, str] = {}
+
+    @property
+    def best_model(self) -> str:
+        standings = {name: (model.outranked, model.log_loss) for name, model in self.models.items()}
+        return min(standings, key=standings.__getitem__, default=ITEM_CTR)
+
+    def choose_model(self, preferred: str | None) -> str:
+        """The gate may have retired the model that the settings prefer, and requests must still be answered."""
+        return preferred if preferred and self.has_model(preferred) else self.best_model
+
+    def has_model(self, name: str) -> bool:
+        return name in self.models or name == ITEM_CTR
 
 
 def items_file(settings: Settings, generation: str) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 from coclick import features, graph
 from coclick.digest import digest
 from coclick.errors import CoclickError
+from coclick.features.leaks import redact_leaks
 from coclick.progress import Stage, counted, track
 from coclick.storage.computing import write_table
 from coclick.storage.engine import query_text
@@ -56,6 +57,8 @@ class Builder:
 
     def update(self, table: Table) -> list[Partition]:
         """Build a table's stale partitions, oldest first."""
+        if table.snapshot:
+            redact_leaks(self.lake, table.snapshot, self.days)
         plans = self._plans(table)
         built = [self._build(plan) for plan in track(list(filter(self._is_stale, plans)), f"Building {table.name}")]
         # These were rebuilt further back to the same rows, so only their record changes.

@@ -1,18 +1,24 @@
 """Which days may be built: the unbroken run of finished days that passed their checks or were accepted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from itertools import groupby
 from typing import Literal
 
+from coclick.checks.bounds import FEW_FAULTS
 from coclick.checks.data_docs import write_index
 from coclick.checks.features import standing_check
 from coclick.checks.logs import check_day, is_current
 from coclick.errors import CoclickError
-from coclick.ingest import logged_days
+from coclick.ingest.columns import EVENT_LOGS
+from coclick.ingest.logged_days import logged_days
 from coclick.progress import Stage, counted, track
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.records import Acceptance, Check, FeatureCheck, Record
+from coclick.storage.records import Acceptance, Check, FeatureCheck, Record, Rewrite
+
+# An acceptance outlasts late events, until a log's rows have changed by this share.
+MOST_CHANGE_ACCEPTED = 0.1
 
 
 class BlockedDay(CoclickError):
@@ -22,8 +28,10 @@ class BlockedDay(CoclickError):
 @dataclass(frozen=True)
 class Day:
     day: date
-    state: Literal["unfinished", "unchecked", "missing", "failed", "passed", "accepted"]
+    state: Literal["unfinished", "unchecked", "missing", "held", "failed", "passed", "accepted"]
     check: Check | None = None
+    rewrite: Rewrite | None = None
+    gap_end: date | None = None  # the last of the missing days that it is among
 
     @property
     def is_clear(self) -> bool:
@@ -33,9 +41,16 @@ class Day:
     def problem(self) -> str | None:
         accept = f"`coclick accept {self.day} --reason ...`"
         if self.state == "missing":
+            to = f" to {self.gap_end}" if self.gap_end not in (None, self.day) else ""
             return (
-                f"There are no logs for {self.day}, and later days need them. Deliver them, set logs.start after it, "
-                f"or go on without them by {accept}."
+                f"There are no logs for {self.day}{to}, and later days need them. Deliver them, set logs.start after "
+                f"them, or go on without them by `coclick accept {self.day}{to.replace('to', '--to')} --reason ...`."
+            )
+        if self.rewrite:
+            return (
+                f"{self.day} is held: {self.rewrite.file} was rewritten, with other {self.rewrite.log} in place of "
+                f"{self.rewrite.rows:,} that are stored, and adding them would count both. Replace the day by "
+                f"`coclick run --day {self.day} --reingest`, or keep what is stored by {accept}."
             )
         if self.state == "failed" and self.check:
             return (
@@ -53,7 +68,8 @@ def calendar(lake: Lake) -> list[Day]:
     """Every day from the first logged to the last, as the ledger has it."""
     logged = set(logged_days(lake))
     checks = {check.day: check for check in lake.ledger.all(Check)}
-    accepted = {acceptance.day for acceptance in lake.ledger.all(Acceptance)}
+    acceptances = {acceptance.day: acceptance for acceptance in lake.ledger.all(Acceptance)}
+    rewrites = {each.day: each for each in lake.ledger.all(Rewrite, Rewrite.accepted_because.is_(None))}
     newest_finished = max(filter(lake.settings.is_finished, logged), default=date.min)
 
     def describe(day: date) -> Day:
@@ -61,37 +77,56 @@ def calendar(lake: Lake) -> list[Day]:
         if day > newest_finished or (day in logged and not check and not lake.settings.is_finished(day)):
             return Day(day, "unfinished")
         if day not in logged:
-            return Day(day, "accepted" if day in accepted else "missing")
+            return Day(day, "accepted" if day in acceptances else "missing")
+        if day in rewrites:
+            return Day(day, "held", check, rewrites[day])
         if not check or not is_current(lake, check):
             return Day(day, "unchecked")
-        if not check.failures:
-            return Day(day, "passed", check)
-        return Day(day, "accepted" if day in accepted else "failed", check)
+        return _judged(lake, check, acceptances.get(day))
 
-    return [describe(day) for day in days_between(min(logged), max(logged))] if logged else []
+    days = []
+    for _, alike in groupby(map(describe, days_between(min(logged), max(logged)) if logged else []), _is_missing):
+        run = list(alike)
+        days += [replace(day, gap_end=run[-1].day) for day in run] if _is_missing(run[0]) else run
+    return days
+
+
+def _is_missing(day: Day) -> bool:
+    return day.state == "missing"
+
+
+def _judged(lake: Lake, check: Check, acceptance: Acceptance | None) -> Day:
+    if not check.failures:
+        return Day(check.day, "passed", check)
+    if not acceptance or not (acceptance.unmet is None or set(check.unmet) <= set(acceptance.unmet)):
+        return Day(check.day, "failed", check)
+    is_as_seen = all(
+        abs(rows - (seen := acceptance.rows.get(log, 0))) <= max(FEW_FAULTS, MOST_CHANGE_ACCEPTED * seen)
+        for log, rows in rows_of_day(lake, check.day).items()
+    )
+    return Day(check.day, "accepted" if is_as_seen else "failed", check)
+
+
+def rows_of_day(lake: Lake, day: date) -> dict[str, int]:
+    return {log: each.rows for log in (*EVENT_LOGS, "quarantine") for each in lake.select(log, [day])}
 
 
 def check_days(lake: Lake, through: date | None = None) -> list[Day]:
     """Judge the days that have changed since they were last judged, and give the calendar up to `through`."""
     stage = Stage("check")
     days = [day for day in calendar(lake) if day.day <= (through or date.max)]
-    checks = {day.day: day.check for day in days}
-    unchecked = [day.day for day in days if day.state == "unchecked"]
-    accepted = {acceptance.day for acceptance in lake.ledger.all(Acceptance)}
-    previous = {check.day: check for check in lake.ledger.all(Check)} if unchecked else {}
-    for day in track(unchecked, "Checking logs"):
-        # Accepted days count as usual too, so that a lasting fall in traffic stops failing.
-        earlier = [
-            each for other, each in checks.items() if other < day and each and (other in accepted or not each.failures)
-        ]
-        checks[day] = check = check_day(lake, day, earlier, previous.get(day))
-        lake.ledger.save(check)
-    if not unchecked:
+    if not (unchecked := [number for number, day in enumerate(days) if day.state == "unchecked"]):
         return days
+    acceptances = {acceptance.day: acceptance for acceptance in lake.ledger.all(Acceptance)}
+    for number in track(unchecked, "Checking logs"):
+        # Accepted days count as usual too, so that a lasting fall in traffic stops failing.
+        check = check_day(lake, days[number].day, [day.check for day in days[:number] if day.check and day.is_clear])
+        lake.ledger.save(check)
+        days[number] = _judged(lake, check, acceptances.get(check.day))
     write_index(lake.ledger)
-    failed = sum(bool(check and check.failures) for check in map(checks.get, unchecked))
+    failed = sum(days[number].state == "failed" for number in unchecked)
     stage.done(f"{counted(len(unchecked), 'day')}: {len(unchecked) - failed} passed, {failed} failed")
-    return calendar(lake)[: len(days)]
+    return days
 
 
 def clear_days(days: list[Day]) -> list[date]:
@@ -126,9 +161,16 @@ def accept(settings: Settings, days: list[date], reason: str) -> None:
         raise CoclickError("Say why with --reason. It is kept in the ledger.")
     lake = Lake(settings)
     judged = calendar(lake)
-    records: list[Record] = [
-        Acceptance(day=day.day, reason=reason) for day in judged if day.problem and day.day in days
-    ]
+    records: list[Record] = []
+    for day in (day for day in judged if day.problem and day.day in days):
+        if day.rewrite:
+            for rewrite in lake.ledger.all(Rewrite, Rewrite.day == day.day):
+                rewrite.accepted_because = reason
+                records.append(rewrite)
+        else:
+            records.append(
+                Acceptance(day.day, reason, rows_of_day(lake, day.day), day.check.unmet if day.check else [])
+            )
     if (held := held_features(lake, judged)) and held.day in days:
         held.accepted_because = reason
         records.append(held)

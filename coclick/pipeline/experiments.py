@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from coclick.errors import CoclickError
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
 from coclick.progress import track
@@ -32,7 +32,7 @@ def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[
     from coclick.training.studies import STUDIES, Lab, Variant
 
     _require_known("study", studies, STUDIES)
-    _require_known("model", models, MODEL_INPUTS)
+    _require_known("model", models, [*MODEL_INPUTS, ITEM_CTR])
     chosen = {name: STUDIES[name] for name in studies or (() if models else STUDIES)}
     if models:
         chosen["models"] = {name: Variant(name) for name in models}
@@ -89,7 +89,7 @@ def _scratch_folder(settings: Settings, models: Iterable[str]) -> Iterator[Sampl
     if not days:
         raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
     with scratch_folder(settings) as root:
-        yield experiment_folder(lake, days, root, any("earlier_pages" in MODEL_INPUTS[name] for name in models))
+        yield experiment_folder(lake, days, root, any("earlier_pages" in MODEL_INPUTS.get(name, ()) for name in models))
 
 
 def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:

@@ -4,11 +4,18 @@ import os
 import shutil
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from random import Random
 
+from coclick.pipeline import attribute_drift
 from coclick.storage.lake import Lake
+from coclick.storage.records import now
+from coclick.storage.snapshots import seen_on
+from coclick.training import base_rates
 from coclick.training.card import Card
-from coclick.training.samples import DAWN, Manifest, SampleDay, SampleFolder
+from coclick.training.samples import DAWN, REPLAYED_ROWS, Manifest, Period, SampleDay, SampleFolder, chunks
 from coclick.training.splitting import split_pages
+
+DAYS_FOR_BASE_RATES = 7
 
 
 def export_samples(
@@ -44,10 +51,16 @@ def export_samples(
     settled = settings.end_of(days[-1]) - timedelta(minutes=settings.features.attribution_minutes)
     start = Card.load(parent).seen_until if parent else DAWN
     split = split_pages(root, linked, settled, share or settings.gate.holdout, seen=seen, start=start)
-    needed = [day for day in linked if settings.end_of(day.day) > start]
-    for day in linked[: len(linked) - len(needed)]:
-        for name in day.samples + day.items:
-            (root / name).unlink()
+    learned = [day for day in linked if settings.end_of(day.day) > start]
+    replayed = _draw_days(root, linked[: -len(learned)], (settings.training.epochs - 1) * REPLAYED_ROWS)
+    needed = [day for day in linked if day in learned or day in replayed]
+
+    counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
+    before_holdout = chunks(root, counted, Period(start=DAWN, end=split.holdout.start))
+    rates = base_rates.BaseRates.fit((chunk.day.day, chunk.read(base_rates.COLUMNS)) for chunk in before_holdout)
+    for name in (name for day in linked if day not in needed for name in day.samples + day.items):
+        (root / name).unlink()
+    _restate_attributes(lake, root, needed)
     if parent:
         shutil.copytree(parent, root / "parent", copy_function=os.link)
 
@@ -56,6 +69,7 @@ def export_samples(
         parent="parent" if parent else None,
         days=needed,
         split=split,
+        base_rates=rates,
         features=settings.features,
         # The launcher's words may hold a host or a secret, and this is copied into the model.
         training=settings.training.model_copy(update={"launcher": []}),
@@ -63,3 +77,29 @@ def export_samples(
     folder = SampleFolder(root, manifest)
     folder.save()
     return folder
+
+
+def _draw_days(root: Path, days: list[SampleDay], rows: int) -> list[SampleDay]:
+    """At random, until they have so many rows."""
+    drawn = []
+    for day in Random(str(days[-1].day)).sample(days, len(days)) if days else ():
+        if rows > 0:
+            drawn.append(day)
+            rows -= sum(chunk.rows for chunk in chunks(root, [day], Period(start=DAWN, end=now())))
+    return drawn
+
+
+def _restate_attributes(lake: Lake, root: Path, days: list[SampleDay]) -> None:
+    """Give every day's attributes the names and units of the day after the last, which models will be served with."""
+    for log, entity in {"items": "item", "users": "user"}.items():
+        for coming in seen_on(lake, log, days[-1].day + timedelta(days=1)):
+            snapshots = {day.day: seen_on(lake, log, day.day)[0] for day in days}
+            if others := {each.version: each for each in snapshots.values() if each.version != coming.version}:
+                after = attribute_drift.profile(lake, coming, log)
+                changes = {
+                    version: attribute_drift.changes(attribute_drift.profile(lake, each, log), after)
+                    for version, each in others.items()
+                }
+                for day in days:
+                    for name in day.items if entity == "item" else day.samples:
+                        attribute_drift.restate(root / name, entity, changes.get(snapshots[day.day].version, []))

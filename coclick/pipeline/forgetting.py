@@ -28,7 +28,7 @@ from coclick.storage.scratch import clear_scratch
 from coclick.training.card import CARD, VOCABULARY, WEIGHTS
 
 # In the order that any step which holds two of them takes them.
-LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "audit", "ingest", "build", "release"]
+LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build", "release"]
 USER_COLUMNS = {table: "user_id" for table, columns in SCHEMAS.items() if "user_id" in columns}
 USER_COLUMNS["counts"] = "CASE WHEN entity = 'user' THEN id END"
 

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from coclick.checks.features import standing_check
+from coclick.ingest import Reingest
 from coclick.online import open_store
 from coclick.online.layout import Release
 from coclick.pipeline import steps
@@ -33,7 +34,7 @@ class Action(NamedTuple):
 
 
 def rehearse(
-    settings: Settings, days: list[date], until: steps.Until | None, reingest: bool, full_retrain: bool
+    settings: Settings, days: list[date], until: steps.Until | None, reingest: Reingest, full_retrain: bool
 ) -> list[Action]:
     last, live = max(days, default=None), open_store(settings).live_release()
     with _stand_in(settings) as before, _quiet():

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from coclick.audit.served import served_folder
 from coclick.errors import CoclickError
-from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.ingest.columns import EVENT_LOGS
 from coclick.online import open_store
 from coclick.online.layout import Release, model_folder
 from coclick.online.shelf import Shelf
@@ -18,9 +18,11 @@ from coclick.progress import Stage, counted
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, Partition, TrainingRun
-from coclick.storage.schemas import UNDATED
+from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, Partition, Rewrite, TrainingRun
+from coclick.storage.schemas import REDACTED, UNDATED
 from coclick.storage.scratch import clear_scratch
+
+SNAPSHOTS = {*REDACTED, *REDACTED.values()}
 
 
 def tidy(settings: Settings) -> dict[str, int]:
@@ -64,7 +66,7 @@ def _working_set(lake: Lake) -> list[Partition]:
         partition
         for table in lake.partitions
         for partition in lake.select(table)
-        if table in ATTRIBUTE_LOGS or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
+        if table in SNAPSHOTS or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
     ]
 
 
@@ -87,14 +89,14 @@ def _expire_days(lake: Lake, last: Release | None) -> int:
     for table in lake.partitions:
         old = [partition for partition in lake.select(table) if partition.day < horizon]
         # The newest of the old snapshots is still in force.
-        expired += old[:-1] if table in ATTRIBUTE_LOGS else [each for each in old if each.day != UNDATED]
+        expired += old[:-1] if table in SNAPSHOTS else [each for each in old if each.day != UNDATED]
     days = {partition.day for partition in expired if partition.table in ("clicks", "page_views")}
     # The eve of the first day, alone, is no reason to close the door on a backfill.
     if not days and lake.horizon == date.min:
         return 0
     lake.drop(expired, also=[Fact(name="horizon", value=str(horizon))])
     with lake.ledger.transaction() as session:
-        for kind in (Check, FeatureCheck, Acceptance):
+        for kind in (Check, FeatureCheck, Acceptance, Rewrite):
             session.execute(sa.delete(kind).where(kind.day < horizon))
     for path in [*served_folder(settings).glob("*/????-??-??*"), *settings.home.glob("data_docs/????-??-??.*")]:
         if path.name < str(horizon):

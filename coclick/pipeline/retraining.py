@@ -1,21 +1,24 @@
-"""Retraining in three steps that each record their result: train, validate and promote."""
+"""Training a model on the newest samples: from the live one where that is safe, and otherwise afresh."""
 
+import json
 import shlex
 import shutil
 import subprocess
 from datetime import date
 from pathlib import Path
 
+import sqlalchemy as sa
+
 from coclick.digest import digest
 from coclick.errors import CoclickError
 from coclick.online import open_store
-from coclick.online.layout import LiveModel, Release, model_folder
+from coclick.online.layout import Release, model_folder
 from coclick.online.shelf import Shelf
 from coclick.pipeline.export import export_samples
-from coclick.pipeline.releasing import release_models
-from coclick.pipeline.tracking import track_run
+from coclick.pipeline.lineage import Lineage
 from coclick.progress import Stage, counted
 from coclick.settings import Settings
+from coclick.storage.files import put
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
@@ -25,6 +28,14 @@ from coclick.training.splitting import CannotSplit
 
 # Settings that change where or when a model is trained, but not what it learns.
 NOT_LEARNED_FROM = {"models", "device", "launcher", "checkpoint_minutes", "full_every_days"}
+ASKED_FOR = "--full-retrain asked for it"
+MOST_REJECTED = 2
+LINEAGE = "lineage.json"
+
+
+def runs_of(lake: Lake, *conditions: sa.ColumnElement[bool]) -> list[TrainingRun]:
+    """Oldest first."""
+    return sorted(lake.ledger.all(TrainingRun, *conditions), key=lambda run: run.trained_at)
 
 
 def is_worth_training(days: list[date], name: str, live: Release | None) -> bool:
@@ -37,10 +48,13 @@ def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun,
     settings = lake.settings
     learned = settings.training.model_dump(exclude=NOT_LEARNED_FROM)
     inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][day].basis)
-    run_id = f"{name}.{day}.{inputs[:8]}{'.full' if full else ''}"
-    # A full retrain stands for that day's ordinary one too.
-    if done := lake.ledger.all(TrainingRun, TrainingRun.id.startswith(run_id)):
-        return done[0], True
+    earlier = runs_of(lake, TrainingRun.model == name, TrainingRun.day == day)
+    for last in earlier[-1:]:
+        # A full retrain stands for that day's ordinary one too.
+        is_same = last.inputs == inputs and (not full or last.fresh_because == ASKED_FOR)
+        if is_same and not Lineage.model_validate(last.lineage).what_changed(lake, day):
+            return last, True
+    run_id = f"{name}.{day}.{digest(inputs, len(earlier))[:8]}{'.full' if full else ''}"
     return TrainingRun(id=run_id, model=name, day=day, inputs=inputs, state="trained"), False
 
 
@@ -52,14 +66,15 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
         if is_done:
             return run
         _abandon_others(lake, run)
-        samples, live = _samples_folder(settings, run), _live_folder(settings, name)
+        samples, live = samples_folder(settings, run), live_folders(settings)
+        run.fresh_because = ASKED_FOR if full else _why_fresh(lake, run, live.get(name))
+        parent = None if run.fresh_because else live[name]
+        lineage = Lineage.of(lake, days, _lineage(lake, parent) if parent else None)
+        run.lineage = lineage.model_dump(mode="json")
         try:
             if not any(partition.rows for partition in lake.select("page_views", days)):
                 raise CannotSplit("there are no page views, and a model must see what was shown and not clicked")
-            if not (samples / MANIFEST).exists():
-                seen = Card.load(live).seen_until if live else DAWN
-                parent = live if live and not full and _can_warm_start(settings, Card.load(live), run.day) else None
-                export_samples(lake, days, samples, name, parent, seen)
+            _export_unless_resumed(lake, days, run, parent, list(live.values()))
         except CannotSplit as reason:
             run.state, run.reasons = "skipped", [str(reason)]
             shutil.rmtree(samples, ignore_errors=True)
@@ -67,82 +82,69 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
         else:
             card = _fit(settings, samples, model_folder(settings, run.id))
             epochs = counted(len(card.validation_losses) - 1, "epoch")
-            start = "warm start" if card.warm_started else "from scratch"
-            stage.done(
-                f"{start}, {counted(card.rows, 'row')} in {epochs} on {card.device}; kept epoch {card.kept_epoch}"
-            )
+            start = "warm start" if parent else f"from scratch ({run.fresh_because})"
+            rows = counted(card.rows + card.replayed_rows, "row")
+            stage.done(f"{start}, {rows} in {epochs} on {card.device}; kept epoch {card.kept_epoch}")
         lake.ledger.save(run)
     return run
 
 
-def validate_model(lake: Lake, name: str) -> TrainingRun | None:
-    """Put a model that has been trained, if there is one, through the gate."""
-    settings, stage = lake.settings, Stage(f"validate {name}")
-    with exclusive(settings, f"training-{name}"):
-        for run in lake.ledger.all(TrainingRun, TrainingRun.model == name, TrainingRun.state == "trained"):
-            from coclick.training.gate import judge  # torch takes seconds to import
-
-            samples = SampleFolder.open(_samples_folder(settings, run))
-            verdict = judge(samples, model_folder(settings, run.id), _live_folder(settings, name), settings.gate)
-            run.state, run.reasons, run.metrics = (
-                "passed" if verdict.passed else "rejected",
-                verdict.reasons,
-                verdict.metrics,
-            )
-            lake.ledger.save(run)
-            shutil.rmtree(samples.root)
-            track_run(run, model_folder(settings, run.id))
-            aucs = run.measured("new", "auc"), run.measured("baseline", "auc")
-            scored = "AUC {:.3f} against the baseline's {:.3f}; ".format(*aucs) if None not in aucs else ""
-            stage.done(f"{run.state}: {scored}{'; '.join(run.reasons)}")
-            return run
-    return None
-
-
-def promote_models(lake: Lake) -> Release | None:
-    """Release the models that passed the gate, beside the live ones that they do not replace."""
-    settings, stage = lake.settings, Stage("promote")
-    with exclusive(settings, "release"):
-        live = open_store(settings).live_release()
-        runs = sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)
-        passed = [run for run in runs if run.state == "passed"]
-        if not passed or not live:
-            return live
-        models = {name: model for name, model in live.models.items() if name in settings.training.models}
-        for run in runs:
-            # A model that stays was judged on the new holdout too, and only losses on one holdout compare.
-            if run.model in models and run.day == passed[-1].day and (loss := run.measured("live", "log_loss")):
-                models[run.model] = LiveModel(id=models[run.model].id, log_loss=loss)
-        for run in passed:
-            models[run.model] = LiveModel(id=run.id, log_loss=run.measured("new", "log_loss"))
-            run.state = "promoted"
-        release = release_models(lake, models)
-        lake.ledger.save(*passed)
-    stage.done(f"{' and '.join(run.model for run in passed)} went live in release {release.id}")
-    return release
-
-
-def _samples_folder(settings: Settings, run: TrainingRun) -> Path:
+def samples_folder(settings: Settings, run: TrainingRun) -> Path:
     return settings.home / "training" / run.id
 
 
-def _live_folder(settings: Settings, name: str) -> Path | None:
+def live_folders(settings: Settings) -> dict[str, Path]:
     live = open_store(settings).live_release()
-    return Shelf(settings).model(live.models[name].id) if live and name in live.models else None
+    return {name: Shelf(settings).model(model.id) for name, model in (live.models if live else {}).items()}
 
 
-def _can_warm_start(settings: Settings, live: Card, day: date) -> bool:
-    every = settings.training.full_every_days
-    is_due = every is not None and (day - live.fresh_on).days >= every
-    return not is_due and live.training.network == settings.training.network and live.features == settings.features
+def _why_fresh(lake: Lake, run: TrainingRun, live: Path | None) -> str | None:
+    """Why the live model is no safe place to start from, or None if it is."""
+    if not live:
+        return f"no {run.model} is live"
+    settings, card = lake.settings, Card.load(live)
+    if card.training.network != settings.training.network:
+        return "training.network has changed"
+    if change := _lineage(lake, live).what_changed(lake, run.day):
+        return change
+    judged = runs_of(lake, TrainingRun.model == run.model, TrainingRun.state != "skipped")
+    if sum(each.state == "rejected" and not each.fresh_because for each in judged[-MOST_REJECTED:]) == MOST_REJECTED:
+        return f"the last {MOST_REJECTED} warm starts were rejected"
+    # A fresh model that was rejected has shown that the live one is not behind.
+    age = (run.day - max([card.fresh_on, *(each.day for each in judged if each.fresh_because)])).days
+    if age >= (settings.training.full_every_days or age + 1):
+        return f"the last full training was {counted(age, 'day')} ago"
+    return None
+
+
+def _lineage(lake: Lake, model: Path) -> Lineage:
+    runs = lake.ledger.all(TrainingRun, TrainingRun.id == model.name)
+    return Lineage.model_validate(runs[0].lineage if runs else {})
+
+
+def _export_unless_resumed(
+    lake: Lake, days: list[date], run: TrainingRun, parent: Path | None, rivals: list[Path]
+) -> None:
+    """A killed run keeps its samples and its checkpoint, unless those samples have been corrected since."""
+    samples = samples_folder(lake.settings, run)
+    if (samples / MANIFEST).exists() and (samples / LINEAGE).exists():
+        lineage = Lineage.model_validate_json((samples / LINEAGE).read_bytes())
+        if not lineage.what_changed(lake, run.day) and (samples / "parent").exists() == bool(parent):
+            run.lineage = lineage.model_dump(mode="json")
+            return
+    shutil.rmtree(model_folder(lake.settings, run.id), ignore_errors=True)
+    seen = max((Card.load(folder).seen_until for folder in rivals), default=DAWN)
+    export_samples(lake, days, samples, run.model, parent, seen)
+    put(samples / LINEAGE, json.dumps(run.lineage).encode())
 
 
 def _abandon_others(lake: Lake, run: TrainingRun) -> None:
     """Clear what was left of earlier runs of the model that were killed before their verdict."""
-    for earlier in lake.ledger.all(TrainingRun, TrainingRun.model == run.model, TrainingRun.state == "trained"):
-        earlier.state, earlier.reasons = "skipped", [f"{run.id} took its place before it was judged"]
-        lake.ledger.save(earlier)
-    for samples in _samples_folder(lake.settings, run).parent.glob(f"{run.model}.*"):
+    with exclusive(lake.settings, "gate"):
+        for earlier in runs_of(lake, TrainingRun.model == run.model, TrainingRun.state == "trained"):
+            earlier.state, earlier.reasons = "skipped", [f"{run.id} took its place before it was judged"]
+            lake.ledger.save(earlier)
+    for samples in samples_folder(lake.settings, run).parent.glob(f"{run.model}.*"):
         if samples.name != run.id:
             shutil.rmtree(samples)
             if not (model_folder(lake.settings, samples.name) / CARD).exists():

@@ -42,8 +42,12 @@ def rollback(settings: Settings, release_id: str | None = None) -> Release:
             if release != target.id and each != inputs[target.generation]
         ]
         # A model that is waiting to be promoted learned from what is being rolled back.
-        for run in lake.ledger.all(TrainingRun, TrainingRun.state == "passed"):
-            run.state, run.reasons = "rejected", ["a rollback came before its promotion"]
+        for run in lake.ledger.all(TrainingRun):
+            if run.state == "passed":
+                run.state, run.reasons = "rejected", ["a rollback came before its promotion"]
+            elif not run.decision:
+                continue
+            run.decision = {}
             lake.ledger.save(run)
         restored: dict[str, Any] = target.model_dump(include={"day", "generation"}) | {"models": target.models}
         previous = target.previous if target.previous in inputs else None

@@ -5,14 +5,16 @@ from typing import Any
 
 from coclick.audit.summary import parity, release_delays
 from coclick.errors import Unavailable
+from coclick.features.leaks import leaks_in_words
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.ingest.logged_days import strays_in_words
 from coclick.online import open_store
 from coclick.online.layout import Release
 from coclick.pipeline.building import Builder
 from coclick.pipeline.days import Day, calendar, clear_days, held_features, why_held
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.records import Acceptance, Delivery, FeatureCheck, TrainingRun, now
+from coclick.storage.records import Acceptance, Delivery, FeatureCheck, Rewrite, TrainingRun, now
 
 
 def status(settings: Settings) -> dict[str, Any]:
@@ -23,7 +25,9 @@ def status(settings: Settings) -> dict[str, Any]:
     blocker = next((day for day in days if day.problem), None)
     held = held_features(lake, days)
     reasons = {check.day: check.accepted_because for check in lake.ledger.all(FeatureCheck)}
-    reasons |= {acceptance.day: acceptance.reason for acceptance in lake.ledger.all(Acceptance)}
+    reasons |= {rewrite.day: rewrite.accepted_because for rewrite in lake.ledger.all(Rewrite)}
+    accepted = {day.day for day in days if day.state == "accepted"}
+    reasons |= {each.day: each.reason for each in lake.ledger.all(Acceptance) if each.day in accepted}
 
     def describe(day: Day) -> dict[str, Any]:
         def rows(table: str) -> int:
@@ -63,6 +67,7 @@ def status(settings: Settings) -> dict[str, Any]:
         "blocked": next((day["problem"] for day in described if day["problem"]), outage),
         "stale": None if outage else _staleness(settings, release),
         "outage": outage,
+        "notes": strays_in_words(lake) + leaks_in_words(lake),
         "days": described,
         "rows": {
             log: {
@@ -73,6 +78,7 @@ def status(settings: Settings) -> dict[str, Any]:
         },
         "training": [run.summary() for run in latest.values()],
         "release": release and release.model_dump(mode="json"),
+        "answering": release and release.choose_model(settings.serving.model),
         "parity": parity(lake),
         "release_delays": release_delays(lake),
     }

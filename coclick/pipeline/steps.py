@@ -8,22 +8,25 @@ from typing import Any, Literal
 
 from coclick.checks import features as feature_gate
 from coclick.errors import CoclickError
+from coclick.ingest import Reingest
 from coclick.ingest import ingest as ingest_logs
 from coclick.ingest.columns import EVENT_LOGS
+from coclick.ingest.logged_days import strays_in_words
 from coclick.ingest.spreading import Spread
 from coclick.online import open_store
 from coclick.online.layout import Release
 from coclick.pipeline.auditing import audit
 from coclick.pipeline.building import STAGES, Builder
 from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked, why_held
+from coclick.pipeline.promotion import promote_models, validate_models
 from coclick.pipeline.releasing import publish_day
 from coclick.pipeline.retention import refuse_expired, tidy
-from coclick.pipeline.retraining import is_worth_training, promote_models, train_model, validate_model
+from coclick.pipeline.retraining import is_worth_training, runs_of, train_model
 from coclick.progress import Stage, log
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import announcing, exclusive, wait_for_announced
-from coclick.storage.records import now
+from coclick.storage.records import TrainingRun, now
 
 Until = Literal["ingest", "features", "publish"]
 
@@ -32,7 +35,7 @@ def run(
     settings: Settings,
     days: list[date] | None = None,
     until: Until | None = None,
-    reingest: bool = False,
+    reingest: Reingest = False,
     full_retrain: bool = False,
 ) -> None:
     """Every step, for the days named or for all. Days before a blocked one go live before it is reported."""
@@ -53,6 +56,8 @@ def run(
         retrain(settings, full_retrain)
     if until != "features":
         tidy(settings)
+    for note in strays_in_words(Lake(settings)):
+        log.warning("%s", note)
     if waiting := [day.day for day in require_clear(settings, last) if day.state == "unfinished" and not days]:
         log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
 
@@ -81,7 +86,7 @@ def logs_are_in(settings: Settings, day: date, can_wait: bool) -> bool:
     return not missing or not can_wait
 
 
-def ingest(settings: Settings, days: list[date], reingest: bool = False) -> dict[str, int]:
+def ingest(settings: Settings, days: list[date], reingest: Reingest = False) -> dict[str, int]:
     for day in days:
         _require_finished(settings, day)
     if days:
@@ -143,7 +148,7 @@ def retrain(settings: Settings, full: bool = False) -> None:
     wait_for_announced(settings, "backfill")
     for model in settings.training.models:
         train(settings, model, full)
-        validate(settings, model)
+    validate(settings)
     promote(settings)
 
 
@@ -153,9 +158,11 @@ def train(settings: Settings, model: str, full: bool = False) -> str | None:
     return train_model(lake, days, model, full).id if has_news else None
 
 
-def validate(settings: Settings, model: str) -> dict[str, Any] | None:
-    judged = validate_model(Lake(settings), model)
-    return judged.summary() if judged else None
+def validate(settings: Settings, model: str | None = None) -> dict[str, Any] | None:
+    """Judge every model that has been trained, and give the last verdict on the one named."""
+    lake = Lake(settings)
+    validate_models(lake)
+    return next((run.summary() for run in reversed(runs_of(lake, TrainingRun.model == model))), None)
 
 
 def promote(settings: Settings) -> Release | None:

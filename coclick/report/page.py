@@ -23,6 +23,8 @@ def render(settings: Settings, item: str | None = None, request: str | None = No
         written_at=now(),
         is_simulated=not isinstance(settings.logs_path, str) and settings.logs_have(SIMULATED_NOTE),
         release=release,
+        answering=state["answering"],
+        notes=state["notes"],
         blocked=state["blocked"],
         days=state["days"][-sections.SHOWN_DAYS :],
         graph=sections.graph_health(lake),

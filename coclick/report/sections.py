@@ -57,7 +57,7 @@ def neighborhood(lake: Lake, item: str | None) -> dict[str, Any] | None:
 def metrics_over_days(runs: list[TrainingRun]) -> list[str]:
     judged = [run for run in runs if run.measured("new", "auc")]
     pictures = []
-    for metric in ("auc", "log_loss") if judged else ():
+    for metric in ("page_auc", "auc", "log_loss") if judged else ():
         series: dict[str, dict[date, float | None]] = defaultdict(dict)
         for run in judged:
             series[run.model][run.day] = run.measured("new", metric)
@@ -81,7 +81,7 @@ def verdict(run: TrainingRun) -> dict[str, Any]:
     }
     return {
         "run": run,
-        "tables": [tables.overall_table(slices), tables.slice_table(slices)],
+        "tables": [tables.overall_table(run.metrics, run.model), tables.slice_table(slices)],
         "pictures": [charts.calibration(curves), charts.gain_by_history(gains)],
     }
 

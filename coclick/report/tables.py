@@ -2,13 +2,17 @@
 
 from typing import Any
 
+from coclick.model_inputs import ITEM_CTR
+
 Table = tuple[list[str], list[list[Any]]]
 
 METRICS = {
-    "log_loss": "Log loss",
-    "auc": "AUC",
-    "user_auc": "AUC per user",
     "page_auc": "AUC per page",
+    "ndcg": "NDCG",
+    "user_auc": "AUC per user's day",
+    "position_auc": "AUC at the same position",
+    "auc": "AUC",
+    "log_loss": "Log loss",
     "calibration": "Calibration",
 }
 AB_METRICS = {
@@ -20,8 +24,8 @@ ROLES = {
     "new": "New model",
     "live": "Live model",
     "baseline": "Item CTR",
-    "new - live": "New less live",
-    "new - baseline": "New less item CTR",
+    "new - live": "New minus live",
+    "new - baseline": "New minus item CTR",
 }
 
 
@@ -36,29 +40,39 @@ def experiment_caption(results: dict[str, Any]) -> str:
     return (
         f"Means over {results['seeds']} seed(s) on {holdout['pages']:,} held-out pages from {holdout['start']}, "
         f"with {results['freshness']} histories. ± gives 95% intervals over users and seeds; "
-        "differences are paired, from each table's first model."
+        "differences are paired. AUCs are of the scores as served, and log loss allows for position and hour."
     )
 
 
 def study_table(results: dict[str, Any], study: str) -> Table:
-    shown = ["auc", "page_auc", "log_loss"]
+    measured = [*results["studies"][study], results["baseline"]]
+    within = "page_auc" if results["baseline"]["page_auc"] else "user_auc"
+    shown = [within, "position_auc", "auc", "log_loss"]
+    gains = {
+        f"{METRICS[within]} over item CTR": ("gain_over_baseline", within),
+        "AUC over the first row": ("difference", "auc"),
+    }
     rows = [
         [
             row["variant"],
-            *(with_interval(row[metric]) for metric in shown),
-            with_interval(row["difference"] and row["difference"]["auc"], signed=True),
+            *(with_interval(row.get(metric)) for metric in shown),
+            *(with_interval((row.get(key) or {}).get(metric), signed=True) for key, metric in gains.values()),
             f"{row['seconds']:.0f} s" if row["seconds"] else "",
         ]
-        for row in [*results["studies"][study], results["baseline"]]
+        for row in measured
     ]
-    return [study, *(METRICS[metric] for metric in shown), "AUC difference", "Training"], rows
+    return [study, *(METRICS[metric] for metric in shown), *gains, "Training"], rows
 
 
-def overall_table(slices: dict[str, Any]) -> Table:
+def overall_table(metrics: dict[str, Any], model: str) -> Table:
+    measured = {words: metrics["slices"]["all"].get(role) for role, words in ROLES.items()}
+    for name, each in metrics.get("contenders", {}).items():
+        if name not in (model, ITEM_CTR):
+            measured["A constant" if name == "constant" else f"Live {name}"] = each
     rows = [
-        [words, *(with_interval(slices["all"][role][metric], signed=" - " in role) for metric in METRICS)]
-        for role, words in ROLES.items()
-        if role in slices["all"]
+        [words, *(with_interval(each.get(metric), signed=" minus " in words) for metric in METRICS)]
+        for words, each in sorted(measured.items(), key=lambda row: " minus " in row[0])
+        if each
     ]
     return ["", *METRICS.values()], rows
 

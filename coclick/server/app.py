@@ -21,7 +21,6 @@ from coclick.server import metrics
 from coclick.server.guard import Guard
 from coclick.serving.answers import Lookup, Ranking, ReleaseInfo
 from coclick.serving.client import Client
-from coclick.serving.edition import can_rank
 from coclick.serving.events import Events, Id, Ids, Strict, first_fault
 
 log = logging.getLogger("uvicorn.error")
@@ -54,7 +53,7 @@ class Fault(BaseModel):
 
 
 def create_app() -> FastAPI:
-    client, can_score = Client(patient=True), can_rank()
+    client = Client(patient=True)
     token = client.settings.serving.token
 
     @asynccontextmanager
@@ -87,8 +86,6 @@ def create_app() -> FastAPI:
     @app.post("/v1/rank", response_model=Ranking, **api)
     def rank(request: RankRequest) -> Response:
         """A click probability for each item, in the order given."""
-        if not can_score:
-            raise Unavailable('This server cannot rank. Install the training extra: pip install ".[training]"')
         ranking = client.rank(**vars(request))
         metrics.RANKINGS.labels(ranking.model).inc()
         return _json(ranking)

@@ -11,8 +11,9 @@ import mmh3
 from pydantic import ValidationError
 
 from coclick.errors import BadRequest
+from coclick.model_inputs import ITEM_CTR
 from coclick.online import open_store
-from coclick.serving.answers import Lookup, Ranking, ReleaseInfo
+from coclick.serving.answers import Explanation, Lookup, Ranking, ReleaseInfo
 from coclick.serving.edition import Edition
 from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_fault
 from coclick.serving.following import Follower
@@ -70,16 +71,18 @@ class Client:
             raise BadRequest(f"query must be text, not {type(query).__name__}.")
         edition, row = self._read(user, at)
         test = self.settings.serving.ab if row["user_id"] and not model else None
-        if test and not edition.release.models.keys() >= {test.control, test.treatment}:
+        if test and not all(map(edition.release.has_model, (test.control, test.treatment))):
             test = None
-        ranker = edition.ranker(arm_of(test, row["user_id"]) if test else model)
+        model = edition.choose_model(arm_of(test, row["user_id"]) if test else model)
 
-        # A stale release ranks as at the end of the day that it was made for, or at the user's last live click.
-        latest = max([edition.day_end + timedelta(days=1).total_seconds(), *(t / 1000 for t in row["history_times"])])
-        request = ranker.request(row, asked, query, listed, at or min(_now(), datetime.fromtimestamp(latest, UTC)))
-        ranking = Ranking(edition.info(), ranker.card.name, ranker.position, asked, ranker.score(request))
-        if explain:
-            ranking.explanations = ranker.explain(request)
+        if model == ITEM_CTR:
+            ranking = Ranking(edition.info(), model, None, asked, edition.item_ctrs(asked))
+            ranking.explanations = [Explanation([], [], [], []) for _ in asked] if explain else None
+        else:
+            ranker = edition.ranker(model)
+            request = ranker.request(row, asked, query, listed, at or _request_time(edition, row))
+            ranking = Ranking(edition.info(), model, ranker.position, asked, ranker.score(request))
+            ranking.explanations = ranker.explain(request) if explain else None
         if test:
             ranking.ab_test = test.name
             arm = "treatment" if ranking.model == test.treatment else "control"
@@ -138,6 +141,12 @@ class Client:
 def arm_of(test: AbTest, user: str) -> str:
     """The model for a user. The test's name is in the hash, so that each test splits the users afresh."""
     return test.treatment if mmh3.hash(f"{test.name}:{user}", signed=False) < test.share * 2**32 else test.control
+
+
+def _request_time(edition: Edition, user: dict[str, Any]) -> datetime:
+    """A stale release ranks as at the end of the day that it was made for, or at the user's last live click."""
+    latest = max([edition.day_end + timedelta(days=1).total_seconds(), *(t / 1000 for t in user["history_times"])])
+    return min(_now(), datetime.fromtimestamp(latest, UTC))
 
 
 def _now() -> datetime:

@@ -2,12 +2,15 @@
 
 import threading
 import time
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import pyarrow.compute as pc
+
 from coclick.errors import BadRequest, Unavailable
+from coclick.model_inputs import ITEM_CTR
 from coclick.online.items import read_items
 from coclick.online.layout import VIEWS, Release, items_file, model_folder
 from coclick.online.shelf import Shelf
@@ -61,16 +64,27 @@ class Edition:
             neighbors=self.items.neighbors(chain(first_hop, asked, *first_hop.values())),
         )
 
-    def ranker(self, name: str | None) -> "Ranker":
-        """The model named, else serving.model, else the live one with the best holdout loss."""
-        models = self.release.models
-        if not models:
-            raise Unavailable(f"Release {self.release.id} has no model yet. `coclick status` says why.")
-        chosen = name or self.settings.serving.model or min(models, key=lambda name: models[name].log_loss)
-        if chosen not in models:
-            fault = BadRequest if name else Unavailable
-            raise fault(f"Release {self.release.id} has no model {chosen[:50]!r}. Its models: {', '.join(models)}.")
-        model = models[chosen].id
+    def choose_model(self, name: str | None) -> str:
+        """The model named, else serving.model while that is live, else the best one."""
+        release = self.release
+        if name and not release.has_model(name):
+            known = ", ".join([*release.models, ITEM_CTR])
+            raise BadRequest(f"Release {release.id} has no model {name[:50]!r}. Its models: {known}.")
+        return name or release.choose_model(self.settings.serving.model)
+
+    def item_ctrs(self, asked: list[str]) -> list[float]:
+        return [self._overall_ctr if item.ctr is None else item.ctr for item in self.items.profiles(asked)]
+
+    @cached_property
+    def _overall_ctr(self) -> float:
+        """Zero where no page views are logged."""
+        clicks, impressions = (pc.sum(self._table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
+        return clicks / impressions if impressions else 0.0
+
+    def ranker(self, name: str) -> "Ranker":
+        model = self.release.models[name].id
+        if not can_rank():
+            raise Unavailable(f'Ranking with {name} needs the training extra: pip install ".[training]"')
         if model not in self._rankers:
             from coclick.serving.ranker import Ranker  # lookups alone need no torch
 
@@ -80,5 +94,6 @@ class Edition:
         return self._rankers[model]
 
 
+@cache
 def can_rank() -> bool:
     return all(map(find_spec, ("torch", "safetensors")))

@@ -20,6 +20,9 @@ class Checks(Section):
     min_joined: Share = 0.2
     min_filled: Share = 0.25
     max_ctr_change: float = Field(3, gt=1)
+    min_attributed: Share = 0.7
+    max_shared_requests: Share = 0.01
+    min_unrepeated: Share = 0.6
     logs: list[Expectation] = []
 
     min_coverage: Share = 0.5

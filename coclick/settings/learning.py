@@ -4,15 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt
 
-from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
+from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS, ONLINE_MODELS
 from coclick.settings.section import Section
 
 
 def _known_model(name: str) -> str:
-    if name not in ONLINE_MODELS:
+    if name not in (*ONLINE_MODELS, ITEM_CTR):
         fault = f"{name} is for experiments only" if name in MODEL_INPUTS else f"there is no model {name!r}"
-        raise ValueError(f"{fault}; choose from {', '.join(ONLINE_MODELS)}")
+        raise ValueError(f"{fault}; choose from {', '.join(ONLINE_MODELS)}, {ITEM_CTR}")
     return name
+
+
+def _trained(names: list[str]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name != ITEM_CTR]
 
 
 ModelName = Annotated[str, AfterValidator(_known_model)]
@@ -41,7 +45,7 @@ class Network(Section):
 
 
 class Training(Section):
-    models: list[ModelName] = ["gin", "dcin"]
+    models: Annotated[list[ModelName], AfterValidator(_trained)] = ["gin", "dcin"]
     device: Literal["auto", "cpu", "cuda"] = "auto"
     seed: int = Field(0, ge=0)
     days: PositiveInt = 30
@@ -53,7 +57,7 @@ class Training(Section):
     evict_days: PositiveInt = 60
     negatives: float = Field(1, gt=0, le=1)
     checkpoint_minutes: float = Field(5, ge=0)
-    full_every_days: PositiveInt | None = None
+    full_every_days: PositiveInt | None = 30
     launcher: list[str] = []
     network: Network = Network()
 
@@ -61,4 +65,5 @@ class Training(Section):
 class Gate(Section):
     holdout: float = Field(0.1, gt=0, le=1)
     margin: float = Field(0.005, ge=0)
+    ranking_margin: float = Field(0.005, ge=0)
     calibration: float = Field(0.1, ge=0)

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
+MEASURES = ("log_loss", "auc", "page_auc", "user_auc", "position_auc", "ndcg")
+
 
 class UtcTime(TypeDecorator[datetime]):
     """SQLite keeps no offset, so times are stored in UTC and given their zone back when read."""
@@ -30,7 +32,7 @@ class Record(MappedAsDataclass, DeclarativeBase):
         datetime: UtcTime,
         list[str]: JSON,
         dict[str, Any]: JSON,
-        dict[str, str]: JSON,
+        dict[str, int]: JSON,
     }
 
 
@@ -57,6 +59,20 @@ class Delivery(Record):
     duplicates: Mapped[int] = mapped_column(default=0)
     quarantined: Mapped[int] = mapped_column(default=0)
     read_at: Mapped[datetime] = mapped_column(default_factory=now)
+    days: Mapped[dict[str, int]] = mapped_column(default_factory=dict)  # its usable rows on each day
+
+
+class Rewrite(Record):
+    """A file that now has other rows for a day than those stored from it. They are not stored, and the day is held."""
+
+    __tablename__ = "rewrites"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    log: Mapped[str] = mapped_column(primary_key=True)
+    file: Mapped[str] = mapped_column(primary_key=True)
+    stamp: Mapped[str]
+    rows: Mapped[int]
+    accepted_because: Mapped[str | None] = mapped_column(default=None)
 
 
 class Partition(Record):
@@ -94,7 +110,7 @@ class Check(Record):
     profile: Mapped[dict[str, Any]]
     failures: Mapped[list[str]]
     checked_at: Mapped[datetime] = mapped_column(default_factory=now)
-    edition: Mapped[int] = mapped_column(default=1)  # of the built-in expectations that the day is held to
+    unmet: Mapped[list[str]] = mapped_column(default_factory=list)  # the expectation behind each failure
 
 
 class FeatureCheck(Record):
@@ -108,6 +124,7 @@ class FeatureCheck(Record):
     failures: Mapped[list[str]]
     checked_at: Mapped[datetime] = mapped_column(default_factory=now)
     accepted_because: Mapped[str | None] = mapped_column(default=None)
+    unmet: Mapped[list[str]] = mapped_column(default_factory=list)
 
     @property
     def holds(self) -> bool:
@@ -115,12 +132,14 @@ class FeatureCheck(Record):
 
 
 class Acceptance(Record):
-    """An operator's decision to go on past a failed or missing day."""
+    """An operator's decision to go on past a failed or missing day. It covers what was seen when it was given."""
 
     __tablename__ = "acceptances"
 
     day: Mapped[date] = mapped_column(primary_key=True)
     reason: Mapped[str]
+    rows: Mapped[dict[str, int]]  # of each log, and of the quarantine
+    unmet: Mapped[list[str] | None] = mapped_column(default=None)  # the expectations that it excuses, or None for all
     accepted_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
@@ -133,10 +152,14 @@ class TrainingRun(Record):
     model: Mapped[str]
     day: Mapped[date]
     inputs: Mapped[str]
-    state: Mapped[str]  # skipped, trained, rejected, passed or promoted
+    state: Mapped[str]  # skipped, trained, rejected, passed, promoted or retired
     reasons: Mapped[list[str]] = mapped_column(default_factory=list)
     metrics: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
     trained_at: Mapped[datetime] = mapped_column(default_factory=now)
+    lineage: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
+    fresh_because: Mapped[str | None] = mapped_column(default=None)  # None for a warm start
+    # What the gate decided about the live models, until a promotion has carried it out.
+    decision: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
 
     def measured(self, role: str, metric: str) -> Any:
         """A metric of the new model, the live one or the baseline on the whole holdout, or None."""
@@ -145,10 +168,10 @@ class TrainingRun(Record):
 
     def summary(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in ("id", "model", "state", "reasons")},
+            **{name: getattr(self, name) for name in ("id", "model", "state", "reasons", "fresh_because")},
             "day": str(self.day),
-            **{metric: self.measured("new", metric) for metric in ("log_loss", "auc", "page_auc")},
-            **{f"baseline_{metric}": self.measured("baseline", metric) for metric in ("log_loss", "auc")},
+            **{metric: self.measured("new", metric) for metric in MEASURES},
+            **{f"baseline_{metric}": self.measured("baseline", metric) for metric in MEASURES},
             "holdout": self.metrics.get("holdout"),
         }
 

@@ -9,6 +9,8 @@ LAKE_FORMAT = 1
 # The partition of what belongs to no day: stray quarantined rows, and a first attribute snapshot without a date.
 UNDATED = date(1970, 1, 1)
 
+REDACTED = {"items": "redacted_items", "users": "redacted_users"}
+
 TEXT, TIME, COUNT = "VARCHAR", "TIMESTAMPTZ", "BIGINT"
 IDS = "VARCHAR[]"
 
@@ -49,6 +51,9 @@ SCHEMAS: dict[str, dict[str, str]] = {
     "item_features": {**_SERVED, "item_id": TEXT, "neighbors": IDS, "neighbor_weights": "BIGINT[]", **_ITEM_PROFILE},
     "visitors": _USER_FEATURES,
     "samples": {**_REQUEST, **_SHOWN, "labels": "BOOLEAN[]", **_HISTORY, "candidates": IDS, **_USER_PROFILE},
+    # A snapshot without the attributes that give clicks away.
+    "redacted_items": {"item_id": TEXT, **_ATTRIBUTES},
+    "redacted_users": {"user_id": TEXT, **_ATTRIBUTES},
     # Worked out when it is needed.
     "user_features": _USER_FEATURES,
 }

@@ -9,6 +9,7 @@ from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.storage.slices import Slicing
+from coclick.storage.snapshots import seen_on
 
 # The days of an input that a day reads, as offsets from it.
 Span = Callable[[Settings], range]
@@ -68,9 +69,7 @@ class Table:
             # What is read of yesterday alone describes today, and is there for the eve of the first day.
             inputs[name] = lake.select(name, [each for each in days if first <= each <= last or span is yesterday])
         if self.snapshot:
-            snapshots = lake.select(self.snapshot)
-            in_force = [snapshot for snapshot in snapshots if snapshot.day <= day + timedelta(days=1)]
-            inputs[self.snapshot] = in_force[-1:] or snapshots[:1]
+            inputs[self.snapshot] = seen_on(lake, self.snapshot, day + timedelta(days=1))
         return inputs
 
     def values(self, settings: Settings, day: date) -> dict[str, Any]:

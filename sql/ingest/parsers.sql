@@ -1,5 +1,5 @@
 -- Macros that turn a cell's text into a value, or into NULL where it cannot be read.
--- Each tries the usual form first, since most rows have it.
+-- Each tries the usual form first, since most rows have it. local_time() comes from coclick/ingest/zones.py.
 CREATE MACRO cell(text) AS
 CASE WHEN text < '!' OR ends_with(text, ' ') THEN nullif(trim(text), '') ELSE text END;
 
@@ -44,18 +44,26 @@ END AS BIGINT));
 
 -- Zone names other than UTC are refused: they are ambiguous, and DuckDB applies one to the rows that follow it.
 CREATE MACRO loose_iso_time(text) AS
-try_cast(list_transform(
-    [regexp_extract(
-        upper(text),
-        '^(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$',
-        ['year', 'month', 'day', 'minute', 'second', 'zone']
-    )],
-    lambda part: concat(
-        part.year, '-', part.month, '-', part.day, ' ', part.minute,
-        coalesce(nullif(replace(part.second, ',', '.'), ''), ':00'),
-        regexp_replace(part.zone, 'UTC|GMT', 'Z')
+[
+    CASE
+        WHEN iso.zone = '' THEN local_time(try_cast(iso.clock AS TIMESTAMP))
+        ELSE try_cast(iso.clock || iso.zone AS TIMESTAMPTZ)
+    END
+    FOR iso IN list_transform(
+        [regexp_extract(
+            upper(text),
+            '^(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T ](\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?$',
+            ['year', 'month', 'day', 'minute', 'second', 'zone']
+        )],
+        lambda part: {
+            'clock': concat(
+                part.year, '-', part.month, '-', part.day, ' ', part.minute,
+                coalesce(nullif(replace(part.second, ',', '.'), ''), ':00')
+            ),
+            'zone': regexp_replace(part.zone, 'UTC|GMT', 'Z')
+        }
     )
-)[1] AS TIMESTAMPTZ);
+][1];
 
 -- Forms in which day and month cannot be swapped.
 CREATE MACRO spelled_time(text) AS
@@ -63,21 +71,21 @@ coalesce(
     try_strptime(regexp_replace(text, '(Z| GMT| UTC)$', '+00'), [
         '%Y%m%dT%H%M%S%z', '%a, %d %b %Y %H:%M:%S%z', '%a, %d %b %Y %H:%M:%S %z', '%d/%b/%Y:%H:%M:%S %z'
     ]),
-    try_strptime(replace(text, ',', ''), [
+    local_time(try_strptime(replace(text, ',', ''), [
         '%Y%m%dT%H%M%S', '%Y-%m-%d %I:%M:%S %p', '%Y-%m-%d %I:%M %p',
         '%d %b %Y %H:%M:%S', '%d %b %Y %H:%M', '%d-%b-%Y %H:%M:%S', '%d-%b-%Y %H:%M', '%d %B %Y %H:%M:%S', '%d %B %Y %H:%M',
         '%b %d %Y %H:%M:%S', '%b %d %Y %H:%M', '%b %d %Y %I:%M:%S %p', '%b %d %Y %I:%M %p',
         '%B %d %Y %H:%M:%S', '%B %d %Y %H:%M', '%B %d %Y %I:%M:%S %p', '%B %d %Y %I:%M %p'
-    ])::TIMESTAMPTZ
+    ]))
 );
 
 CREATE MACRO other_time(text) AS
 CASE
     -- As epoch milliseconds, these would be six centuries away.
-    WHEN strlen(text) = 14 AND regexp_full_match(text, '20\d{12}') THEN try_strptime(text, '%Y%m%d%H%M%S')::TIMESTAMPTZ
+    WHEN strlen(text) = 14 AND regexp_full_match(text, '20\d{12}') THEN local_time(try_strptime(text, '%Y%m%d%H%M%S'))
     -- A spreadsheet's days since 1900. Midnight has no fraction.
     WHEN regexp_full_match(text, '[3-6]\d{4}([.,]\d+)?')
-        THEN (DATE '1899-12-30' + to_milliseconds(round(replace(text, ',', '.')::DOUBLE * 86400000)))::TIMESTAMPTZ
+        THEN local_time(DATE '1899-12-30' + to_milliseconds(round(replace(text, ',', '.')::DOUBLE * 86400000)))
     WHEN regexp_full_match(text, '\d{1,18}|1\d{18}') THEN epoch_time(text::BIGINT)
     WHEN regexp_full_match(text, '\d{1,19}([.,]\d+)?') THEN epoch_time(try_cast(replace(text, ',', '.') AS DECIMAL(28, 6)))
     -- Without a whole year, strptime would read `1 Mar 26` and `infinity`.
@@ -87,8 +95,10 @@ END;
 CREATE MACRO usual_time(text) AS
 coalesce(
     CASE
-        WHEN strlen(text) <= 20 AND text LIKE '20__-__-_____:__:__%' THEN try_cast(text AS TIMESTAMPTZ)
-        WHEN regexp_full_match(text, '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)?')
+        WHEN text LIKE '20__-__-_____:__:__Z' THEN try_cast(text AS TIMESTAMPTZ)
+        WHEN text LIKE '20__-__-_____:__:__' OR regexp_full_match(text, '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d\.\d+')
+            THEN local_time(try_cast(text AS TIMESTAMP))
+        WHEN regexp_full_match(text, '\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)')
             THEN try_cast(text AS TIMESTAMPTZ)
     END,
     other_time(text)

@@ -12,13 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings.learning import Network
+from coclick.training.base_rates import LAST_POSITION
 from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.parts import mlp
 from coclick.training.signals import PAGE_FEATURES, ROW_FEATURES
-
-# Positions past this share its bias.
-LAST_POSITION = 200
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,12 @@ class CtrNetwork(nn.Module):
 
     def forward(self, batch: Batch, x: Vectors) -> Tensor:
         """Logits, [P, T]."""
-        logits = self.score(batch, x)
-        if self.config.position:
-            logits = logits + take(self.position_bias, batch.positions.clamp(max=LAST_POSITION))
-        return logits
+        return self.score(batch, x) + self.position_terms(batch.positions)
+
+    def position_terms(self, positions: Tensor) -> Tensor:
+        if not self.config.position:
+            return self.position_bias.new_zeros(positions.shape)
+        return take(self.position_bias, positions.clamp(max=LAST_POSITION))
 
     def score(self, batch: Batch, x: Vectors) -> Tensor:
         return self.predict(batch, [x.query, x.user], [x.targets, *self.interests(batch, x)])
@@ -81,6 +81,7 @@ class CtrNetwork(nn.Module):
         hidden = self.from_row(row).add_(self.from_page(page)[:, None])
         return self.head(hidden.relu_().flatten(0, 1)).view(hidden.shape[:2])
 
-    def start_at(self, logit: float) -> None:
-        """Begin by predicting the overall click rate."""
-        nn.init.constant_(self.head.get_parameter(f"{len(self.head) - 1}.bias"), logit)
+    @property
+    def level(self) -> Tensor:
+        """The bias that every logit has."""
+        return self.head.get_parameter(f"{len(self.head) - 1}.bias").data

@@ -27,8 +27,9 @@ class CIM(DIN):
 
     def auxiliary_loss(self, batch: Batch, x: Vectors) -> Tensor:
         _, logits = self._candidates(batch, x)
-        shown = torch.any(batch.candidates[:, :, None] == batch.targets[:, None], dim=2).to(logits.dtype)
-        return F.binary_cross_entropy_with_logits(logits, shown, batch.candidates != 0, reduction="none").mean(1).sum()
+        shown = torch.any(batch.candidates[:, :, None] == batch.targets[:, None], dim=2) | batch.dropped_candidates
+        losses = F.binary_cross_entropy_with_logits(logits, shown.to(logits), batch.candidates != 0, reduction="none")
+        return losses.mean(1).sum()
 
     def _candidates(self, batch: Batch, x: Vectors) -> tuple[Tensor, Tensor]:
         """Each candidate in the light of the others [P, C, D], and the logit that it is shown [P, C]."""

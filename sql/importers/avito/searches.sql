@@ -3,7 +3,7 @@ SELECT
     SearchID AS request_id,
     UserID AS user_id,
     SearchDate AS event_time,
-    usual_time(SearchDate)::DATE AS day,
+    local_day(usual_time(SearchDate)) AS day,
     SearchQuery AS query,
     'search' AS kind,
     CASE

@@ -18,8 +18,7 @@ WITH parsed AS (
 SELECT
     *,
     [field.value ->> '$' FOR field IN fields IF field.name = 'query'][1] AS query,
-    -- A day's samples see what was known when it began.
-    parsed_time::DATE + 1 AS known_from,
+    local_day(parsed_time) AS day,
     CASE WHEN event = 'user' THEN user_id ELSE item_id END AS described,
     CASE WHEN event = 'interaction' THEN concat_ws(' ', event, action) ELSE coalesce(event, 'other') END AS kind,
     CASE

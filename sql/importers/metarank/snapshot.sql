@@ -1,10 +1,10 @@
--- Each item or user as known when a day begins: the latest value of each field. A list becomes one category.
+-- Each item or user as known when a day ends: the latest value of each field. A list becomes one category.
 WITH latest AS (
     SELECT described, field.name, arg_max_null(field.value, (parsed_time, ordinal)) AS value
     FROM (
         SELECT described, parsed_time, ordinal, unnest(list_append(fields, NULL)) AS field
         FROM records
-        WHERE outcome = $log AND known_from <= $day
+        WHERE outcome = $log AND day <= $day
     )
     GROUP BY described, field.name
 ),

@@ -1,0 +1,58 @@
+"""How often the gate is wrong: on shops where only the position matters, and on shops with a real signal."""
+
+import tempfile
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from benchmarks.shops import RESULTS
+from coclick.pipeline import steps
+from coclick.pipeline.retraining import runs_of
+from coclick.settings import SETTINGS_FILE, Settings
+from coclick.simulation import Shop
+from coclick.storage.lake import Lake
+from coclick.storage.records import MEASURES, TrainingRun
+
+SHOPS = 20
+# The shop puts some items first, so that their CTRs are high even where they are no better.
+SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4, night_appeal=-0.3)
+# At this rate a network's units die, and it scores every item alike.
+CONSTANT = "training = {models = ['dnn'], learning_rate = 0.5}"
+
+
+def run() -> dict[str, Any]:
+    no_signal = [each for seed in range(SHOPS) for each in _judged(replace(SHOP, seed=seed, signal=0, appeal=2), [""])]
+    signal = [each for seed in range(SHOPS) for each in _judged(replace(SHOP, seed=seed), [CONSTANT, ""])]
+    constant, good = ([each for each in signal if (each.model == "dnn") == flag] for flag in (True, False))
+    return {
+        "position alone": _summary(no_signal),
+        "real signal": _summary(good),
+        "real signal, constant models": _summary([each for each in constant if _is_constant(each)]),
+    }
+
+
+def _judged(shop: Shop, configurations: list[str]) -> list[TrainingRun]:
+    with tempfile.TemporaryDirectory(dir=RESULTS) as name:
+        shop.write(Path(name, "logs"), date(2026, 3, 31))
+        for text in configurations:
+            Path(name, SETTINGS_FILE).write_text(text)
+            steps.run(Settings.load(name))
+        return runs_of(Lake(Settings.load(name)))
+
+
+def _is_constant(run: TrainingRun) -> bool:
+    return abs((run.measured("new", "auc") or 0.5) - 0.5) < 0.03
+
+
+def _summary(runs: list[TrainingRun]) -> dict[str, Any]:
+    gains = [run.metrics["slices"]["all"]["new - baseline"] for run in runs if "slices" in run.metrics]
+    return {
+        "models": len(runs),
+        "promoted": sum(run.state in ("promoted", "retired") for run in runs),
+        "better than item CTR beyond the interval": {
+            name: sum(gain[name]["high"] < 0 if name == "log_loss" else gain[name]["low"] > 0 for gain in gains)
+            for name in MEASURES
+        },
+        "reasons of the rejected": [run.reasons for run in runs if run.state == "rejected"][:3],
+    }

@@ -1,0 +1,1 @@
+"""Thirty nights with a sale, a week of low CTR and a day whose clicks are spoilt and then corrected."""

@@ -1,0 +1,54 @@
+"""Delivering a shop's logs night by night. `python -P replay.py SOURCE HOME` runs under an earlier Coclick too."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
+
+from coclick.pipeline import steps
+from coclick.settings import Settings
+
+DAYS_BEFORE = 3
+# Retraining is a process of its own, as it is under Airflow. It prints its time without the imports.
+RETRAIN = """
+import time, coclick.training.fitting, coclick.training.gate
+from coclick.pipeline import steps
+from coclick.settings import Settings
+started = time.perf_counter()
+steps.retrain(Settings.load("."))
+print(time.perf_counter() - started)"""
+
+
+def nights(source: Path, home: Path) -> Iterator[date]:
+    """Gives each day once its features are live. SOURCE/spoilt/ has clicks that stand in for a day's for one night."""
+    settings, days = Settings.load(home), sorted(date.fromisoformat(path.stem) for path in source.glob("clicks/*"))
+    to_correct: list[date] = []
+    for log in ("items", "users"):
+        shutil.copytree(source / log, home / "logs" / log)
+    for number, day in enumerate(days):
+        for each in [*to_correct, day]:
+            for log in ("clicks", "page_views", "candidates"):
+                (home / "logs" / log).mkdir(exist_ok=True)
+                shutil.copy(next(source.glob(f"{log}/{each}.*")), home / "logs" / log)
+        spoilt = [shutil.copy(path, home / "logs/clicks") for path in source.glob(f"spoilt/{day}.*")]
+        if number >= DAYS_BEFORE - 1:
+            if to_correct:
+                steps.ingest(settings, to_correct, True)
+            steps.run(settings, until="publish")
+            yield day
+        to_correct = [day] if spoilt else []
+
+
+def retrain(home: Path) -> dict[str, float]:
+    started = time.perf_counter()
+    done = subprocess.run([sys.executable, "-c", RETRAIN], cwd=home, check=True, stdout=subprocess.PIPE)
+    return {"seconds": time.perf_counter() - started, "seconds_without_imports": float(done.stdout)}
+
+
+if __name__ == "__main__":
+    source, home = map(Path, sys.argv[1:])
+    print(json.dumps([retrain(home) for _ in nights(source, home)]))

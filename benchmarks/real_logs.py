@@ -1,0 +1,72 @@
+"""The daily job with its defaults on real logs: each of the last three days, as the release of the night before serves it.
+
+RankLens is by Metarank, and KuaiRand-Pure by Gao et al.; both are CC BY-SA 4.0, and neither is in this repository.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.shops import RESULTS, whole_day
+from coclick.online import open_store
+from coclick.online.layout import model_folder
+from coclick.pipeline import steps
+from coclick.pipeline.days import calendar
+from coclick.settings import SETTINGS_FILE, Settings
+from coclick.storage.lake import Lake
+from coclick.training.metrics import Measured, Outcomes, Scores, difference, measure, summaries
+from coclick.training.model import Model
+
+DATA = Path(os.environ.get("PUBLIC_DATA", Path(__file__).parents[2] / "shared/data"))
+KUAIRAND = """
+timezone = "Asia/Shanghai"
+logs.path = '{data}/kuairand'
+logs.start = 2022-04-25
+logs.page_views.files = "log_standard*"
+logs.page_views.columns = {{ item_id = "video_id", event_time = "time_ms", request_id = "", position = "" }}
+logs.clicks.files = "log_standard*"
+logs.clicks.columns = {{ item_id = "video_id", event_time = "time_ms", clicked = "is_click" }}
+logs.items = {{ files = "video_features*", columns = {{ item_id = "video_id" }}, categorical = ["tag"] }}
+logs.users.files = "user_features*"
+"""
+SETTINGS = {"RankLens": "logs.path = '{data}/ranklens/logs'", "KuaiRand": KUAIRAND}
+SERVED_DAYS = 3
+
+
+def run() -> dict[str, Any]:
+    if not DATA.is_dir():
+        return {"skipped": f"there is no {DATA}; set PUBLIC_DATA"}
+    return {name: _served(text.format(data=DATA.resolve())) for name, text in SETTINGS.items()}
+
+
+def _served(text: str) -> dict[str, Any]:
+    outcomes, served, item_ctr, answering = [], [], [], []
+    with tempfile.TemporaryDirectory(dir=RESULTS) as home:
+        Path(home, SETTINGS_FILE).write_text(text)
+        settings = Settings.load(home)
+        steps.ingest(settings, [])
+        for day in [each.day for each in calendar(Lake(settings))][-SERVED_DAYS - 1 :]:
+            steps.run(settings, [day], "features")
+            if release := open_store(settings).live_release():
+                holdout, model = whole_day(settings, day), release.models.get(release.best_model)
+                outcomes.append(holdout.outcomes)
+                item_ctr.append(holdout.item_ctr())
+                served.append(holdout.scores(Model.load(model_folder(settings, model.id))) if model else item_ctr[-1])
+                answering.append(release.best_model)
+            if len(answering) < SERVED_DAYS:
+                steps.run(settings, [day])
+    ours, baseline = _pooled(outcomes, served), _pooled(outcomes, item_ctr)
+    measured = {"served": ours, "item CTR": baseline, "gain": difference(ours, baseline)}
+    return {"answering": answering, **{name: summaries(each) for name, each in measured.items()}}
+
+
+def _pooled(days: list[Outcomes], scores: list[Scores]) -> Measured:
+    """Pages and users are numbered afresh each day, so intervals take a user's day as the unit."""
+    columns = {name: [getattr(day, name) for day in days] for name in vars(days[0])}
+    for name in ("pages", "users"):
+        starts = np.cumsum([0, *(numbers.max() + 1 for numbers in columns[name])])
+        columns[name] = [numbers + start for numbers, start in zip(columns[name], starts, strict=False)]
+    return measure(Outcomes(*map(np.concatenate, columns.values())), Scores(*np.concatenate(scores, axis=1)))

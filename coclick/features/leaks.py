@@ -1,0 +1,142 @@
+"""Finding attributes that were computed from the clicks of days which their snapshot serves, and leaving them out.
+
+However well an attribute predicts clicks, entities that are alike in it still differ by chance. If they differ by much
+less than chance, the attribute was made from those very clicks.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow.compute as pc
+
+from coclick.digest import digest
+from coclick.progress import log as logger
+from coclick.storage.engine import Engine, connect, query_text
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+from coclick.storage.schemas import REDACTED
+from coclick.storage.snapshots import in_force, is_dated
+
+SAMPLED_ENTITIES, MOST_DAYS = 20_000, 60
+# An attribute leaks if the variance is under this share of chance's, by this many standard errors, in enough pairs.
+MOST_DISPERSION, STANDARD_ERRORS, FEWEST_PAIRS = 0.6, 5, 30
+
+
+def redact_leaks(lake: Lake, log: str, days: list[date]) -> None:
+    """Test each snapshot on the days that it serves, though it may have been made after them."""
+    suspect: dict[date, list[date]] = defaultdict(list)
+    for day in days:
+        if (snapshot := in_force(lake, log, day)) and day <= _last_day_known(lake, snapshot):
+            suspect[snapshot.day].append(day)
+    for snapshot in lake.select(log, lake.partitions[log].keys() & {*suspect, *lake.partitions[REDACTED[log]]}):
+        tested = suspect[snapshot.day][-MOST_DAYS:]
+        inputs = digest(snapshot.version, [each.version for each in lake.select("counts", tested)])
+        before = lake.partitions[REDACTED[log]].get(snapshot.day)
+        if not before or before.inputs != inputs:
+            with connect(lake.settings) as engine:
+                redacted = _redacted(engine, lake, snapshot, tested, before)
+            redacted.inputs = inputs
+            lake.commit([redacted])
+
+
+def leaks_in_words(lake: Lake) -> list[str]:
+    return [_in_words(log, each) for log, table in REDACTED.items() for each in lake.select(table) if each.files]
+
+
+def _in_words(log: str, redacted: Partition) -> str:
+    names, through = ", ".join(redacted.recipe["leaks"]), redacted.recipe["through"]
+    return (
+        f"In the {log}' attributes, {names} gives away the clicks up to {through}, and is left out of those days. "
+        f"To leave it out for good, add it to logs.{log}.ignore."
+    )
+
+
+def _last_day_known(lake: Lake, snapshot: Partition) -> date:
+    stored_on = snapshot.built_at.astimezone(lake.settings.timezone).date()
+    return snapshot.day if is_dated(snapshot) else stored_on - timedelta(days=1)
+
+
+def _redacted(engine: Engine, lake: Lake, snapshot: Partition, days: list[date], before: Partition | None) -> Partition:
+    """A copy of the snapshot without what leaks. It has no files if nothing does."""
+    log, table = snapshot.table, REDACTED[snapshot.table]
+    lake.expose(engine, log, [snapshot.day], view="stored")
+    leaks = dict(_find_leaks(engine, lake, log, days)) if days else {}
+    recipe = {"snapshot": snapshot.basis, "leaks": leaks, "through": str(max(days, default=""))}
+    if before and before.files and before.recipe["snapshot"] == snapshot.basis:
+        # Days that came later are not leaked too, unless the attribute fits still better with them.
+        known = before.recipe["leaks"]
+        is_wider = any(dispersion < known.get(name, 1) for name, dispersion in leaks.items())
+        recipe = recipe | {"leaks": known | leaks} if is_wider else before.recipe
+    if not recipe["leaks"]:
+        return Partition(table, snapshot.day, [], 0, version="", basis="", recipe=recipe)
+    redacted = lake.write(engine, table, snapshot.day, query_text("attributes/without"), names=list(recipe["leaks"]))
+    redacted.basis, redacted.recipe = digest(snapshot.basis, sorted(recipe["leaks"])), recipe
+    if not before or before.recipe != recipe:
+        logger.warning("%s", _in_words(log, redacted))
+    return redacted
+
+
+def _find_leaks(engine: Engine, lake: Lake, log: str, days: list[date]) -> Iterator[tuple[str, float]]:
+    entity = log.removesuffix("s")
+    engine.run(f"CREATE VIEW described AS SELECT {entity}_id AS id, categories, numbers FROM stored")
+    lake.expose(engine, "counts", days)
+    entities = engine.arrow(query_text("attributes/clicks"), entity=entity, days=days, most=SAMPLED_ENTITIES)
+    if len(entities) < 2 * FEWEST_PAIRS:
+        return
+    columns = {name: entities[name].combine_chunks() for name in entities.column_names}
+    counts = np.zeros((2, len(days) + 1, len(entities)))
+    owners, day_numbers = pc.list_parent_indices(columns["days"]).to_numpy(), columns["days"].flatten().to_numpy()
+    for number, name in enumerate(("impressions", "clicks")):
+        counts[number, day_numbers, owners] = columns[name].flatten().to_numpy()
+    totals = counts.cumsum(axis=1)
+    windows = [totals[:, last] - totals[:, first] for first, last in _windows(len(days))]
+    # Where each visit ends in just one click, the counts vary little whatever the attributes are.
+    by_impressions = np.argsort(totals[0, -1], kind="stable")
+    by_chance = [dispersion(window[:, by_impressions], None) for window in windows]
+
+    for kind in ("categories", "numbers"):
+        for name in pc.unique(columns[kind].keys).to_pylist():
+            values = pc.map_lookup(columns[kind], name, "first").take(by_impressions)
+            ranks = pc.rank(values, tiebreaker="dense").to_numpy()
+            order = np.argsort(ranks, kind="stable")[: len(values) - values.null_count]
+            groups = ranks[order] if kind == "categories" else None
+            tests = [
+                (found / min(1, usual), pairs)
+                for window, (usual, _) in zip(windows, by_chance, strict=True)
+                for found, pairs in [dispersion(window[:, by_impressions[order]], groups)]
+                if usual and pairs >= FEWEST_PAIRS
+            ]
+            if leaking := [share for share, pairs in tests if share < _least_by_chance(pairs)]:
+                yield name, round(min(leaking), 3)
+
+
+def _windows(days: int) -> set[tuple[int, int]]:
+    """The spans that an attribute may have counted: one day, all days up to one, or the latest few."""
+    latest = {(max(0, days - length), days) for length in (2, 3, 7, 14, 28, 30)}
+    return latest | {(first, last) for last in range(1, days + 1) for first in (0, last - 1)}
+
+
+def dispersion(counts: np.ndarray, groups: np.ndarray | None) -> tuple[float, int]:
+    """How much neighbours in this order differ, in clicks or in CTR, where chance gives 1; and in how many pairs."""
+    impressions, clicks = counts
+    shown = np.flatnonzero(impressions)
+    pairs = shown[: len(shown) // 2 * 2].reshape(-1, 2).T
+    if groups is not None:
+        pairs = pairs[:, groups[pairs[0]] == groups[pairs[1]]]
+    rate = clicks[pairs].sum(0) / impressions[pairs].sum(0)
+    pairs, rate = pairs[:, (rate > 0) & (rate < 1)], rate[(rate > 0) & (rate < 1)]
+    if not len(rate):
+        return 1, 0
+    n, c = impressions[pairs], clicks[pairs]
+    in_clicks = (c[0] - c[1]) ** 2 / (c.sum(0) * (1 - rate))
+    in_ctr = (c[0] / n[0] - c[1] / n[1]) ** 2 / (rate * (1 - rate) * (1 / n).sum(0))
+    return float(min(in_clicks.mean(), in_ctr.mean())), len(rate)
+
+
+def _least_by_chance(pairs: int) -> float:
+    """A low quantile of a mean of so many squared normals, by Wilson and Hilferty's approximation."""
+    variance = 2 / (9 * pairs)
+    return min(MOST_DISPERSION, (1 - variance - STANDARD_ERRORS * math.sqrt(variance)) ** 3)

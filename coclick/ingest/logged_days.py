@@ -1,0 +1,60 @@
+"""The days that the logs cover. A few events from a wrong clock, far from all others, are not among them."""
+
+import statistics
+from datetime import date, timedelta
+from itertools import pairwise
+
+from coclick.progress import counted
+from coclick.storage.lake import Lake
+from coclick.storage.records import Acceptance
+
+# Days beyond a gap are strays if together they have under this share of an average day's rows.
+STRAY_SHARE = 0.1
+# After a shorter gap, a nearly empty last day is more likely the end of an outage.
+LEAST_GAP_AT_THE_END = timedelta(days=7)
+
+
+def first_day(lake: Lake) -> date:
+    """No earlier day is stored: it is before logs.start, or retention has removed it."""
+    return max(lake.settings.logs.start, lake.horizon)
+
+
+def logged_days(lake: Lake) -> list[date]:
+    """The days that have clicks or page views."""
+    return sorted(_rows_by_day(lake).keys() - _strays(lake).keys())
+
+
+def strays_in_words(lake: Lake) -> list[str]:
+    if not (strays := _strays(lake)):
+        return []
+    days = ", ".join(map(str, sorted(strays)[:5])) + (" and other days" if len(strays) > 5 else "")
+    return [
+        f"{counted(sum(strays.values()), 'row')} dated {days}, apart from the rest of the logs, will not be used. "
+        "They stay in `clicks` and `page_views`."
+    ]
+
+
+def _rows_by_day(lake: Lake) -> dict[date, int]:
+    logs = ("clicks", "page_views")
+    days = sorted({day for log in logs for day in lake.partitions[log] if day >= first_day(lake)})
+    return {day: sum(each.rows for log in logs for each in lake.select(log, [day])) for day in days}
+
+
+def _strays(lake: Lake) -> dict[date, int]:
+    rows = _rows_by_day(lake)
+    days = list(rows)
+    if not days or (days[-1] - days[0]).days < len(days):
+        return {}
+    # The size of the day that the average row is in, which no number of strays brings down.
+    few = STRAY_SHARE * statistics.fmean(rows.values(), [count + 1 for count in rows.values()])
+    accepted = {each.day for each in lake.ledger.all(Acceptance) if not each.rows}
+    strays: dict[date, int] = {}
+    for ordered, least_gap in ((days, timedelta(days=1)), (days[::-1], LEAST_GAP_AT_THE_END)):
+        outer: dict[date, int] = {}
+        for day, inner in pairwise(ordered):
+            outer[day] = rows[day]
+            if sum(outer.values()) >= few or min(day, inner) + timedelta(days=1) in accepted:
+                break
+            if abs(inner - day) > least_gap:
+                strays, outer = strays | outer, {}
+    return strays
