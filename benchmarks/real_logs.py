@@ -1,4 +1,4 @@
-"""The daily job with its defaults on real logs: each of the last three days, as the release of the night before serves it.
+"""The default job on real logs: each of the last three days, as the release of the night before serves it.
 
 RankLens is by Metarank, and KuaiRand-Pure by Gao et al.; both are CC BY-SA 4.0, and neither is in this repository.
 """

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
-import pytest
 
 from tests.ports import free_port
+from tests.programs import require
 
 
 def new_database(url, name=None):
@@ -23,9 +23,7 @@ def new_database(url, name=None):
 
 def program(name):
     debian = os.pathsep.join(map(str, Path("/usr/lib/postgresql").glob("*/bin")))
-    if not (initdb := shutil.which("initdb") or shutil.which("initdb", path=debian)):
-        pytest.skip("PostgreSQL is not installed")
-    return Path(initdb).resolve().with_name(name)
+    return Path(require("initdb", debian)).resolve().with_name(name)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import redis
 
 from tests.ports import free_port
+from tests.programs import require
 
 # Characters that mean something in a URL, in YAML and in Feast's connection string.
 PASSWORD = "1,2$HOME/@: #"
@@ -20,7 +21,7 @@ def redis_server(folder, port=None):
     options = {"bind": "127.0.0.1", "port": port, "dir": folder, "save": "", "requirepass": PASSWORD}
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     url = f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0"
-    with subprocess.Popen(["redis-server", *words], stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen([require("redis-server"), *words], stdout=subprocess.DEVNULL) as server:
         try:
             while not _answers(url):
                 assert server.poll() is None, "redis-server did not start"

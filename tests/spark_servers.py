@@ -11,6 +11,7 @@ from pathlib import Path
 import pyspark
 
 from tests.ports import free_port
+from tests.programs import require
 
 PROGRAMS = Path(pyspark.__file__).parent / "bin"
 
@@ -43,6 +44,7 @@ def connect_server(folder, conf):
 
 @contextmanager
 def _server(folder, command, ready):
+    require("java")
     folder.mkdir(parents=True)
     environment = os.environ | {
         "SPARK_HOME": str(PROGRAMS.parent),

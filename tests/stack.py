@@ -18,6 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 from tests.homes import PROGRAMS
 from tests.ports import free_port
 from tests.postgres_server import new_database, postgres_server, program
+from tests.programs import require
 
 COMPOSE_FILE = Path(__file__).parents[1] / "docker-compose.yml"
 
@@ -46,6 +47,7 @@ class Stack(ExitStack):
         self.home, self.folder, self.variables, self.processes = home, folder, dot_env(home), {}
 
     def up(self):
+        require("redis-server")
         self.postgres = self.enter_context(postgres_server(password=self.variables["POSTGRES_PASSWORD"]))
         self.ports = {port: str(free_port()) for port in ("6379", "8000", "8080")}
         self.ports["5432"] = conninfo_to_dict(self.postgres)["port"]

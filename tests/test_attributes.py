@@ -1,6 +1,12 @@
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from coclick import CoclickError
+from coclick import Client, CoclickError
+from coclick.features.leaks import dispersions
+from coclick.simulation import Shop
+from tests.homes import Home, march
 
 
 def described(home):
@@ -40,12 +46,64 @@ def test_a_doubtful_number_is_refused(home):
     assert not list(home.path.glob("lake/**/*.parquet"))
 
 
-def test_a_day_sees_the_snapshot_in_force_when_it_began(home):
+def test_a_day_sees_the_snapshot_of_the_day_before(home):
     for day in (1, 2, 3):
         home.write_day(day)
-    home.write("items/2026-03-02.csv", "item_id,colour\nA,red")
-    home.write("items/dt=2026-03-03/part-0.csv", "item_id,colour\nA,blue")
+    home.write("items/2026-03-01.csv", "item_id,colour\nA,red")
+    home.write("items/dt=2026-03-02/part-0.csv", "item_id,colour\nA,blue")
     assert colours(home.run()) == {"1": "red", "2": "red", "3": "blue", "4": "blue"}
+
+
+@pytest.fixture(scope="module")
+def four_days(tmp_path_factory):
+    home = Home(tmp_path_factory.mktemp("four"))
+    Shop(items=800, users=600, pages_a_day=600, days=4).write(home.logs, march(4))
+    return home.run()
+
+
+@pytest.mark.parametrize(
+    ("name", "leak", "through"),
+    [
+        ("items/items.csv", "sum(label)", 4),
+        ("items/items.csv", "round(avg(label), 3)", 4),
+        ("items/items.csv", "CASE WHEN max(label) = 1 THEN 'clicked' ELSE 'not' END", 4),
+        ("items/2026-03-03.csv", "sum(label) FILTER (day = '2026-03-03')", 3),
+        ("users/users.csv", "sum(label) FILTER (day > '2026-03-02')", 4),
+    ],
+)
+def test_an_attribute_that_gives_clicks_away_is_named_and_left_out_of_those_days(four_days, home, name, leak, through):
+    entity = name[:4]
+    for path in four_days.logs.glob("*/2026*"):
+        home.write(path.relative_to(four_days.logs), path.read_bytes())
+    honest = {"item": "any_value(numbers['price'])", "user": "any_value(categories['plan'])"}[entity]
+    rows = f"samples JOIN (SELECT * EXCLUDE (day) FROM {entity}s) USING ({entity}_id)"
+    query = f"SELECT {entity}_id, {honest}, {leak} FROM {rows} GROUP BY 1"
+    home.write_csv(name, f"{entity}_id,honest,telling", four_days.rows(query))
+
+    (note,) = home.run("publish").status()["notes"]
+    assert f"attributes, telling gives away the clicks up to 2026-03-0{through}" in note
+    table, day = ("item_features", "day(day + 1)") if entity == "item" else ("sample_pages", "day(day)")
+    seen = home.rows(
+        f"SELECT DISTINCT {day}, unnest(map_keys({entity}_numbers) || map_keys({entity}_categories)) FROM {table}"
+    )
+    assert {day for day, name in seen if name == "honest"} >= {1, 2, 3, 4}
+    assert all(day > through for day, name in seen if name == "telling")
+    found = Client(home.path).lookup("u1", ["i1"])
+    assert "telling" in (found.items[0] if entity == "item" else found.user).attributes
+
+
+def test_honest_attributes_are_left_alone(four_days):
+    assert four_days.status()["notes"] == []
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 1000), st.sampled_from([2, 20, 500]), st.sampled_from([0.02, 0.3]))
+def test_even_the_true_rate_leaves_the_variance_of_chance(seed, impressions, ctr):
+    random = np.random.default_rng(seed)
+    rates, shown = np.sort(random.beta(2, 2 / ctr, 20_000)), random.poisson(impressions, 20_000)
+    counts = np.stack([shown, random.binomial(shown, rates)]).astype(float)
+    assert all(share > 0.8 for share, pairs in dispersions(counts, None) if pairs > 500)
+    assert dispersions(counts[:, np.argsort(counts[1])], None)[0][0] < 0.1
 
 
 def test_an_overwritten_snapshot_makes_no_earlier_day_stale(home):

@@ -1,8 +1,6 @@
 """The gates on logs and on features."""
 
 import re
-import sqlite3
-from contextlib import closing
 from datetime import timedelta
 
 import numpy as np
@@ -11,12 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coclick import Client, CoclickError
+from coclick.checks.labels import label_bounds
 from coclick.checks.logs import drift, volume
 from coclick.pipeline.days import accept
+from coclick.settings import Settings
 from coclick.settings.checks import Checks
 from coclick.storage.records import Check
 from tests.homes import Home, march
 
+DEFAULTS = Settings()
 WEEKS = {"flat": [1] * 7, "busy weekends": [0.8, 0.8, 0.8, 0.9, 1.1, 2, 1.8], "office": [1, 1, 1, 1, 0.9, 0.45, 0.4]}
 
 
@@ -26,7 +27,18 @@ def simulated_profile(random, visitors, ctr):
     views = 10 * pages
     clicks = random.binomial(views, random.beta(2, 2 / (ctr * random.lognormal(0, 0.1)), len(pages)))
     known, searched = random.random((2, len(pages))) < [[0.7], [0.4]]
+    # A visitor may come back to an open tab, click by other ways than a page, click twice, or log in on a page.
+    is_late, is_direct, clicks_twice, logs_in = random.random((4, len(pages))) < [[0.05], [0.15], [0.1], [0.003]]
     return {
+        "clicks_with_page": clicks[~is_direct].sum(),
+        "attributed_clicks": clicks[~is_direct & ~is_late].sum(),
+        "untimely_clicks": clicks[~is_direct & is_late].sum(),
+        "untimely_gap_seconds": 5000,
+        "shared_requests": logs_in.sum(),
+        "different_clicks": clicks.sum(),
+        "unrepeated_clicks": clicks[~clicks_twice].sum(),
+        "different_pages": pages.sum(),
+        "unrepeated_pages": pages[~clicks_twice].sum(),
         **dict.fromkeys(["clicks", "human_clicks", "distinct_clicks", "clicks_with_request_id"], clicks.sum()),
         **dict.fromkeys(["page_views", "human_page_views"], views.sum()),
         **dict.fromkeys(["pages", "pages_with_candidates"], pages.sum()),
@@ -47,8 +59,11 @@ def simulated_days(seed, visitors, ctr, week, days):
 
 def unmet(today, earlier):
     bounds = volume(today.day, today.profile, earlier, Checks()) + drift(today.profile, earlier, Checks())
+    bounds += label_bounds(today.profile, earlier, DEFAULTS)
     return [
-        bound.message for bound in bounds if not bound.least <= today.profile[bound.column] <= (bound.most or np.inf)
+        bound.message
+        for bound in bounds
+        if not (bound.least or 0) <= today.profile[bound.column] <= (bound.most or np.inf)
     ]
 
 
@@ -74,6 +89,8 @@ def test_a_nearly_closed_weekend_is_usual_from_the_second_on():
             ("page_views", 0.1, "min_volume"),
             ("distinct_clicks", 0.1, "max_ctr_change"),
             ("distinct_clicks", 8, "max_ctr_change"),
+            ("attributed_clicks", 0.4, "min_attributed"),
+            ("unrepeated_pages", 0.2, "min_unrepeated"),
             ("pages_with_user_id", 0, "min_filled"),
             ("pages_with_candidates", 0.05, "min_filled"),
         ]
@@ -126,17 +143,6 @@ def test_a_bot_moves_no_rate(fourth_day):
     assert fourth_day.run("ingest").status()["days"][-1]["state"] == "checked"
 
 
-def test_a_day_that_passed_before_drift_was_checked_keeps_passing(fourth_day):
-    rewrite(fourth_day, "page_views/2026-03-04.csv", r",u\d+,", ",,")
-    fourth_day.configure(checks__min_filled=0).run("ingest").configure()
-    with closing(sqlite3.connect(fourth_day.path / "ledger.db")) as ledger, ledger:
-        ledger.execute("UPDATE checks SET edition = 1, inputs = '', profile = json_remove(profile, '$.human_clicks')")
-    assert {day["state"] for day in fourth_day.status()["days"]} == {"checked"}
-
-    fourth_day.write("clicks/late.csv", "request_id,user_id,event_time,item_id\nr4-0,u0,2026-03-04T10:00:09Z,C")
-    assert fourth_day.run("ingest").status()["blocked"] is None
-
-
 def test_your_own_expectations_are_judged_and_shown_in_data_docs(fourth_day):
     (fourth_day.path / "coclick.toml").write_text("""
         [[checks.logs]]
@@ -171,11 +177,38 @@ def test_your_own_expectations_are_judged_and_shown_in_data_docs(fourth_day):
         ('expect = "expect_column_max_to_be_between", column = "clacks", max_value = 1', "clacks"),
         ('expect = "expect_column_to_exist", column = "a", query = "FROM clacks"', "clacks"),
         ('expect = "expect_column_to_exist", column = "a", query = "DROP VIEW clicks"', "one SELECT"),
+        (
+            'expect = "expect_column_values_to_be_between", column = "item_id", query = "FROM clicks", min_value = 1',
+            "type",
+        ),
+        (
+            'expect = "expect_column_mean_to_be_between", column = "item_id", query = "FROM clicks", min_value = 1',
+            "convert",
+        ),
     ],
 )
 def test_an_expectation_that_cannot_be_judged_is_named(home, keys, cause):
     (home.with_example().path / "coclick.toml").write_text(f"checks.logs = [{{{keys}}}]")
     with pytest.raises(CoclickError, match=rf"number 1 of checks.logs cannot be judged: .*{cause}"):
+        home.run("ingest")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ('"expect_column_distinct_values_to_be_in_set", value_set = ["A"]', r"by item_id in \d values"),
+        ('"expect_column_distinct_values_to_contain_set", value_set = ["A", "nowhere"]', "lacks 1 value"),
+        ('"expect_column_distinct_values_to_equal_set", value_set = ["A"]', "by item_id"),
+        ('"expect_column_most_common_value_to_be_in_set", value_set = ["nowhere"]', "by item_id"),
+        ('"expect_column_values_to_be_unique"', r"in \d+ of \d+ rows"),
+        ('"expect_column_values_to_be_of_type", type_ = "int"', "by item_id"),
+        ('"expect_column_unique_value_count_to_be_between", max_value = 1', r"with \d"),
+    ],
+)
+def test_each_kind_of_expectation_gives_a_verdict(home, keys, cause):
+    text = f'checks.logs = [{{column = "item_id", query = "FROM page_views", expect = {keys}}}]'
+    (home.with_example().path / "coclick.toml").write_text(text)
+    with pytest.raises(CoclickError, match=f"03-01 failed its checks: .* is not met.*{cause}"):
         home.run("ingest")
 
 

@@ -22,6 +22,7 @@ from coclick.pipeline.local_airflow import DAG_FILE
 from coclick.storage.lake import Lake
 from tests.conftest import QUICK, SMALL_SHOP
 from tests.homes import Home
+from tests.programs import require
 from tests.stack import COMPOSE_FILE, Stack, compose_text, dot_env, wait_until
 
 LONG = bool(os.environ.get("LONG_TESTS"))
@@ -124,8 +125,7 @@ def test_compose_opens_loopback_alone_and_has_no_password_of_its_own(home):
     assert services["airflow-gpu"]["environment"] == services["airflow"]["environment"] | {
         "COCLICK_TRAINING__DEVICE": "cuda"
     }
-    if not shutil.which("docker-compose"):
-        pytest.skip("docker-compose is not installed")
+    require("docker-compose")
 
     def config(variables):
         command = ["docker-compose", "-f", COMPOSE_FILE, "--env-file", os.devnull, "--profile", "gpu", "config", "-q"]

@@ -27,6 +27,7 @@ from coclick.pipeline import steps
 from tests.conftest import LONG_TESTS, QUICK, SMALL_SHOP
 from tests.homes import Home, march
 from tests.ports import free_port
+from tests.programs import require
 from tests.redis_server import redis_server
 
 STEPS = ["ingest", "check_days", "build", "publish", "audit", "train", "validate", "promote", "tidy"]
@@ -179,7 +180,9 @@ def test_two_runs_at_once(night, tmp_path):
 def test_a_disk_that_fills(night, tmp_path, free_kb):
     disk = tmp_path / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], capture_output=True).returncode:
+    if subprocess.run(
+        [require("mount"), "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], capture_output=True
+    ).returncode:
         pytest.skip("a small disk cannot be mounted without root")
     try:
         home = Home(shutil.copytree(night.home.path, disk / "home"))

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from multiprocessing import get_context
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -262,6 +263,22 @@ def test_files_from_before_a_column_existed_give_null_for_it(home):
     home.write("clicks/b.csv", f"{HEADER},revenue\nu,B,2026-03-02T12:00:00Z,2")
     home.ingest()
     assert home.rows("SELECT revenue FROM clicks ORDER BY day, item_id") == [(None,), (None,), (2,)]
+
+
+@pytest.mark.parametrize("zone", ["America/Vancouver", "Europe/Berlin", "Australia/Lord_Howe", "Africa/Casablanca"])
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M"])
+def test_one_source_of_zone_data_decides_times_and_days(home, zone, form):
+    clocks = [datetime(2026, 12, 10, 0, 30), datetime(2026, 12, 9, 23, 30)]
+    clocks += [
+        datetime(2025, 10, 26, 2, 30),
+        datetime(2025, 3, 30, 3),
+        datetime(2025, 4, 6, 1, 45),
+        datetime(2009, 7, 1),
+    ]
+    home.write_csv("clicks/a.csv", HEADER, [("u", number, f"{clock:{form}}") for number, clock in enumerate(clocks)])
+    home.configure(timezone=zone, **({"logs__time_format": form} if "." in form else {})).ingest()
+    expected = [(clock.date(), clock.replace(tzinfo=ZoneInfo(zone), fold=1).timestamp()) for clock in clocks]
+    assert home.rows("SELECT day, epoch(event_time) FROM clicks ORDER BY item_id") == expected
 
 
 def test_days_of_23_and_25_hours_are_whole(home):

@@ -18,6 +18,7 @@ from tests.conftest import LONG_TESTS, SMALL_SHOP
 from tests.homes import PROGRAMS, march
 from tests.ports import free_port, is_listening
 from tests.postgres_server import postgres_server
+from tests.programs import require
 from tests.redis_server import redis_server
 from tests.stack import wait_until
 from tests.test_importing import DATA, write_avito
@@ -92,8 +93,9 @@ class Reader:
         elif words[0] == "coclick":  # in this process, which has imported the slow libraries already
             assert CliRunner().invoke(app, words[1:], catch_exceptions=False).exit_code == 0, line
         else:
-            line = line.replace("curl ", "curl --fail-with-body --noproxy '*' --retry 5 ")
-            subprocess.run(["bash", "-c", line], check=True)
+            if words[0] == "curl":
+                line = line.replace("curl", f"{require('curl')} --fail-with-body --noproxy '*' --retry 5", 1)
+            subprocess.run([require("bash"), "-c", line], check=True)
 
 
 @pytest.mark.parametrize("page", sorted(filter(commands, PAGES)))

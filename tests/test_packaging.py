@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.programs import require
+
 CHECKOUT = Path(__file__).parents[1]
 
 
@@ -25,7 +27,7 @@ def as_wheel(tmp_path):
 def as_git_url(tmp_path):
     clone = shutil.copytree(CHECKOUT, tmp_path / "clone", symlinks=True, ignore=shutil.ignore_patterns(".*", "demo"))
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
-        call("git", *command.split(), cwd=clone)
+        call(require("git"), *command.split(), cwd=clone)
     return f"git+{clone.as_uri()}"
 
 

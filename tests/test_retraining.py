@@ -44,7 +44,7 @@ def last_run(home):
     return max(Ledger(home.settings).all(TrainingRun), key=lambda run: run.trained_at)
 
 
-def test_a_warm_start_learns_just_what_the_live_model_has_not_seen(next_day):
+def test_a_warm_start_learns_what_the_live_model_has_not_seen_and_replays_some_that_it_has(next_day):
     parent = live(next_day)
     child = live(next_day.configure(**ONE_MODEL | {"training__epochs": 4}).run(None))
     before, after = Card.load(parent), Card.load(child)
@@ -54,7 +54,7 @@ def test_a_warm_start_learns_just_what_the_live_model_has_not_seen(next_day):
     )
     assert after.warm_started and [(after.rows,)] == next_day.rows(unseen)
     steps = [load_file(folder / OPTIMISER)["adam.from_row.weight.steps"] for folder in (parent, child)]
-    assert steps[0] < steps[1] < 2 * steps[0]
+    assert steps[0] < steps[1] and after.replayed_rows > 0
     slices = last_run(next_day).metrics["slices"]
     assert sum(part["rows"] for name, part in slices.items() if name.startswith("history")) == slices["all"]["rows"]
     change = slices["all"]["new - live"]["log_loss"]
@@ -102,7 +102,7 @@ def test_hashed_ids_keep_their_rows_from_day_to_day_and_are_served_and_forgotten
     assert client.rank("u1", ["i1"]).scores == client.rank("a stranger", ["i1"]).scores
 
 
-@pytest.mark.parametrize(("rate", "reason"), [(1e30, "diverged"), (2, "above that of the live model")])
+@pytest.mark.parametrize(("rate", "reason"), [(1e30, "diverged"), (2, "above that of the live gin")])
 def test_a_bad_model_leaves_the_live_one_serving(next_day, rate, reason):
     before = live(next_day)
     next_day.configure(**ONE_MODEL, training__learning_rate=rate).run(None)

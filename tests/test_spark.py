@@ -30,6 +30,7 @@ from coclick.storage.slices import whole
 from coclick.terms import SEPARATORS, UNSPACED
 from tests.conftest import LONG_TESTS
 from tests.homes import Home, march
+from tests.programs import require
 from tests.spark_servers import connect_server, standalone
 from tests.test_ranklens import LOGS as RANKLENS
 from tests.test_rules import SETTINGS, build_random_logs
@@ -45,6 +46,7 @@ QUICK = {
 
 
 def on_spark(home, master="local[2]", **values):
+    require("java")
     home.configure(engine="spark", spark__master=master, memory="2GB", **values)
     with (home.path / "coclick.toml").open("a") as file:
         file.writelines(

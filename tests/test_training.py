@@ -10,10 +10,14 @@ import torch
 
 from coclick import Client, CoclickError
 from coclick.digest import digest
+from coclick.online.items import read_items
+from coclick.online.layout import items_file, model_folder
 from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
+from coclick.serving.ranker import Ranker
 from coclick.settings.learning import Gate
 from coclick.training import streaming
+from coclick.training.batches import thin_negatives
 from coclick.training.columns import Index
 from coclick.training.fitting import CHECKPOINT, prepare, train
 from coclick.training.gate import judge
@@ -64,9 +68,9 @@ def test_the_holdout_knows_its_baseline_and_who_is_new(samples, live_shop):
         WHERE event_time >= '{two_days.start}' AND event_time < '{end}' ORDER BY event_time, request_id, position""")
     for part in ("new items", "new users", "history 1-4"):
         np.testing.assert_array_equal(holdout.slices[part], [row[part] for row in expected])
-    # The first day has no statistics, and there the baseline is the rate so far.
-    so_far = live_shop.rows(f"SELECT avg(label) FROM samples WHERE event_time < '{two_days.start}'")[0][0]
-    np.testing.assert_allclose(holdout.baseline, [row["item_ctr"] or so_far for row in expected])
+    # The first day has no statistics, and there the baseline is the rate of the earlier pages.
+    usual = holdout.earlier.outcomes.labels.mean()
+    np.testing.assert_allclose(holdout.item_ctr().served, [row["item_ctr"] or usual for row in expected])
 
 
 @pytest.mark.parametrize("model", ["gin", "dcin"])
@@ -154,6 +158,17 @@ def test_dropping_negatives_keeps_the_probabilities_true(samples, tmp_path):
     )
 
 
+def test_dropping_negatives_changes_no_candidates_label(samples):
+    folder = job(samples, "cim")
+    model = prepare(folder)[0].model
+    pages, catalog = next(streaming.Stream(folder, model)(folder.chunks(folder.manifest.split.holdout)))
+    thinned = thin_negatives(pages, 0.3, np.random.default_rng(0))
+    chosen = thinned.sizes.nonzero().squeeze(1)
+    whole, part = (model.batch(each, chosen, catalog) for each in (pages, thinned))
+    assert (part.targets != 0).sum() < 0.6 * (whole.targets != 0).sum()
+    torch.testing.assert_close(*(model.network.auxiliary_loss(each, model.vectors(each)) for each in (whole, part)))
+
+
 def test_the_vocabulary_admits_by_count_and_evicts_by_age(samples):
     today = march(4).toordinal()
     earlier = Vocabulary({"item": Words(Index(["gone", "resting"]), np.array([today - 60, today - 59]))}, {})
@@ -173,7 +188,7 @@ def test_a_holdout_of_one_class_or_already_seen_promotes_nothing(samples, tmp_pa
     for holdout, cause in [(tiny, "too small"), (split.validation, "already seen")]:
         folder = job(samples)
         folder.manifest.split = split.model_copy(update={"holdout": holdout})
-        verdict = judge(folder, tmp_path, None, Gate())
+        verdict = judge(folder, {"dnn": tmp_path}, {}, Gate(), []).verdicts["dnn"]
         assert not verdict.passed and cause in verdict.reasons[0] and "slices" not in verdict.metrics
 
 
@@ -190,7 +205,7 @@ def test_the_gate_turns_down_scores_that_are_all_too_high(samples, tmp_path):
     model = Model.load(tmp_path)
     model.network.position_bias.data += 0.6
     model.save(tmp_path)
-    verdict = judge(samples, tmp_path, None, Gate(margin=1))
+    verdict = judge(samples, {"dnn": tmp_path}, {}, Gate(margin=1), []).verdicts["dnn"]
     assert not verdict.passed and "clicks for each real one" in verdict.reasons[0]
 
 
@@ -222,7 +237,12 @@ def test_being_shown_first_is_not_mistaken_for_being_good(home):
     client = Client(home.path)
     first, last = (client.lookup("u1", [item]).items[0].ctr for item in (0, 7))
     assert first > 1.7 * last
-    assert client.rank("u1", range(8)).scores == pytest.approx([0.5] * 8, abs=0.07)
+    # It is no better than a constant, so it is not live.
+    folder = model_folder(home.settings, home.status()["training"][0]["id"])
+    ranker = Ranker(folder, read_items(items_file(home.settings, home.status()["release"]["generation"])))
+    user = {"user_id": "u1", "history": [], "history_times": []}
+    request = ranker.request(user, list("01234567"), None, [], home.settings.end_of(march(3)))
+    assert ranker.score(request) == pytest.approx([0.5] * 8, abs=0.07)
 
 
 def test_a_new_item_is_scored_by_its_attributes(home):

@@ -23,7 +23,10 @@ class Estimate:
         return Z_95 * float(np.linalg.norm(self.effects))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value - other.value, self.effects - other.effects)
+        # A scorer that needs no training has no seeds, whose effects come last.
+        size = max(len(self.effects), len(other.effects))
+        ours, theirs = (np.pad(each.effects, (0, size - len(each.effects))) for each in (self, other))
+        return Estimate(self.value - other.value, ours - theirs)
 
     @classmethod
     def over_seeds(cls, runs: Sequence["Estimate"]) -> "Estimate":

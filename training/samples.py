@@ -94,10 +94,8 @@ def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
             columns = [column.path.split(".")[0] for column in metadata.schema]
             for number in range(metadata.num_row_groups):
                 group = metadata.row_group(number)
-                times, rows = (
-                    group.column(columns.index("event_time")).statistics,
-                    group.column(columns.index("labels")),
-                )
+                times = group.column(columns.index("event_time")).statistics
+                rows = group.column(columns.index("labels")).num_values
                 if group.num_rows and times.min < period.end and times.max >= period.start:
                     found.append(Chunk(day, path, number, period, group.num_rows, rows))
     return found

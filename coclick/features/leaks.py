@@ -95,7 +95,7 @@ def _find_leaks(engine: Engine, lake: Lake, log: str, days: list[date]) -> Itera
     windows = [totals[:, last] - totals[:, first] for first, last in _windows(len(days))]
     # Where each visit ends in just one click, the counts vary little whatever the attributes are.
     by_impressions = np.argsort(totals[0, -1], kind="stable")
-    by_chance = [dispersion(window[:, by_impressions], None) for window in windows]
+    by_chance = [dispersions(window[:, by_impressions], None) for window in windows]
 
     for kind in ("categories", "numbers"):
         for name in pc.unique(columns[kind].keys).to_pylist():
@@ -105,8 +105,10 @@ def _find_leaks(engine: Engine, lake: Lake, log: str, days: list[date]) -> Itera
             groups = ranks[order] if kind == "categories" else None
             tests = [
                 (found / min(1, usual), pairs)
-                for window, (usual, _) in zip(windows, by_chance, strict=True)
-                for found, pairs in [dispersion(window[:, by_impressions[order]], groups)]
+                for window, controls in zip(windows, by_chance, strict=True)
+                for (found, pairs), (usual, _) in zip(
+                    dispersions(window[:, by_impressions[order]], groups), controls, strict=True
+                )
                 if usual and pairs >= FEWEST_PAIRS
             ]
             if leaking := [share for share, pairs in tests if share < _least_by_chance(pairs)]:
@@ -119,8 +121,11 @@ def _windows(days: int) -> set[tuple[int, int]]:
     return latest | {(first, last) for last in range(1, days + 1) for first in (0, last - 1)}
 
 
-def dispersion(counts: np.ndarray, groups: np.ndarray | None) -> tuple[float, int]:
-    """How much neighbours in this order differ, in clicks or in CTR, where chance gives 1; and in how many pairs."""
+def dispersions(counts: np.ndarray, groups: np.ndarray | None) -> list[tuple[float, float]]:
+    """How much neighbours in this order differ in clicks, in CTR, and in having any click, where chance gives 1.
+
+    With each comes the number of pairs that it rests on.
+    """
     impressions, clicks = counts
     shown = np.flatnonzero(impressions)
     pairs = shown[: len(shown) // 2 * 2].reshape(-1, 2).T
@@ -129,14 +134,18 @@ def dispersion(counts: np.ndarray, groups: np.ndarray | None) -> tuple[float, in
     rate = clicks[pairs].sum(0) / impressions[pairs].sum(0)
     pairs, rate = pairs[:, (rate > 0) & (rate < 1)], rate[(rate > 0) & (rate < 1)]
     if not len(rate):
-        return 1, 0
+        return [(1, 0)] * 3
     n, c = impressions[pairs], clicks[pairs]
     in_clicks = (c[0] - c[1]) ** 2 / (c.sum(0) * (1 - rate))
     in_ctr = (c[0] / n[0] - c[1] / n[1]) ** 2 / (rate * (1 - rate) * (1 / n).sum(0))
-    return float(min(in_clicks.mean(), in_ctr.mean())), len(rate)
+    # About the chance that all of a pair's clicks fall on one of the two.
+    taken = (c.sum(0) - 1) / 2
+    one_sided = ((np.maximum(n - taken, 0) / (n.sum(0) - taken)) ** c.sum(0)).sum()
+    in_any = (c.min(0) == 0).sum() / max(one_sided, 1e-9)
+    return [(float(in_clicks.mean()), len(rate)), (float(in_ctr.mean()), len(rate)), (float(in_any), 2 * one_sided)]
 
 
-def _least_by_chance(pairs: int) -> float:
+def _least_by_chance(pairs: float) -> float:
     """A low quantile of a mean of so many squared normals, by Wilson and Hilferty's approximation."""
     variance = 2 / (9 * pairs)
     return min(MOST_DISPERSION, (1 - variance - STANDARD_ERRORS * math.sqrt(variance)) ** 3)
