@@ -35,12 +35,12 @@ def coclick_retrain() -> None:
 
     @task
     def validate(model: str) -> dict[str, Any] | None:
-        """Compare the new model with the item-CTR baseline and the live model, on pages that neither has seen."""
+        """Compare the new model with item CTR and the live models, on pages that none has seen."""
         return step("validate", model)
 
     @task(outlets=[RELEASE])
     def promote(verdict: dict[str, Any] | None) -> None:
-        """Release the model if it passed."""
+        """Release the model if it passed, and retire any that is worse than item CTR."""
         release = step("promote")
         announce(RELEASE, (release.model_dump(mode="json") if release else {}) | {"verdict": verdict})
 

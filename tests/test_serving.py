@@ -44,8 +44,8 @@ def test_a_lookup_gives_history_context_and_two_hops(home, each_store):
 def test_bad_requests_are_named(home, live_shop):
     with pytest.raises(CoclickError, match="No release is live"):
         Client(home.path).lookup("u1")
-    with pytest.raises(CoclickError, match="no model yet"):
-        Client(home.with_example().run(None).path).rank("u1", ["A"])
+    with pytest.raises(CoclickError, match="no model 'gin'"):
+        Client(home.with_example().run(None).path).rank("u1", ["A"], model="gin")
     client = Client(live_shop.path)
     for cause, items, model in [
         ("list of ids", "i1", None),
