@@ -5,8 +5,8 @@ from typing import Any
 
 
 def load(home: str) -> tuple[Any, Any, Any]:
-    """The three DAGs of a home, for a file in Airflow's own DAG folder."""
+    """The three DAGs of a home, for a file in Airflow's DAG folder. `coclick_release` registers itself."""
     os.environ["COCLICK_HOME"] = home
-    from coclick.dags import features, ingest, retrain
+    from coclick.dags import features, ingest, release, retrain  # noqa: F401
 
     return ingest.DAG, features.DAG, retrain.DAG

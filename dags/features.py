@@ -4,13 +4,11 @@ from typing import Any
 
 from airflow.sdk import PartitionedAssetTimetable, dag, task
 
-from coclick.dags.shared import CHECKED_LOGS, COMMON, RELEASE, SAMPLES, announce, data_day, step
+from coclick.dags.shared import CHECKED_LOGS, COMMON, RELEASE, SAMPLES, announce, announce_release, data_day, step
 
 
 def build(stage: str) -> int:
-    rows = step("build", [stage], data_day())
-    step("require_clear", data_day())
-    return rows
+    return step("build", [stage], data_day())
 
 
 @dag(schedule=PartitionedAssetTimetable(assets=CHECKED_LOGS), max_active_runs=1, doc_md=__doc__, **COMMON)
@@ -36,9 +34,12 @@ def coclick_features() -> None:
         return step("check_features")
 
     @task(outlets=[RELEASE])
-    def publish(profile: dict[str, Any]) -> None:
+    def publish(profile: dict[str, Any]) -> str:
         """Write items' and users' features through Feast, and move the pointer, never to an earlier day."""
-        announce(RELEASE, step("publish").model_dump(mode="json") | profile)
+        if not (release := step("publish")):
+            step("require_clear", data_day())
+        announce(RELEASE, release.model_dump(mode="json", exclude={"files"}) | profile)
+        return release.id
 
     @task(outlets=[SAMPLES])
     def samples() -> None:
@@ -52,11 +53,16 @@ def coclick_features() -> None:
 
     @task
     def tidy() -> dict[str, int]:
-        """Remove the days, generations and models that retention lets go, and what killed tasks left."""
-        return step("tidy")
+        """Remove the days, generations and models that retention lets go, and what killed tasks left. Then fail if
+        a day is blocked: those before it have gone live."""
+        removed = step("tidy")
+        step("require_clear", data_day())
+        return removed
 
     profile = behaviour() >> graph() >> features() >> check()
-    publish(profile) >> samples() >> audit() >> tidy()
+    release = publish(profile)
+    release >> samples() >> audit() >> tidy()
+    announce_release("announce", release)
 
 
 DAG = coclick_features()

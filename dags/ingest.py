@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from airflow.sdk import CronPartitionTimetable, dag, task
+from airflow.sdk.exceptions import AirflowSkipException
 
 from coclick.dags.shared import CHECKED_LOGS, COMMON, WAITING, announce, data_day, options, settings, step
 
@@ -36,7 +37,14 @@ def coclick_ingest() -> None:
         """Judge the day with Great Expectations. A day that fails goes no further, and is not retried."""
         announce(CHECKED_LOGS, step("check", [data_day()]))
 
-    wait_for_logs() >> ingest() >> check()
+    @task(outlets=[CHECKED_LOGS], trigger_rule="all_done", on_failure_callback=None)
+    def earlier_days() -> None:
+        """If this day is blocked, let the days before it go live all the same."""
+        if not step("earlier_days_wait", data_day()):
+            raise AirflowSkipException("No earlier day is waiting.")
+        announce(CHECKED_LOGS, {})
+
+    wait_for_logs() >> ingest() >> [check(), earlier_days()]
 
 
 DAG = coclick_ingest()

@@ -4,8 +4,9 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import PartitionedAssetTimetable, dag, get_current_context, task
+from airflow.sdk.exceptions import AirflowSkipException
 
-from coclick.dags.shared import COMMON, RELEASE, SAMPLES, WAITING, announce, options, settings, step
+from coclick.dags.shared import COMMON, RELEASE, SAMPLES, WAITING, announce, announce_release, options, settings, step
 
 PLACE = {"queue": options.training_queue, "pool": options.training_pool}
 TRAINING: dict[str, Any] = {
@@ -39,17 +40,20 @@ def coclick_retrain() -> None:
         return step("validate", model)
 
     @task(outlets=[RELEASE])
-    def promote(verdict: dict[str, Any] | None) -> None:
+    def promote(verdict: dict[str, Any] | None) -> str:
         """Release the model if it passed, and retire any that is worse than item CTR."""
         release = step("promote")
-        announce(RELEASE, (release.model_dump(mode="json") if release else {}) | {"verdict": verdict})
+        if not release:
+            raise AirflowSkipException("No release is live.")
+        announce(RELEASE, release.model_dump(mode="json", exclude={"files"}) | {"verdict": verdict})
+        return release.id
 
     # A chain for each model, so that one's failure holds back no other.
     all_days_built = wait_for_backfill()
     for model in settings.training.models:
         trained = all_days_built >> train.override(task_id=f"train_{model}")(model)
         verdict = trained >> validate.override(task_id=f"validate_{model}")(model)
-        promote.override(task_id=f"promote_{model}")(verdict)
+        announce_release(f"announce_{model}", promote.override(task_id=f"promote_{model}")(verdict))
 
 
 DAG = coclick_retrain()

@@ -3,10 +3,11 @@
 from datetime import date, datetime, timedelta
 from typing import Any
 
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import Asset, Param, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from coclick.dags.alarms import post_failure
+from coclick.alerts import alert
 from coclick.errors import CoclickError, Unavailable
 from coclick.settings import Settings
 
@@ -16,6 +17,12 @@ options = settings.airflow
 CHECKED_LOGS = Asset("coclick_checked_logs")
 SAMPLES = Asset("coclick_samples")
 RELEASE = Asset("coclick_release")
+
+
+def post_failure(context: Any) -> None:
+    task, cause = context["ti"], context.get("exception") or "see its log"
+    alert(settings, f"{task.dag_id}.{task.task_id} failed in run {task.run_id}: {cause}")
+
 
 COMMON: dict[str, Any] = {
     "tags": ["coclick"],
@@ -53,12 +60,25 @@ def step(name: str, *arguments: Any) -> Any:
     from coclick.pipeline import steps
 
     try:
+        steps.require_owner(settings)
         return getattr(steps, name)(settings, *arguments)
     except Unavailable:
         raise
     except CoclickError as error:
         # Its cause is one that somebody has to mend, so a retry would only delay the alarm.
         raise AirflowFailException(str(error)) from None
+
+
+def announce_release(task_id: str, release: Any) -> TriggerDagRunOperator:
+    """An event of a partitioned run always has its key, and a plain `schedule=[asset]` ignores those that do."""
+    return TriggerDagRunOperator(
+        task_id=task_id,
+        trigger_dag_id="coclick_release",
+        trigger_run_id=release,
+        logical_date=None,
+        skip_when_already_exists=True,
+        doc_md="Start `coclick_release`, once for each release.",
+    )
 
 
 def announce(asset: Asset, facts: dict[str, Any]) -> None:

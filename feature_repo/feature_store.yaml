@@ -1,9 +1,7 @@
 # For stock Feast commands in this folder, with COCLICK_HOME set to a home's full path.
 project: coclick
-provider: local
-registry:
-  registry_type: sql
-  path: sqlite:///${COCLICK_HOME}/registry.db
+provider: coclick.feature_repo.provider.OwnedProvider
+registry: ${COCLICK_HOME}/feature_repo/registry.pb
 online_store:
   type: sqlite
   path: ${COCLICK_HOME}/online.db

@@ -109,7 +109,10 @@ class Home:
         return {
             path.relative_to(self.path).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
             for path in self.path.rglob("*")
-            if path.is_file() and not path.is_relative_to(self.logs) and not path.name.endswith(("-shm", "-wal"))
+            if path.is_file()
+            and not path.is_relative_to(self.logs)
+            and not path.name.endswith(("-shm", "-wal"))
+            and path.parent.name != "locks"
         }
 
     def start(self, *arguments):

@@ -8,14 +8,14 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 import urllib.error
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
+import psycopg
 import pytest
+import redis
 import yaml
 
 from coclick.pipeline.local_airflow import DAG_FILE
@@ -27,22 +27,13 @@ from tests.stack import COMPOSE_FILE, Stack, compose_text, dot_env, wait_until
 
 LONG = bool(os.environ.get("LONG_TESTS"))
 SETTINGS = {**QUICK, "training__models": ["dnn"], "logs__grace_minutes": 0}
+THEIR_DAG = """
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset
 
-
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.told.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
-        self.send_response(200)
-        self.end_headers()
-
-
-@pytest.fixture(scope="module")
-def webhook():
-    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.told = []
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+with DAG("theirs", schedule=[Asset("coclick_release")]):
+    EmptyOperator(task_id="follow")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +47,8 @@ def stack(tmp_path_factory, webhook):
         airflow__webhook=f"http://127.0.0.1:{webhook.server_port}",
     )
     with Stack(home, tmp_path_factory.mktemp("stack")) as stack:
+        (home.path / "airflow/dags").mkdir(parents=True)
+        (home.path / "airflow/dags/theirs.py").write_text(THEIR_DAG)
         stack.up()
         ((key,),) = wait_until(lambda: stack.rows("SELECT min(partition_key) FROM dag_run HAVING count(*) > 0"))
         stack.last_night, stack.delivered = datetime.fromisoformat(key).date(), []
@@ -159,6 +152,7 @@ def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
     request = {"user": "u1", "items": ["i1", "i2"]}
     ranked = stack.post("8000", "/v1/rank", request, stack.variables["SERVING_TOKEN"])
     assert (ranked["release"]["day"], len(ranked["scores"])) == (str(day), 2)
+    wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'theirs' AND state = 'success'")
 
 
 @pytest.mark.skipif(not LONG, reason="set LONG_TESTS")
@@ -182,10 +176,27 @@ def test_a_passing_fault_is_retried_and_a_bad_day_is_reported_at_once(stack, web
 
     last_tries = "SELECT DISTINCT ON (task_id) task_id, state, try_number > 1 FROM task_instance WHERE run_id = 'bad'"
     tasks = stack.rows(f"{last_tries} ORDER BY task_id, try_number DESC")
+    assert tasks.pop(1) == ("earlier_days", "skipped", False)
     assert tasks == [("check", "failed", False), ("ingest", "success", False), ("wait_for_logs", "success", True)]
     assert (live(stack), stack.rows("SELECT count(*) FROM asset_event")) == before
-    (message,) = wait_until(lambda: webhook.told, 20)
+    (message,) = wait_until(lambda: [text for text in webhook.told if "was rejected" not in text], 20)
     assert f"coclick_ingest.check failed in run bad: {day} failed its checks: it has no clicks" in message
+
+
+def test_the_days_before_one_that_fails_go_live(stack):
+    """A new home's first night, with the days before it in the logs."""
+    for name in ("lake", "releases"):
+        shutil.rmtree(stack.home.path / name)
+    with psycopg.connect(stack.postgres, dbname="coclick") as ledger:
+        ledger.execute("TRUNCATE partitions, deliveries, checks, feature_checks, training_runs, generations, releases")
+    redis.Redis.from_url(stack.services["airflow"]["environment"]["COCLICK_ONLINE_STORE"]).flushall()
+    min(stack.home.logs.glob("clicks/*")).unlink()
+    stack.home.write(f"clicks/{stack.last_night}.csv", "request_id,user_id,event_time,item_id\n")
+    day = json.dumps({"day": str(stack.last_night)})
+    stack.coclick("airflow", "dags", "trigger", "coclick_ingest", "-r", "first", "--conf", day)
+    wait_until(lambda: stack.rows("SELECT 1 FROM releases", "coclick"))
+    assert live(stack)["day"] == str(stack.last_night - timedelta(days=1))
+    assert stack.rows("SELECT state FROM dag_run WHERE run_id = 'first'") == [("failed",)]
 
 
 def test_airflow_opens_one_port_asks_for_a_password_logs_none_and_stops_whole(stack):

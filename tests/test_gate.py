@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 
 from coclick import Client, CoclickError
-from coclick.online.layout import model_folder
+from coclick.online.layout import LiveModel, model_folder
 from coclick.pipeline import steps
 from coclick.pipeline.experiments import run_experiment
-from coclick.pipeline.releasing import release_models
 from coclick.pipeline.retraining import runs_of
+from coclick.release.manager import manage_releases
 from coclick.simulation import Shop
 from coclick.storage.lake import Lake
 from coclick.training.base_rates import BaseRates, sigmoid
@@ -73,10 +73,11 @@ def test_the_gate_scores_what_a_server_answers(shop):
     for path in shop.logs.glob("*/2026-03-04.*"):
         path.unlink()
     before = Home(shop.path / "before").configure(logs__path=str(shop.logs)).run("publish")
-    release, lake = shop.status()["release"], Lake(before.settings)
+    release = shop.status()["release"]
     model_folder(before.settings, run.id).parent.mkdir()
     model_folder(before.settings, run.id).symlink_to(model_folder(shop.settings, run.id))
-    release_models(lake, {"gin": release["models"]["gin"]})
+    with manage_releases(before.settings) as releases:
+        releases.promote({"gin": LiveModel(**release["models"]["gin"])})
     client = Client(before.path)
     for model, role in [("gin", "new"), ("item_ctr", "baseline")]:
         aucs = []
@@ -120,6 +121,8 @@ def test_a_live_model_that_is_clearly_worse_than_item_ctr_stops_answering(shop):
         turned = Model.load(folder)
         turned.network.head[-1].weight.data.neg_()
         turned.save(folder)
+    with manage_releases(shop.settings) as releases:
+        releases.renew_checksums()
     next_day(shop).configure(**DNN, training__learning_rate=1e30, serving__model="gin").run(None)
     state = shop.status()
     assert (state["release"]["models"], state["answering"], answering(shop)) == ({}, "item_ctr", "item_ctr")

@@ -18,7 +18,7 @@ from coclick.ingest import files
 from coclick.pipeline import steps
 from coclick.pipeline.forgetting import forget
 from coclick.pipeline.rehearsal import rehearse
-from coclick.pipeline.rollback import rollback
+from coclick.pipeline.steps import rollback
 from coclick.storage import remote
 from coclick.storage.lake import Lake
 from tests.conftest import QUICK, SMALL_SHOP

@@ -9,6 +9,7 @@ from alembic.migration import MigrationContext
 
 from coclick import CoclickError
 from coclick.errors import Unavailable
+from coclick.pipeline.adoption import adopt
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Record, TrainingRun
 from tests.homes import Home, march
@@ -45,8 +46,8 @@ def test_a_home_moves_its_ledger_over_and_goes_on(home, database):
     for file in home.logs.glob("*/*.csv"):
         file.unlink()
 
-    home.configure(database=database).write_day(2)
-    after = home.run().build_times()
+    home.configure(database=database.replace("postgresql:", "postgresql+psycopg2:")).write_day(2)
+    after = home.run("publish").build_times()
     assert after["edges", 1] == before["edges", 1]
     assert [day["state"] for day in home.status()["days"]] == ["built", "built"]
     assert not (home.path / "ledger.db").exists()
@@ -62,16 +63,16 @@ def test_a_database_serves_one_home(home, database, server, tmp_path):
     with pytest.raises(CoclickError, match="a database of its own"):
         other.with_example().ingest()
     copy = home.copy(tmp_path / "copy")
-    with pytest.raises(CoclickError, match="this is a copy") as refusal:
+    with pytest.raises(CoclickError, match="this is a copy"):
         copy.status()
     with pytest.raises(CoclickError, match="holds no ledger"):
         home.configure(database=new_database(server)).status()
     renamed = Home(home.configure(database=database).path.rename(tmp_path / "renamed"))
     assert len(renamed.status()["days"]) == 2
 
-    execute(database, str(refusal.value).rpartition(": ")[2])
-    with pytest.raises(CoclickError, match="the ledger of another home"):
-        other.status()
+    with pytest.raises(CoclickError, match="a database of its own"):
+        adopt(other.settings)
+    adopt(copy.settings)
     assert len(copy.status()["days"]) == 2
     with pytest.raises(CoclickError, match="this is a copy"):
         renamed.status()

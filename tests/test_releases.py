@@ -9,9 +9,8 @@ import redis
 
 from coclick import Client, CoclickError
 from coclick.errors import Unavailable
-from coclick.pipeline import releasing
-from coclick.pipeline.rollback import describe_releases, rollback
-from coclick.storage.lake import Lake
+from coclick.pipeline.status import describe_releases
+from coclick.pipeline.steps import publish, rollback
 from tests.conftest import SMALL_SHOP
 from tests.homes import Home, march
 from tests.ports import free_port
@@ -114,7 +113,7 @@ def test_a_redis_that_evicts_or_has_another_homes_release_is_refused(home, tmp_p
         redis.Redis.from_url(url).config_set("maxmemory-policy", "noeviction")
         home.run("publish")
         with pytest.raises(CoclickError, match="another home"):
-            releasing.publish_day(Lake(other.settings), march(1))
+            publish(other.settings)
         assert Client(home.path).lookup("u0").history == ["B", "A"]
 
 

@@ -10,7 +10,7 @@ from coclick import Client, CoclickError
 from coclick.online.layout import model_folder
 from coclick.pipeline import steps
 from coclick.pipeline.forgetting import forget
-from coclick.pipeline.rollback import rollback
+from coclick.pipeline.steps import rollback
 from coclick.storage.forgotten import ERASED, Erasures, Forgotten
 from coclick.storage.scratch import clear_scratch, scratch_folder
 from tests.conftest import QUICK, SMALL_SHOP

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from coclick import Client
-from coclick.pipeline.rollback import rollback
+from coclick.pipeline.steps import rollback
 from tests.conftest import QUICK
 from tests.homes import march
 from tests.ports import free_port

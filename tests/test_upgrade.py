@@ -1,13 +1,15 @@
-"""A home stored by the first release opens whole. It is a simulated shop, with what that release gave for it."""
+"""Homes stored by earlier releases open whole. Each is a simulated shop, with what that release gave for it."""
 
 import json
 import tarfile
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 import pyarrow.parquet as pq
 import pytest
 
 from coclick import Client
+from coclick.pipeline.steps import rollback
 from coclick.simulation import Shop
 from tests.homes import EXAMPLE, Home, march
 
@@ -37,3 +39,43 @@ def test_it_answers_as_it_did_and_goes_on(tmp_path):
         home.write(f"{path.parent.name}/{path.name}", path.read_bytes())
     release = home.run(None).status()["release"]
     assert {release["day"], *(model["id"].split(".")[1] for model in release["models"].values())} == {str(march(4))}
+
+
+@pytest.fixture
+def second_release(tmp_path):
+    """Stored by version 0.2.0 (afc137a) on the nights of 3 and 4 March. Half its clicks of the 2nd are an hour late."""
+    with tarfile.open(EXAMPLE / "second-release.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return Home(tmp_path / "shop"), json.loads((tmp_path / "shop/expected.json").read_text())
+
+
+def assert_answers(home, expected):
+    client, at = Client(home.path), datetime(2026, 3, 5, 12, tzinfo=UTC)
+    found = asdict(client.lookup("u1", ["i1", "i2"]))
+    assert found | {"release": found["release"]["day"]} == expected["lookup"]
+    for model, scores in expected["scores"].items():
+        assert client.rank("u1", ["i1", "i2"], model=model, at=at).scores == pytest.approx(scores, abs=1e-6)
+
+
+def test_the_second_release_answers_as_it_did_runs_its_next_day_and_rolls_back(second_release):
+    home, expected = second_release
+    assert_answers(home, expected["live"])
+    state = home.run("publish").status()
+    assert_answers(home, expected["live"])
+    assert state["release"]["files"] and state["blocked"] is None
+    assert [day["day"] for day in state["days"] if day["accepted"]] == ["2026-03-02"]
+    colours = "SELECT right(serves_day, 1), item_categories['colour'] FROM item_features WHERE item_id = 'i1'"
+    assert dict(home.rows(colours)) == {"1": "red", "2": "red", "3": "red", "4": "blue", "5": "blue"}
+
+    for path in (home.path / "next").glob("*/*"):
+        home.write(path.relative_to(home.path / "next"), path.read_bytes())
+    state = home.run(None).status()
+    assert state["release"]["day"] == "2026-03-05" and state["training"][0]["state"] == "promoted"
+    rollback(home.settings)
+    assert_answers(home, expected["live"])
+
+
+def test_the_second_release_rolls_back_before_any_run(second_release):
+    home, expected = second_release
+    rollback(home.settings)
+    assert_answers(home, expected["before"])

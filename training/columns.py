@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import TypeAlias
 
 import mmh3
@@ -61,6 +61,25 @@ def padded(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np
     rows = np.zeros((len(sizes), width, *values.shape[1:]), values.dtype)
     rows[np.arange(width) < sizes[:, None]] = values
     return rows
+
+
+def by_key(maps: pa.Array) -> dict[str, tuple[np.ndarray, pa.Array]]:
+    """For each key of a column of maps, the rows that have it and their values. One pass, however many keys."""
+    bounds = maps.offsets.to_numpy()
+    keys, values = maps.values.slice(bounds[0], bounds[-1] - bounds[0]).flatten()
+    encoded = keys.dictionary_encode()
+    numbers = encoded.indices.to_numpy()
+    order = np.argsort(numbers.astype(np.uint16) if len(encoded.dictionary) < 2**16 else numbers, kind="stable")
+    rows, values = np.repeat(np.arange(len(maps)), lengths(maps))[order], values.take(order)
+    spans = pairwise([0, *np.bincount(numbers).cumsum().tolist()])
+    return {
+        key: (rows[start:end], values[start:end])
+        for key, (start, end) in zip(encoded.dictionary.to_pylist(), spans, strict=True)
+    }
+
+
+def chunks_of(column: Column) -> list[pa.Array]:
+    return column.chunks if isinstance(column, pa.ChunkedArray) else [column]
 
 
 def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:

@@ -111,9 +111,11 @@ def encode_catalog(
     bags[PADDING] = 0
     table = np.zeros((len(rows), 1), np.int32)
     if neighbors:
-        lists = whole(items["neighbors"])
-        nearest = padded(index.find(lists.flatten()) + UNKNOWN + 1, lengths(lists), neighbors)
-        table = np.pad(nearest, ((2, len(only_known)), (0, 0)))
+        # A chunk at a time, since the ids of all the lists may be more than the 2 GiB that one array can hold.
+        chunks = items["neighbors"].chunks
+        found = np.concatenate([np.empty(0, np.int32), *(index.find(lists.flatten()) for lists in chunks)])
+        sizes = np.concatenate([np.empty(0, np.int32), *map(lengths, chunks)])
+        table = np.pad(padded(found + UNKNOWN + 1, sizes, neighbors), ((2, len(only_known)), (0, 0)))
     return Catalog(
         index=index,
         overall_ctr=overall,

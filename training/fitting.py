@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from coclick.errors import CoclickError
 from coclick.progress import bar, log
+from coclick.storage.checksums import is_readable
 from coclick.storage.files import replacing
 from coclick.training.batches import cut_batches, thin_negatives
 from coclick.training.card import Card
@@ -56,7 +57,8 @@ def train(folder: SampleFolder, destination: Path, ranks: Ranks = ALONE) -> Card
     facts = {"validation_losses": place.losses, **place.model_dump(include={"kept_epoch", "rows", "replayed_rows"})}
     model.card = model.card.model_copy(update={**facts, "seconds": time.perf_counter() - started})
     if ranks.writes:
-        save_file(learner.optimiser_state(), destination / OPTIMISER)
+        with replacing(destination / OPTIMISER) as draft:
+            save_file(learner.optimiser_state(), draft)
         with learner.averaged():
             model.save(destination)
         fit.checkpoint.unlink(missing_ok=True)
@@ -93,7 +95,8 @@ def prepare(folder: SampleFolder, ranks: Ranks = ALONE) -> tuple[Learner, Survey
     else:
         model.network.level.fill_(math.log((found.clicks + 1) / (found.rows - found.clicks + 1)))
     learner = Learner(model.to(device), ranks)
-    if parent:
+    # Without its optimiser's state, a warm start only takes a few steps longer to settle.
+    if parent and is_readable(parent / OPTIMISER):
         learner.restore(load_file(parent / OPTIMISER))
     # Processors of different makes draw slightly different weights from one seed.
     ranks.copy_from_first(learner.state().values())
@@ -109,9 +112,10 @@ def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
     if not is_warm:
         return [folder.chunks(split.training)] * settings.epochs
     epochs, earlier = [folder.chunks(split.training)], folder.chunks(split.earlier)
-    random = np.random.default_rng([settings.seed, folder.manifest.days[-1].day.toordinal()])
-    for _ in range(settings.epochs - 1 if earlier else 0):
-        order = random.permutation(len(earlier))
+    if folder.manifest.replays and earlier:
+        order = np.random.default_rng([settings.seed, folder.manifest.days[-1].day.toordinal()]).permutation(
+            len(earlier)
+        )
         enough = np.searchsorted(np.cumsum([earlier[number].rows for number in order]), REPLAYED_ROWS) + 1
         epochs.append([earlier[number] for number in sorted(order[:enough])])
     return epochs
@@ -189,7 +193,7 @@ class Fit:
             self.best = {name: value.to("cpu", copy=True) for name, value in self.learner.state().items()}
 
     def _has_checkpoint(self) -> bool:
-        finders = torch.tensor(int(self.checkpoint.exists()))
+        finders = torch.tensor(int(is_readable(self.checkpoint)))
         self.ranks.add_up([finders])
         if 0 < finders < self.ranks.count:
             raise CoclickError(f"Only some ranks can see {self.checkpoint}. Copy it to every host, or delete it.")

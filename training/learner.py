@@ -32,7 +32,7 @@ class Learner:
         }
         self.averages = {name: weight.detach().clone() for name, weight in self.weights.items()}
         self.steps = torch.zeros((), dtype=torch.int64)
-        self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
     def learn(self, batch: Batch, counts: bool = True) -> None:
         """A rank with no share of a batch still takes the others' step, with a batch that does not count."""

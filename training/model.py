@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
+from coclick.storage.files import replacing
 from coclick.training.batches import Batch, cut_batches, gather_batch, narrow_batch
 from coclick.training.card import VOCABULARY, WEIGHTS, Card
 from coclick.training.embeddings import Embeddings
@@ -113,8 +114,10 @@ class Model(nn.Module):
         return terms[1:] - terms[0]
 
     def save(self, folder: Path) -> None:
-        save_file(self.state_dict(), folder / WEIGHTS)
-        self.vocabulary.save(folder / VOCABULARY)
+        with replacing(folder / WEIGHTS) as draft:
+            save_file(self.state_dict(), draft)
+        with replacing(folder / VOCABULARY) as draft:
+            self.vocabulary.save(draft)
         self.card.save(folder)
 
     @classmethod
@@ -123,7 +126,8 @@ class Model(nn.Module):
         with torch.random.fork_rng(devices=[]):
             model = cls(Card.load(folder), Vocabulary.load(folder / VOCABULARY))
         try:
-            model.load_state_dict(load_file(folder / WEIGHTS), assign=True)
+            # Copied, since a file that is cut short under its memory map would kill the process.
+            model.load_state_dict(load_file(folder / WEIGHTS))
         except RuntimeError:
             raise CoclickError(
                 f"The weights in {folder} do not fit training/models/{model.card.name}.py. "

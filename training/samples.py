@@ -13,8 +13,10 @@ from pydantic import BaseModel
 from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
+from coclick.storage.checksums import is_readable
 from coclick.storage.files import put
 from coclick.training.base_rates import BaseRates
+from coclick.training.card import CARD, VOCABULARY, WEIGHTS
 
 MANIFEST = "samples.json"
 DAWN = datetime(1970, 1, 1, tzinfo=UTC)
@@ -23,7 +25,7 @@ DAWN = datetime(1970, 1, 1, tzinfo=UTC)
 ITEM_LISTS = {"item_ids", "history", "candidates", "context", "earlier_items", "neighbors"}
 # Up to this many items, loading all of a day's is quicker than finding out which are needed.
 MOST_ITEMS_WHOLE = 1_000_000
-# Each epoch of a warm start after the first goes over about this many rows that its parent has learned.
+# A warm start's second epoch goes over about this many rows that its parent has learned.
 REPLAYED_ROWS = 40_000
 
 
@@ -61,6 +63,7 @@ class Manifest(BaseModel):
     days: list[SampleDay]
     split: Split
     base_rates: BaseRates = BaseRates()
+    replays: bool = False  # whether a warm start tries a second epoch
     features: Features
     training: Training
 
@@ -119,6 +122,15 @@ class SampleFolder:
         if not (root / MANIFEST).is_file():
             raise CoclickError(f"{root} is not a folder of samples: it has no {MANIFEST}.")
         return cls(root, Manifest.model_validate_json((root / MANIFEST).read_bytes()))
+
+    @classmethod
+    def is_sound(cls, root: Path) -> bool:
+        if not is_readable(root / MANIFEST):
+            return False
+        manifest = cls.open(root).manifest
+        names = [name for day in manifest.days for name in day.samples + day.items]
+        names += [f"{manifest.parent}/{name}" for name in (CARD, VOCABULARY, WEIGHTS) if manifest.parent]
+        return all(map(is_readable, [*map(root.joinpath, names), *root.glob("*.json")]))
 
     def save(self) -> None:
         put(self.root / MANIFEST, self.manifest.model_dump_json(indent=2).encode())

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coclick.training.columns import Column, Index, floats, query_terms, whole
+from coclick.training.columns import Column, Index, by_key, floats, query_terms, whole
 from coclick.training.samples import Period, SampleFolder
 from coclick.training.vocabulary import Vocabulary, Words
 
@@ -63,9 +63,7 @@ def survey(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> 
 
     def note_attributes(entity: str, table: pa.Table, day: date) -> None:
         for column in (f"{entity}_categories", f"{entity}_numbers"):
-            maps = whole(table[column])
-            for key in pc.unique(maps.keys).to_pylist():
-                values = pc.map_lookup(maps, key, "first").drop_null()
+            for key, (_, values) in by_key(whole(table[column])).items():
                 if column.endswith("categories"):
                     note(f"{column}/{key}", values, day)
                 elif len(values) and len(kept := numbers[f"{column}/{key}"]) < ENOUGH_NUMBERS:

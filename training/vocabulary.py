@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from coclick.training.columns import Column, Index, floats, hashed
+from coclick.training.columns import Column, Index, by_key, chunks_of, floats, hashed
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,20 @@ class Vocabulary:
 
     def bags(self, entity: str, table: pa.Table) -> np.ndarray:
         """For each item or user, the rows whose sum is its vector: its id's, then its attributes'."""
-        columns = [self.rows_of(entity, table[f"{entity}_id"])]
+        places = {field: place for place, field in enumerate(self.fields_of(entity))}
+        bags = np.tile(np.array([self.unknown[field] for field in places], np.int32), (len(table), 1))
+        bags[:, 0] = self.rows_of(entity, table[f"{entity}_id"])
         if entity in self.buckets:
             # One that has never been shown would get a stranger's vector, or one that has learned nothing.
-            columns[0] = np.where(floats(table[f"{entity}_impressions"]) > 0, columns[0], self.unknown[entity])
-        for field in self.fields_of(entity)[1:]:
-            column, key = field.split("/", 1)
-            columns.append(self.rows_of(field, pc.map_lookup(table[column], key, "first")))
-        return np.stack(columns, axis=1).astype(np.int32)
+            bags[~(floats(table[f"{entity}_impressions"]) > 0), 0] = self.unknown[entity]
+        for column in {field.partition("/")[0] for field in places} - {entity}:
+            first = 0
+            for maps in chunks_of(table[column]):
+                for key, (rows, values) in by_key(maps).items():
+                    if (field := f"{column}/{key}") in places:
+                        bags[first + rows, places[field]] = self.rows_of(field, values)
+                first += len(maps)
+        return bags
 
     def rows_in(self, earlier: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
         """Where each row was in an earlier vocabulary, and whether it is new. A new one stood as unknown, or as 0."""

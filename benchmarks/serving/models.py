@@ -6,9 +6,8 @@ from benchmarks.serving.features import DAY, USERS
 from coclick.online import open_store
 from coclick.online.items import read_items
 from coclick.online.layout import LiveModel, items_file, model_folder
-from coclick.pipeline.releasing import release_models
+from coclick.release.manager import manage_releases
 from coclick.settings import Settings
-from coclick.storage.lake import Lake
 from coclick.training.card import Card
 from coclick.training.columns import Index, whole
 from coclick.training.model import Model
@@ -16,7 +15,7 @@ from coclick.training.vocabulary import Vocabulary, Words
 
 
 def release_with_models(settings: Settings) -> None:
-    lake, release = Lake(settings), open_store(settings).live_release()
+    release = open_store(settings).live_release()
     values = {
         "item": whole(read_items(items_file(settings, release.generation))["item_id"]),
         "user": [f"user-{number:07}" for number in range(USERS)],
@@ -32,4 +31,5 @@ def release_with_models(settings: Settings) -> None:
         card = Card(name=name, training=settings.training, features=settings.features, has_candidates=True, **facts)
         model_folder(settings, name).mkdir(parents=True)
         Model(card, Vocabulary(words, edges)).save(model_folder(settings, name))
-    release_models(lake, {name: LiveModel(id=name, log_loss=1) for name in ("gin", "dcin")})
+    with manage_releases(settings) as releases:
+        releases.promote({name: LiveModel(id=name, log_loss=1) for name in ("gin", "dcin")})

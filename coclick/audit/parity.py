@@ -13,13 +13,15 @@ import pyarrow as pa
 
 from coclick.audit.served import served_files, served_folder
 from coclick.digest import digest
-from coclick.features.users import days_with_features, just
+from coclick.features.users import days_with_features, features_version, just
 from coclick.online.layout import VIEWS
 from coclick.serving.answers import Lookup, Profile, ReleaseInfo
 from coclick.serving.journal import fingerprints
+from coclick.storage.checksums import is_readable
 from coclick.storage.engine import Engine, connect, file_literal, query_text
 from coclick.storage.files import put
 from coclick.storage.lake import Lake
+from coclick.storage.records import Generation, PastRelease
 
 # Enough to see a fault in one lookup of a thousand. A day's other samples are stored, but not recomputed.
 MOST_CHECKED = 5000
@@ -33,14 +35,17 @@ def check_parity(lake: Lake) -> list[dict[str, Any]]:
     built = max(lake.partitions["behaviour"], default=date.min)
     for day, files in served_files(settings, "lookups").items():
         path, inputs = served_folder(settings) / "parity" / f"{day}.json", digest([f.name for f in files], day <= built)
-        if not path.exists() or json.loads(path.read_bytes())["inputs"] != inputs:
+        if not is_readable(path) or json.loads(path.read_bytes())["inputs"] != inputs:
             verdicts.append({"day": str(day), **_judge(lake, day, files, day <= built), "inputs": inputs})
             put(path, json.dumps(verdicts[-1]).encode())
     return verdicts
 
 
 def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[str, Any]:
-    checked, differing, featured = 0, Counter[str](), set(days_with_features(lake))
+    checked, unexplained, differing, featured = 0, 0, Counter[str](), set(days_with_features(lake))
+    generations = {each.id: each for each in lake.ledger.all(Generation) if each.day in featured}
+    unchanged = {name for name, each in generations.items() if each.inputs == features_version(lake, each.day)}
+    current = {release.id for release in lake.ledger.all(PastRelease, PastRelease.generation.in_(unchanged))}
     with connect(lake.settings) as engine:
         distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
         sampled = engine.arrow(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MOST_CHECKED}")
@@ -53,9 +58,14 @@ def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[s
         for release_day, lookups in by_release_day.items():
             for served, expected in zip(lookups, _recomputed(engine, lake, release_day, day, lookups), strict=True):
                 checked += 1
-                differing.update({name: each != served["fingerprints"][name] for name, each in expected.items()})
+                differs = {name: each != served["fingerprints"].get(name) for name, each in expected.items()}
+                differing.update(differs)
+                # One late click moves every smoothed CTR, but only one user's history.
+                comparable = differs if served["release"] in current else VIEWS["user_behaviour"].features
+                unexplained += any(differs[name] for name in comparable)
     shares = {name: count / checked for name, count in differing.items()}
-    return {"lookups": checked, "waiting": len(sampled) - checked, "differing": shares}
+    counts = {"lookups": checked, "waiting": len(sampled) - checked}
+    return {**counts, "differing": shares, "unexplained": unexplained / max(checked, 1)}
 
 
 def _recomputed(

@@ -1,16 +1,22 @@
 """The servers' journal, moved out of the online store into served/KIND/DAY/ in the home."""
 
 import hashlib
+import zlib
 from collections import defaultdict
-from datetime import date, datetime
+from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from coclick.online.store import OnlineStore
+from coclick.progress import log
+from coclick.serving.events import require_plausible
 from coclick.serving.journal import read_batch
+from coclick.serving.live import EPOCH
 from coclick.settings import Settings
+from coclick.storage.checksums import is_readable
 from coclick.storage.files import replacing
 from coclick.storage.forgotten import Erasures
 
@@ -22,6 +28,7 @@ KINDS = {
     ),
     "answers": pa.schema(_COMMON | {"test": TEXT, "arm": TEXT, "model": TEXT, "request_id": TEXT}),
 }
+ROWS = {kind: pa.struct(schema) for kind, schema in KINDS.items()}
 BATCHES_AT_ONCE = 500
 
 
@@ -29,14 +36,27 @@ def collect(settings: Settings, store: OnlineStore, erasures: Erasures) -> None:
     """A run that is killed may store a batch twice, so readers take distinct rows."""
     for batches in store.drain_journal(BATCHES_AT_ONCE):
         groups = defaultdict(list)
-        for entry in (entry for batch in batches for entry in read_batch(batch)):
-            day = datetime.fromtimestamp(entry["event_time"] // 10**6, settings.timezone).date()
-            if not (erasures.digests and erasures.has(entry["user_id"])):
-                groups[entry["kind"], day].append(entry)
+        for entry in (entry for batch in batches for entry in _entries(batch)):
+            try:
+                require_plausible(time := EPOCH + timedelta(microseconds=entry["event_time"]))
+                date.fromisoformat(entry["release_day"])
+                pa.scalar(entry, ROWS[entry["kind"]])
+                if not (erasures.digests and erasures.has(entry["user_id"])):
+                    groups[entry["kind"], time.astimezone(settings.timezone).date()].append(entry)
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+                log.warning("A server's note that cannot be read was left out.")
         name = hashlib.sha256(b"".join(batches)).hexdigest()[:16]
         for (kind, day), entries in groups.items():
             with replacing(served_folder(settings) / kind / str(day) / f"{name}.parquet") as draft:
                 pq.write_table(pa.Table.from_pylist(entries, KINDS[kind]), draft, compression="zstd")
+
+
+def _entries(batch: bytes) -> list[Any]:
+    """Whatever can write to the store can write these, and none may stop a run."""
+    try:
+        return list(read_batch(batch))
+    except (zlib.error, TypeError, ValueError):
+        return [None]
 
 
 def served_folder(settings: Settings) -> Path:
@@ -46,5 +66,8 @@ def served_folder(settings: Settings) -> Path:
 def served_files(settings: Settings, kind: str) -> dict[date, list[Path]]:
     files = defaultdict(list)
     for path in sorted((served_folder(settings) / kind).glob("*/*.parquet")):
-        files[date.fromisoformat(path.parent.name)].append(path)
+        if is_readable(path):
+            files[date.fromisoformat(path.parent.name)].append(path)
+        else:
+            log.warning("%s is damaged, and is left out. Delete it, or `coclick restore` a backup.", path)
     return dict(files)

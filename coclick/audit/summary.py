@@ -4,15 +4,18 @@ import json
 from datetime import date
 from typing import Any
 
+from coclick.settings import Settings
+from coclick.storage.checksums import is_readable
 from coclick.storage.lake import Lake
 from coclick.storage.records import PastRelease
 
 SHOWN_DAYS = 14
+FEWEST_LOOKUPS = 20
 
 
 def parity(lake: Lake) -> list[dict[str, Any]]:
     """For each day of lookups: how many were recomputed, and the share that differs in each feature."""
-    paths = sorted((lake.settings.home / "served" / "parity").glob("*.json"))[-SHOWN_DAYS:]
+    paths = filter(is_readable, sorted((lake.settings.home / "served" / "parity").glob("*.json"))[-SHOWN_DAYS:])
     return [{key: each for key, each in json.loads(path.read_bytes()).items() if key != "inputs"} for path in paths]
 
 
@@ -26,6 +29,12 @@ def release_delays(lake: Lake) -> list[dict[str, Any]]:
         {"day": day, "release": first[day].id, "minutes_after_midnight": round(delay.total_seconds() / 60, 1)}
         for day, delay in sorted(delays.items())[-SHOWN_DAYS:]
     ]
+
+
+def parity_failure(verdict: dict[str, Any], settings: Settings) -> str | None:
+    if verdict["lookups"] < FEWEST_LOOKUPS or verdict.get("unexplained", 0) <= settings.checks.max_parity_difference:
+        return None
+    return f"Parity failed: {parity_in_words(verdict)} (checks.max_parity_difference). See the manual's causes."
 
 
 def parity_in_words(verdict: dict[str, Any]) -> str:

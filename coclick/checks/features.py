@@ -12,6 +12,7 @@ from coclick.digest import digest
 from coclick.features import users
 from coclick.online.items import read_items
 from coclick.online.layout import Release, items_file
+from coclick.online.shelf import Shelf
 from coclick.settings import Settings
 from coclick.storage.engine import TableEngine, connect_for_tables, query_text
 from coclick.storage.lake import Lake
@@ -73,7 +74,8 @@ def churn(profile: dict[str, Any], settings: Settings, days_since_live: int) -> 
 def _expose_live_items(engine: TableEngine, settings: Settings, live: Release | None) -> None:
     """From the release's own file, since the lake may have replaced the partition that it was made from."""
     path = items_file(settings, live.generation) if live else None
-    items = read_items(path) if path and path.exists() else engine.local.arrow("FROM item_features LIMIT 0")
+    is_sound = live and path and not Shelf(settings).damaged(live, path)
+    items = read_items(path) if path and is_sound else engine.local.arrow("FROM item_features LIMIT 0")
     linked = pc.greater(pc.list_value_length(items["neighbors"]), 0)
     described = items.select(["item_id", "item_categories", "item_numbers"])
     engine.register("live_items", described.append_column("linked", linked))

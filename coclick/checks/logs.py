@@ -17,7 +17,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Check, Partition
 
 # Those that the other gate and `status` read.
-OTHER_SETTINGS = {"min_coverage", "max_churn", "features", "stale_hours"}
+OTHER_SETTINGS = {"min_coverage", "max_churn", "features", "stale_hours", "stale_model_days", "max_parity_difference"}
 
 USUAL_OF_WEEKS = 4
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.errors import CoclickError
 
 app = typer.Typer()
 
@@ -14,7 +15,7 @@ SHOWN_RELEASES = 20
 @app.command()
 def releases(as_json: AsJson = False, home: Home = None) -> None:
     """List the latest releases, and say which can be restored."""
-    from coclick.pipeline.rollback import describe_releases
+    from coclick.pipeline.status import describe_releases
     from coclick.settings import Settings
 
     described = describe_releases(Settings.load(home))
@@ -34,7 +35,7 @@ def rollback(
     home: Home = None,
 ) -> None:
     """Restore an earlier release's features, models and vocabularies together."""
-    from coclick.pipeline.rollback import rollback as roll_back
+    from coclick.pipeline.steps import rollback as roll_back
     from coclick.settings import Settings
 
     release = roll_back(Settings.load(home), to)
@@ -45,7 +46,11 @@ def rollback(
 
 @app.command()
 def forget(
-    users: Annotated[list[str], typer.Argument(metavar="USER...", help="Their ids, as the logs spell them.")],
+    users: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="Ids, as the logs spell them.")] = None,
+    file: Annotated[
+        typer.FileText | None,
+        typer.Option(encoding="utf-8-sig", help="A file with an id on each line, or - for stdin."),
+    ] = None,
     home: Home = None,
 ) -> None:
     """Erase users from all that the home stores, for good. The logs' own files are not touched."""
@@ -53,6 +58,13 @@ def forget(
     from coclick.progress import counted
     from coclick.settings import Settings
 
+    try:
+        users = [*(users or []), *(line for line in file or () if line.strip())]
+    except UnicodeDecodeError:
+        raise CoclickError("--file is not UTF-8. Save it as that, and run again.") from None
+    if not users:
+        raise CoclickError("Name the users, or give a --file that has their ids.")
     rows, models = erase(Settings.load(home), users)
-    print(f"Erased from the online store, {counted(rows, 'row')} of the lake and {counted(models, 'model')}.")
-    print("Their rows in any log that is read from now on are left out.")
+    places = f"the online store, {counted(rows, 'row')} of the lake and {counted(models, 'model')}"
+    print(f"Erased from {places}.")
+    print("Their rows in any log that is read from now on are left out, and their live clicks are dropped.")

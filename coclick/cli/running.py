@@ -78,21 +78,38 @@ def accept(
 def status(
     as_json: AsJson = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Exit with 1 if a day is blocked or the release is stale.")
+        bool, typer.Option("--check", help="Open the release and rank, and exit with 1 if anything is wrong.")
     ] = False,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Check, and print the result as metrics.")] = False,
     home: Home = None,
 ) -> None:
     """Show each day's state, what blocks it, and the live release."""
     from coclick.pipeline.status import status as read_status
     from coclick.settings import Settings
 
-    state = read_status(Settings.load(home))
-    if as_json:
-        print_json(state)
+    settings = Settings.load(home)
+    if not (check or prometheus):
+        state = read_status(settings)
+        return print_json(state) if as_json else _print_status(state)
+
+    from coclick.pipeline import health
+    from coclick.storage.ledger import require_ledger
+
+    try:
+        require_ledger(settings)
+        state = read_status(settings)
+        state["problems"] = health.problems(settings, state)
+    except CoclickError as error:
+        if not prometheus:
+            raise
+        state = {"problems": [str(error)], "blocked": str(error), "ages": {}, "answering": None}
+    if prometheus:
+        print(health.prometheus(state, state["problems"]))
     else:
-        _print_status(state)
-    if check and (problem := state["blocked"] or state["stale"]):
-        raise CoclickError(problem)
+        print_json(state) if as_json else _print_status(state)
+    if check and state["problems"]:
+        raise CoclickError("\n".join(state["problems"]))
+    return None
 
 
 def _print_status(state: dict[str, Any]) -> None:
@@ -128,7 +145,9 @@ def _print_status(state: dict[str, Any]) -> None:
     if state["release"]:
         print(_release_line(state["release"], state["answering"]))
     else:
-        print("The live release is unknown." if state["outage"] else NONE_LIVE)
+        print("The live release is unknown." if state["outage"] or not state["stale"] else NONE_LIVE)
+    if state["damaged"]:
+        print(f"Damaged: {state['damaged']}")
     if state["blocked"]:
         print(f"Blocked: {state['blocked']}")
     elif state["stale"] and state["release"]:

@@ -1,15 +1,15 @@
 """Commands that serve the live release, and say how that went."""
 
-import os
 from typing import Annotated
 
 import typer
 
 from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.resources import cores
 
 app = typer.Typer()
 
-WORKERS = min(os.cpu_count() or 1, 4)
+WORKERS = min(cores(), 4)
 
 
 @app.command()

@@ -19,6 +19,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.storage.schemas import REDACTED
 from coclick.storage.snapshots import in_force, is_dated
+from coclick.training.columns import by_key
 
 SAMPLED_ENTITIES, MOST_DAYS = 20_000, 60
 # An attribute leaks if the variance is under this share of chance's, by this many standard errors, in enough pairs.
@@ -35,7 +36,7 @@ def redact_leaks(lake: Lake, log: str, days: list[date]) -> None:
         tested = suspect[snapshot.day][-MOST_DAYS:]
         inputs = digest(snapshot.version, [each.version for each in lake.select("counts", tested)])
         before = lake.partitions[REDACTED[log]].get(snapshot.day)
-        if not before or before.inputs != inputs:
+        if not before or before.inputs != inputs or (before.table, before.day) in lake.damaged:
             with connect(lake.settings) as engine:
                 redacted = _redacted(engine, lake, snapshot, tested, before)
             redacted.inputs = inputs
@@ -98,11 +99,11 @@ def _find_leaks(engine: Engine, lake: Lake, log: str, days: list[date]) -> Itera
     by_chance = [dispersions(window[:, by_impressions], None) for window in windows]
 
     for kind in ("categories", "numbers"):
-        for name in pc.unique(columns[kind].keys).to_pylist():
-            values = pc.map_lookup(columns[kind], name, "first").take(by_impressions)
+        for name, (rows, values) in by_key(columns[kind].take(by_impressions)).items():
             ranks = pc.rank(values, tiebreaker="dense").to_numpy()
-            order = np.argsort(ranks, kind="stable")[: len(values) - values.null_count]
-            groups = ranks[order] if kind == "categories" else None
+            by_value = np.argsort(ranks, kind="stable")
+            order = rows[by_value]
+            groups = ranks[by_value] if kind == "categories" else None
             tests = [
                 (found / min(1, usual), pairs)
                 for window, controls in zip(windows, by_chance, strict=True)

@@ -28,6 +28,15 @@ def just(lake: Lake, day: date, users: str) -> str:
 
 def features_version(lake: Lake, day: date) -> str:
     """Changes whenever the day's features of items or of users may have."""
+    return _digest(lake, day, "version")
+
+
+def features_basis(lake: Lake, day: date) -> str:
+    """The same, but for late events."""
+    return _digest(lake, day, "basis")
+
+
+def _digest(lake: Lake, day: date, field: str) -> str:
     read = [*USER_FEATURES.inputs(lake, day).values(), lake.select(ITEM_FEATURES.name, [day])]
     recipe = query_text(USER_FEATURES.name), USER_FEATURES.parameters(lake.settings)
-    return digest(recipe, [[partition.version for partition in partitions] for partitions in read])
+    return digest(recipe, [[getattr(partition, field) for partition in partitions] for partitions in read])

@@ -12,6 +12,7 @@ from coclick.ingest.events import EventIngest
 from coclick.ingest.files import LogFile, find_files, hash_all
 from coclick.ingest.logged_days import logged_days
 from coclick.ingest.quarantine import Quarantine
+from coclick.ingest.restoring import restore_from_logs
 from coclick.ingest.rewrites import require_files_of
 from coclick.ingest.spreading import Spread
 from coclick.ingest.staging import MEMORY_SHARE
@@ -40,7 +41,11 @@ def ingest(
     stage = Stage("ingest")
     with exclusive(settings, "ingest"), scratch_folder(settings) as copies:
         files = {name: find_files(settings, name, copies) for name in LAYOUTS}
-        run = _Run(Lake(settings), files, set(days), reingest, spread)
+        lake = Lake(settings)
+        restore_from_logs(lake, files, but=set(days) if reingest else set())
+        if reingest == "discard missing":
+            lake.drop([lake.partitions[table][day] for table, day in lake.damaged if table in ATTRIBUTE_LOGS])
+        run = _Run(lake, files, set(days), reingest, spread)
         if run.has_work():
             with connect(settings, MEMORY_SHARE) as engine:
                 run.read_and_write(engine)

@@ -31,13 +31,13 @@ class Quarantine:
         self.rereads.append(f"{delivery.log} {delivery.file}")
 
     def write(self, replaced: set[date]) -> list[Partition]:
-        self.lake.expose(self.engine, "quarantine")
-        values = {"replaced": sorted(replaced), "rereads": self.rereads, "undated": UNDATED}
+        days = self.lake.partitions["quarantine"].keys() - replaced
+        self.lake.expose(self.engine, "quarantine", days)
+        values = {"rereads": self.rereads, "undated": UNDATED}
         self.engine.run(
             """
             CREATE TEMP TABLE kept AS FROM quarantine
-            WHERE NOT list_contains($replaced::DATE[], day)
-                AND NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))""",
+            WHERE NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))""",
             **values,
         )
         # A file that grew is read again from its start, and its old faults are not new ones.

@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from coclick.online.store import OnlineStore
 
 
-def open_store(settings: Settings) -> "OnlineStore":
-    """The kind that the settings name. Redis's client is imported only if it is used."""
+def open_store(settings: Settings, timeout: float | None = None) -> "OnlineStore":
+    """The kind that the settings name; only that one is imported. `timeout` is the deadline of each call."""
     if settings.online_store:
         from coclick.online.redis import RedisStore
 
-        return RedisStore(settings)
+        return RedisStore(settings, timeout)
     from coclick.online.sqlite import SqliteStore
 
-    return SqliteStore(settings)
+    return SqliteStore(settings, timeout)

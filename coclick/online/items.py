@@ -23,4 +23,6 @@ def write_items(sources: Sequence[Path], path: Path) -> None:
 
 
 def read_items(path: Path) -> pa.Table:
-    return pa.ipc.open_file(pa.memory_map(str(path))).read_all().select(COLUMNS)
+    """Into memory, since a file that is cut short under its memory map would kill the process."""
+    with pa.OSFile(str(path)) as file:
+        return pa.ipc.open_file(file).read_all().select(COLUMNS)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
+from typing import Self
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
 from coclick.model_inputs import ITEM_CTR
 from coclick.settings import Settings
+from coclick.storage.checksums import Checksum
 
 PROJECT = "coclick"
 LIVE = {"channel": "live"}
@@ -51,6 +54,22 @@ class LiveModel(BaseModel, frozen=True):
     outranked: bool = False  # whether another live model ranked clearly better there
 
 
+class ReleaseSettings(BaseModel, frozen=True):
+    """The settings that shape an answer. A serving host takes them from the release, and not from its own file."""
+
+    timezone: ZoneInfo
+    freshness: str
+    history: int
+    page_context: int
+    attribution_minutes: int
+    max_user_clicks: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        features = settings.features.model_dump(include=set(cls.model_fields))
+        return cls(timezone=settings.timezone, max_user_clicks=settings.logs.max_user_clicks, **features)
+
+
 class Release(BaseModel, frozen=True):
     """One generation of features and the models that go with it."""
 
@@ -59,23 +78,29 @@ class Release(BaseModel, frozen=True):
     generation: str
     models: dict[str, LiveModel]
     released_at: datetime
-    # The generation that a rollback would restore.
+    # A release from before ledger 0006 lacks these two until the next run.
+    settings: ReleaseSettings | None = None
+    files: dict[str, Checksum] = {}  # by their paths below releases/
+    # The generation before.
     previous: str | None = None
     # The generations that are in the store, whole, for as long as this release is live.
     kept: list[str] = []
-    # Goes up when a store is found new or emptied. The generations of earlier eras are not in it.
-    era: int = 0
     # Goes up when a user is erased from the saved models, so that servers load them again.
     erasures: int = 0
     # If it is a rollback: the release that it restores.
     restores: str | None = None
-    # The releases that have been rolled back, and the inputs of their generations, which are not published again.
+    # The releases that have been rolled back, and the digests of their features, which are not published again.
     withdrawn: dict[str, str] = {}
 
     @property
-    def best_model(self) -> str:
+    def ranked_models(self) -> list[str]:
+        """Best first."""
         standings = {name: (model.outranked, model.log_loss) for name, model in self.models.items()}
-        return min(standings, key=standings.__getitem__, default=ITEM_CTR)
+        return [*sorted(standings, key=standings.__getitem__), ITEM_CTR]
+
+    @property
+    def best_model(self) -> str:
+        return self.ranked_models[0]
 
     def choose_model(self, preferred: str | None) -> str:
         """The gate may have retired the model that the settings prefer, and requests must still be answered."""
@@ -86,19 +111,9 @@ class Release(BaseModel, frozen=True):
 
 
 def items_file(settings: Settings, generation: str) -> Path:
-    """A generation's item features as one Arrow file, which servers map into memory."""
+    """A generation's item features as one Arrow file, which servers hold in memory."""
     return settings.releases_path / "generations" / f"{generation}.arrow"
 
 
 def model_folder(settings: Settings, model_id: str) -> Path:
     return settings.releases_path / "models" / model_id
-
-
-def value_schema_file(settings: Settings) -> Path:
-    """Feast's own description of its values, so that they can be decoded without importing it."""
-    return settings.releases_path / "feast_value.pb"
-
-
-def linked_features(settings: Settings) -> Path:
-    """Links to the stored `user_features` of a home from before ledger 0004. They hold users' data, so they must go."""
-    return settings.home / "feature_repo" / "offline"

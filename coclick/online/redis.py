@@ -27,14 +27,17 @@ from coclick.online.store import (
     OnlineStore,
     Rows,
 )
-from coclick.online.wire import joined, key_part, key_prefix, offsets_of
+from coclick.online.wire import joined, key_prefix, last_of_key, offsets_of
 from coclick.settings import Settings
 
 Command = tuple[bytes | str | int, ...]
 
 SUFFIX = PROJECT.encode()
 CLICKS, PAGE, JOURNAL = f"{PROJECT}:clicks:", f"{PROJECT}:page:", f"{PROJECT}:journal"
-# A URL's own socket_timeout and socket_connect_timeout come first.
+OWNER, FORGOTTEN = f"{PROJECT}:owner", f"{PROJECT}:forgotten"
+# Counts are fields of the pointer's hash, so whatever removes Feast's rows removes them too.
+RELEASE, COUNT = POINTER_KEY + SUFFIX, "rows:"
+# A URL's own `timeout`, or its values for these, come first.
 TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 2}
 
 
@@ -43,19 +46,29 @@ def _field(view: str, feature: str) -> bytes:
 
 
 USER_FIELDS = {feature: _field(view, feature) for view in USER_VIEWS for feature in VIEWS[view].features}
-POINTER = ("HGET", POINTER_KEY + SUFFIX, _field("release", "manifest"))
+POINTER = ("HGET", RELEASE, _field("release", "manifest"))
 
 
 class RedisStore(OnlineStore):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, timeout: float | None = None) -> None:
         super().__init__(settings)
         assert settings.online_store
         url = settings.online_store.get_secret_value()
-        self._pool = redis.ConnectionPool.from_url(url, protocol=2, **TIMEOUTS)
-        self._options: dict[str, Any] = {"host": "localhost", "port": 6379, "db": 0} | self._pool.connection_kwargs
+        self._pool = redis.ConnectionPool.from_url(url, protocol=2)
+        options = self._pool.connection_kwargs
+        timeout = options.pop("timeout", timeout)
+        for name, seconds in TIMEOUTS.items():
+            options.setdefault(name, timeout or seconds)
+        try:
+            self._pool.connection_class(**options)
+        except TypeError as error:
+            raise CoclickError(f"The URL of `online_store` has an option that Redis's client lacks: {error}.") from None
+        self._options: dict[str, Any] = {"host": "localhost", "port": 6379, "db": 0} | options
         self._is_secure = url.startswith("rediss")
         self._threads = threading.local()
-        self.name = "redis://{host}:{port}/{db}".format_map(self._options)
+        host = str(self._options["host"])
+        self._address = f"{f'[{host}]' if ':' in host else host}:{self._options['port']}"
+        self.name = f"redis://{self._address}/{self._options['db']}"
 
     def feast_config(self) -> dict[str, Any]:
         named = re.compile(r"db|username|password|ssl_.*")
@@ -64,10 +77,15 @@ class RedisStore(OnlineStore):
         # Feast splits at commas, expands $NAME, and reads each value as JSON.
         escapes = {ord(","): r"\u002c", ord("$"): r"\u0024"}
         words = [f"{name}={json.dumps(value).translate(escapes)}" for name, value in options.items()]
-        return {"type": "redis", "connection_string": ",".join(["{host}:{port}".format_map(self._options), *words])}
+        return {"type": "redis", "connection_string": ",".join([self._address, *words])}
 
     def prepare(self) -> None:
-        (memory,) = self._call(("INFO", "memory"))
+        try:
+            (memory,) = self._call(("INFO", "memory"))
+        except Unavailable as error:
+            if isinstance(error.__context__, redis.ResponseError):
+                return  # managed services often deny INFO
+            raise
         if b"maxmemory_policy:allkeys" in memory and b"\nmaxmemory:0\r" not in memory:
             raise CoclickError(
                 f"The online store {self.name} evicts keys when it is full, and a user who was evicted would look new. "
@@ -83,28 +101,61 @@ class RedisStore(OnlineStore):
         return {name: value for name, value in zip(USER_FIELDS, values, strict=True) if value is not None}, pointer
 
     def write(self, batches: Iterable[Rows]) -> None:
-        now = Timestamp(seconds=int(time.time())).SerializeToString()
         self._call(("PING",))  # replaces a connection that has gone stale
         for rows in batches:
-            words: list[bytes | pa.Array] = [b"HSET", joined(rows.keys, SUFFIX)]
-            for view, values in rows.values.items():
-                words += [f"_ts:{view}".encode(), now]
-                for feature, column in zip(VIEWS[view].features, values, strict=True):
-                    words += [_field(view, feature), column]
+            count = [("HINCRBY", RELEASE, COUNT + rows.generation, len(rows.keys))] if rows.generation else []
             with self._connection() as connection:
-                connection.send_packed_command([_packed(words)])
-                for _ in range(len(rows.keys)):
+                connection.send_packed_command([_hash_sets(rows), *connection.pack_commands(count)])
+                for _ in range(len(rows.keys) + len(count)):
                     connection.read_response()
 
+    def write_if_whole(self, rows: Rows, generation: str, count: int) -> bool:
+        # Spark may write a part twice, so the count can be higher.
+        while int(self._call(("WATCH", RELEASE), ("HGET", RELEASE, COUNT + generation))[1] or -1) >= count:
+            # On the same connection and never sent again, so it fails if Redis has restarted or been emptied since.
+            with self._connection() as connection:
+                begin, end = (b"".join(connection.pack_command(word)) for word in ("MULTI", "EXEC"))
+                connection.send_packed_command([begin, _hash_sets(rows), end])
+                if [connection.read_response() for _ in range(len(rows.keys) + 2)][-1] is not None:
+                    return True
+        return False
+
+    def generations(self) -> dict[str, int]:
+        counts = _pairs(self._call(("HGETALL", RELEASE))[0]).items()
+        return {name[len(COUNT) :].decode(): int(rows) for name, rows in counts if name.startswith(COUNT.encode())}
+
+    def start_count(self, generation: str) -> None:
+        self._call(("HSETNX", RELEASE, COUNT + generation, 0))
+
+    def owner(self) -> str | None:
+        (record,) = self._call(("GET", OWNER))
+        return record and record.decode()
+
+    def set_owner(self, record: str, replace: bool) -> None:
+        self._call(("SET", OWNER, record) if replace else ("SET", OWNER, record, "NX"))
+
+    def forgotten(self, among: Sequence[str] | None = None) -> dict[str, int]:
+        if among is None:
+            return {key.decode(): int(length) for key, length in _pairs(self._call(("HGETALL", FORGOTTEN))[0]).items()}
+        (lengths,) = self._call(("HMGET", FORGOTTEN, *among)) if among else [[]]
+        return {digest: int(length) for digest, length in zip(among, lengths, strict=True) if length}
+
+    def add_forgotten(self, digests: dict[str, int]) -> None:
+        self._call(*(("HSET", FORGOTTEN, digest, length) for digest, length in digests.items()))
+
     def remove(self, generation: str) -> None:
+        self._call(("HDEL", RELEASE, COUNT + generation))
         for names in GENERATION_KEYS:
             for keys in self._scan(key_prefix(names, generation)):
                 self._call(("UNLINK", *keys))
 
     def forget(self, users: Sequence[str]) -> None:
-        endings = tuple(key_part(user) + SUFFIX for user in users)
-        for keys in self._scan(key_prefix(USER_KEYS)):
-            self._call(*(("DEL", key) for key in keys if key.endswith(endings)))
+        prefix, wanted = key_prefix(USER_KEYS), set(users)
+        for keys in self._scan(prefix):
+            self._call(*(("DEL", key) for key in keys if last_of_key(key.removesuffix(SUFFIX), prefix) in wanted))
+        self.drop_clicks_of(users)
+
+    def drop_clicks_of(self, users: Sequence[str]) -> None:
         self._call(*(("DEL", CLICKS + user) for user in users))
 
     def add_clicks(self, clicks: Sequence[tuple[str, int, bytes]], most: int) -> None:
@@ -171,6 +222,20 @@ class RedisStore(OnlineStore):
             if isinstance(error, redis.RedisError):
                 raise Unavailable(f"The online store {self.name} cannot be used: {str(error).rstrip('.')}.") from None
             raise
+
+
+def _pairs(words: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def _hash_sets(rows: Rows) -> memoryview:
+    now = Timestamp(seconds=int(time.time())).SerializeToString()
+    words: list[bytes | pa.Array] = [b"HSET", joined(rows.keys, SUFFIX)]
+    for view, values in rows.values.items():
+        words += [f"_ts:{view}".encode(), now]
+        for feature, column in zip(VIEWS[view].features, values, strict=True):
+            words += [_field(view, feature), column]
+    return _packed(words)
 
 
 def _packed(words: list[bytes | pa.Array]) -> memoryview:

@@ -1,11 +1,14 @@
-"""A release's files in object storage: put there before the pointer moves, and fetched by whoever lacks them."""
+"""A release's files: checked against its checksums, put in object storage, and fetched by whoever lacks them."""
 
 import time
 from pathlib import Path
 
-from coclick.online.layout import Release, items_file, model_folder, value_schema_file
+from coclick.errors import Unavailable
+from coclick.online.layout import Release, items_file, model_folder
 from coclick.settings import Settings
+from coclick.storage.checksums import Checksum, is_readable
 from coclick.storage.remote import Mirror
+from coclick.training.card import CARD, VOCABULARY, WEIGHTS
 
 # Other workers of a server may still be on the release before.
 FETCHED_FOR_SECONDS = 3600
@@ -18,7 +21,37 @@ class Shelf(Mirror):
 
     def parts(self, release: Release) -> list[Path]:
         models = [model_folder(self.settings, model.id) for model in release.models.values()]
-        return [value_schema_file(self.settings), items_file(self.settings, release.generation), *models]
+        return [items_file(self.settings, release.generation), *models]
+
+    def served_files(self, release: Release, part: Path | None = None) -> list[Path]:
+        """What a server reads, of the whole release or of one part."""
+        items, *models = self.parts(release)
+        paths = [items, *(folder / name for folder in models for name in (CARD, VOCABULARY, WEIGHTS))]
+        return [path for path in paths if part in (None, path, path.parent)]
+
+    def checksums(self, release: Release) -> dict[str, Checksum]:
+        """Those that the release has are kept, so that no damage is ever taken for the original."""
+        names = {self._name(path): path for path in self.served_files(release)}
+        self.fetch(path for name, path in names.items() if name not in release.files)
+        return {name: release.files.get(name) or Checksum.of(path) for name, path in names.items()}
+
+    def damaged(self, release: Release, part: Path | None = None) -> list[Path]:
+        """The files that are missing or have changed, here and in object storage alike."""
+        return [path for path in self.served_files(release, part) if not self._is_sound(release, path, quickly=True)]
+
+    def require(self, release: Release, part: Path) -> Path:
+        """A file or a model's folder, after reading every byte of it."""
+        for path in self.served_files(release, part):
+            if not self._is_sound(release, path, quickly=False):
+                raise Unavailable(
+                    f"{path} of release {release.id} is missing or damaged. `coclick run` mends it in the home; "
+                    "another host needs the home's releases/."
+                )
+        return part
+
+    def confirm(self, release: Release) -> None:
+        for name, checksum in release.files.items():
+            checksum.confirm(self.folder / name)
 
     def files_of(self, part: Path) -> set[Path]:
         """Those of a file or a model's folder, here or in object storage."""
@@ -57,6 +90,14 @@ class Shelf(Mirror):
             self.remove(path)
         if part.is_dir():
             part.rmdir()
+
+    def _is_sound(self, release: Release, path: Path, quickly: bool) -> bool:
+        checksum = release.files.get(self._name(path))
+        check = is_readable if not checksum else checksum.matches if quickly else checksum.matches_content
+        return check(path) or (self.fetch_again(path) and check(path))
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.folder).as_posix()
 
 
 def _age(path: Path) -> float:

@@ -5,16 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-from google.protobuf import descriptor_pool, message_factory
 
 from coclick.errors import Unavailable
 from coclick.online import wire
-from coclick.online.layout import LIVE, VIEWS, Release, value_schema_file
-from coclick.online.shelf import Shelf
+from coclick.online.layout import LIVE, VIEWS, Release
+from coclick.online.value_message import value_message
 from coclick.settings import Settings
 
 USER_VIEWS = [name for name, view in VIEWS.items() if view.table == "user_features"]
@@ -34,12 +32,13 @@ class Rows:
 
     keys: pa.Array
     values: dict[str, list[pa.Array]]
+    generation: str | None = None  # the store counts each generation's rows
 
     @classmethod
     def encode(cls, batch: pa.RecordBatch, views: Sequence[str], generation: str) -> "Rows":
         names = VIEWS[views[0]].keys
         values = {view: [wire.encode_values(batch[name]) for name in VIEWS[view].features] for view in views}
-        return cls(wire.encode_keys(wire.key_prefix(names, generation), batch[names[1]]), values)
+        return cls(wire.encode_keys(wire.key_prefix(names, generation), batch[names[1]]), values, generation)
 
 
 class OnlineStore(ABC):
@@ -56,24 +55,45 @@ class OnlineStore(ABC):
     def release_in(self, pointer: bytes | None) -> Release | None:
         return Release.model_validate_json(self.decode(pointer)) if pointer else None
 
-    def point_to(self, release: Release) -> None:
+    def point_to(self, release: Release, rows: int) -> None:
+        """Move the pointer, provided that the store has counted so many rows of the generation at that very moment."""
         values = [wire.encode_values(pa.array([text])) for text in (release.generation, release.model_dump_json())]
-        self.write([Rows(pa.array([POINTER_KEY]), {"release": values})])
+        if not self.write_if_whole(Rows(pa.array([POINTER_KEY]), {"release": values}), release.generation, rows):
+            raise Unavailable(
+                f"The online store {self.name} lost rows of {release.generation}, so it was not made live. "
+                "`coclick run` publishes it again."
+            )
 
     def decode(self, value: bytes) -> Any:
-        return wire.decode(self._value.FromString(value))
+        return wire.decode(value_message().FromString(value))
 
-    @cached_property
-    def _value(self) -> Any:
-        path, pool = value_schema_file(self.settings), descriptor_pool.DescriptorPool()
-        Shelf(self.settings).fetch([path])
-        if not path.exists():
-            raise Unavailable(
-                f"The online store {self.name} holds a release, but {path.parent} has no files of it. "
-                "Bring the releases of the home that publishes there, or give this home a store of its own."
-            )
-        pool.AddSerializedFile(path.read_bytes())
-        return message_factory.GetMessageClass(pool.FindMessageTypeByName("feast.types.Value"))
+    def owner(self) -> str | None:
+        """The record of the home that publishes here. A store inside a home needs none."""
+        return None
+
+    def set_owner(self, record: str, replace: bool) -> None:
+        return
+
+    def discard_if_damaged(self) -> None:
+        """A server of its own looks after its files."""
+        return
+
+    @abstractmethod
+    def generations(self) -> dict[str, int]:
+        """How many rows of each have been written, and not lost since."""
+
+    @abstractmethod
+    def start_count(self, generation: str) -> None: ...
+
+    @abstractmethod
+    def write_if_whole(self, rows: Rows, generation: str, count: int) -> bool: ...
+
+    @abstractmethod
+    def forgotten(self, among: Sequence[str] | None = None) -> dict[str, int]:
+        """The digests of forgotten users' ids, with the ids' lengths."""
+
+    @abstractmethod
+    def add_forgotten(self, digests: dict[str, int]) -> None: ...
 
     @abstractmethod
     def feast_config(self) -> dict[str, Any]:
@@ -101,6 +121,9 @@ class OnlineStore(ABC):
     @abstractmethod
     def forget(self, users: Sequence[str]) -> None:
         """Erase the users' features, in every generation, and their live clicks."""
+
+    @abstractmethod
+    def drop_clicks_of(self, users: Sequence[str]) -> None: ...
 
     @abstractmethod
     def add_clicks(self, clicks: Sequence[tuple[str, int, bytes]], most: int) -> None:

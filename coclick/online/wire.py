@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 KEY_STRING = 2  # feast.ValueType.STRING
 
 # The fields of feast.types.Value. Its lists and maps keep their members in field 1.
-STRING, INT64, DOUBLE, STRING_LIST, INT64_LIST, MAP, LIST = 2, 4, 5, 12, 14, 20, 42
+STRING, INT64, DOUBLE, STRING_LIST, INT64_LIST, DOUBLE_LIST, MAP, LIST = 2, 4, 5, 12, 14, 15, 20, 42
 VARINT, FIXED64, DELIMITED = 0, 1, 2
 
 
@@ -21,6 +21,12 @@ def key_prefix(names: tuple[str, ...], *values: str) -> bytes:
 
 def key_part(text: str) -> bytes:
     return struct.pack("<II", KEY_STRING, len(encoded := text.encode())) + encoded
+
+
+def last_of_key(key: bytes, names: bytes) -> str:
+    """The id in a key of a generation and an id, which begins with these `names`."""
+    (generation,) = struct.unpack_from("<I", key, len(names) + 4)
+    return key[len(names) + generation + 16 :].decode(errors="replace")
 
 
 def encode_keys(prefix: bytes, ids: pa.Array) -> pa.Array:
@@ -38,18 +44,20 @@ def encode_values(column: pa.Array) -> pa.Array:
         encoded = joined(_tag(INT64, VARINT), _varints(column.fill_null(0).to_numpy()))
     elif pa.types.is_floating(kind):
         encoded = joined(_tag(DOUBLE, FIXED64), _fixed(column.fill_null(0).to_numpy().astype("<f8")))
-    else:
+    elif pa.types.is_list(kind) or pa.types.is_map(kind):
         encoded = _encode_members(column)
+    else:
+        raise TypeError(f"A column of {kind} has no encoding for Feast.")
     return pc.if_else(column.is_valid(), encoded, b"") if column.null_count else encoded
 
 
 def decode(value: Any) -> Any:
     """A parsed feast.types.Value as plain Python."""
     match kind := value.WhichOneof("val"):
-        case None | "null_val":
+        case None:
             return None
         case "list_val":
-            return [each.string_list_val.val[:] for each in value.list_val.val]
+            return [each.string_list_val.val[:] or decode(each) for each in value.list_val.val]
         case "map_val":
             return {key: decode(each) for key, each in sorted(value.map_val.val.items())}
     return getattr(value, kind).val[:] if kind.endswith("_list_val") else getattr(value, kind)
@@ -77,9 +85,10 @@ def _encode_members(lists: pa.Array) -> pa.Array:
         return _delimited(MAP, by_list(_delimited(1, entries)))
     if pa.types.is_string(members.type):
         return _delimited(STRING_LIST, by_list(_delimited(1, members.cast(pa.binary()))))
-    if pa.types.is_integer(members.type):
-        packed = _delimited(1, by_list(_varints(members.to_numpy())))
-        return _delimited(INT64_LIST, pc.if_else(np.diff(bounds) > 0, packed, b""))
+    if pa.types.is_integer(members.type) or pa.types.is_floating(members.type):
+        is_whole, numbers = pa.types.is_integer(members.type), members.to_numpy()
+        packed = _delimited(1, by_list(_varints(numbers) if is_whole else _fixed(numbers.astype("<f8"))))
+        return _delimited(INT64_LIST if is_whole else DOUBLE_LIST, pc.if_else(np.diff(bounds) > 0, packed, b""))
     return _delimited(LIST, by_list(_delimited(1, encode_values(members))))
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from coclick.alerts import alert
 from coclick.audit.parity import check_parity
 from coclick.audit.served import collect
-from coclick.audit.summary import parity_in_words
+from coclick.audit.summary import parity_failure, parity_in_words
 from coclick.online import open_store
 from coclick.progress import Stage
 from coclick.settings import Settings
@@ -20,4 +21,6 @@ def audit(settings: Settings) -> list[dict[str, Any]]:
         verdicts = check_parity(lake)
     if verdicts:
         stage.done(parity_in_words(verdicts[-1]))
+    for failure in filter(None, (parity_failure(verdict, settings) for verdict in verdicts)):
+        alert(settings, failure)
     return verdicts

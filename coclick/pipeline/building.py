@@ -82,6 +82,7 @@ class Builder:
                     self._refuse_expired(plan)
                     yield plan, partitions.get(plan.day)
                     partitions[plan.day] = Partition(table.name, plan.day, [], 0, plan.inputs, plan.basis)
+                    self.lake.damaged.discard((table.name, plan.day))
                 partitions[plan.day].basis = plan.basis
 
     def _plans(self, table: Table) -> list[Plan]:
@@ -99,7 +100,7 @@ class Builder:
 
     def _is_stale(self, plan: Plan) -> bool:
         current = self.lake.partitions[plan.table.name].get(plan.day)
-        if current is None:
+        if current is None or (current.table, current.day) in self.lake.damaged:
             return True
         if current.inputs == plan.inputs:
             return False

@@ -14,6 +14,7 @@ from coclick.pipeline.export import export_samples
 from coclick.pipeline.steps import built_days
 from coclick.progress import track
 from coclick.settings import Settings
+from coclick.storage.checksums import is_readable
 from coclick.storage.engine import ROW_GROUP_ROWS, connect, literal, query_text
 from coclick.storage.files import put
 from coclick.storage.lake import Lake
@@ -62,7 +63,11 @@ def save_samples(settings: Settings, destination: Path, model: str) -> None:
 
 def saved_experiments(settings: Settings) -> list[dict[str, Any]]:
     """Oldest first."""
-    return [json.loads(path.read_bytes()) for path in sorted((settings.home / "experiments").glob("*.json"))]
+    return [
+        json.loads(path.read_bytes())
+        for path in sorted((settings.home / "experiments").glob("*.json"))
+        if is_readable(path)
+    ]
 
 
 def experiment_folder(lake: Lake, days: list[date], root: Path, with_earlier_pages: bool) -> SampleFolder:

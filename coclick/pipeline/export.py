@@ -16,6 +16,7 @@ from coclick.training.samples import DAWN, REPLAYED_ROWS, Manifest, Period, Samp
 from coclick.training.splitting import split_pages
 
 DAYS_FOR_BASE_RATES = 7
+REPLAY_EVERY_DAYS = 3
 
 
 def export_samples(
@@ -49,10 +50,14 @@ def export_samples(
     ]
     # The last day's last pages may yet be clicked after midnight.
     settled = settings.end_of(days[-1]) - timedelta(minutes=settings.features.attribution_minutes)
-    start = Card.load(parent).seen_until if parent else DAWN
+    card = Card.load(parent) if parent else None
+    start = card.seen_until if card else DAWN
     split = split_pages(root, linked, settled, share or settings.gate.holdout, seen=seen, start=start)
     learned = [day for day in linked if settings.end_of(day.day) > start]
-    replayed = _draw_days(root, linked[: -len(learned)], (settings.training.epochs - 1) * REPLAYED_ROWS)
+    # On sparse logs replay never helps, so it is tried only now and then unless the parent gained by a second epoch.
+    is_due = card is not None and (card.kept_epoch > 1 or (days[-1] - card.fresh_on).days % REPLAY_EVERY_DAYS == 1)
+    replays = is_due and settings.training.epochs > 1
+    replayed = _draw_days(root, linked[: -len(learned)], REPLAYED_ROWS * replays)
     needed = [day for day in linked if day in learned or day in replayed]
 
     counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
@@ -70,6 +75,7 @@ def export_samples(
         days=needed,
         split=split,
         base_rates=rates,
+        replays=replays,
         features=settings.features,
         # The launcher's words may hold a host or a secret, and this is copied into the model.
         training=settings.training.model_copy(update={"launcher": []}),

@@ -1,25 +1,29 @@
 """Erasing users from everything that a home stores. If it is cut short, running it again finishes it."""
 
+import re
 import shutil
 from collections import defaultdict
 from contextlib import ExitStack
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from coclick.audit.served import KINDS, collect, served_files
+from coclick.audit.served import KINDS, collect, served_folder
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.online import open_store
-from coclick.online.layout import linked_features
+from coclick.online.layout import model_folder
 from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
-from coclick.pipeline.releasing import release_models, standing
 from coclick.progress import track
+from coclick.release.manager import ReleaseManager, manage_releases
+from coclick.release.ownership import require_owner
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, connect, literal
+from coclick.storage.checksums import is_readable
+from coclick.storage.engine import Engine, connect
 from coclick.storage.files import replacing
-from coclick.storage.forgotten import Forgotten
+from coclick.storage.forgotten import LOGS_OF_USERS, Forgotten
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
@@ -27,8 +31,8 @@ from coclick.storage.schemas import SCHEMAS
 from coclick.storage.scratch import clear_scratch
 from coclick.training.card import CARD, VOCABULARY, WEIGHTS
 
-# In the order that any step which holds two of them takes them.
-LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build", "release"]
+# In the order that any step which holds two of them takes them. The release's lock comes last.
+LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build"]
 USER_COLUMNS = {table: "user_id" for table, columns in SCHEMAS.items() if "user_id" in columns}
 USER_COLUMNS["counts"] = "CASE WHEN entity = 'user' THEN id END"
 
@@ -38,25 +42,54 @@ def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
     users = [user.strip() for user in users]
     if not all(users):
         raise CoclickError("A user's id cannot be empty.")
-    store = open_store(settings)
+    require_owner(settings)
+    with manage_releases(settings) as releases:
+        releases.reconcile()
+    return erase_users(settings, users)
+
+
+def forgotten_but_stored(lake: Lake) -> list[str]:
+    """The forgotten users who are in the lake all the same, since it was restored from before they were."""
+    if not lake.erasures.digests:
+        return []
+    with connect(lake.settings) as engine:
+        engine.register("forgotten", pa.table({"digest": sorted(lake.erasures.digests)}))
+        for table in LOGS_OF_USERS:
+            lake.expose(engine, table)
+        users = " UNION ".join(f"SELECT user_id FROM {table}" for table in LOGS_OF_USERS)
+        return [user for (user,) in engine.rows(f"FROM ({users}) WHERE sha256(user_id) IN (FROM forgotten)")]
+
+
+def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
     with ExitStack() as locks:
         for work in LOCKS:
             locks.enter_context(exclusive(settings, work))
-        lake = Lake(settings)
-        live, _ = standing(lake, store)
+        releases = locks.enter_context(manage_releases(settings))
+        lake = releases.lake
         lake.ledger.save(*(spelling for user in users for spelling in Forgotten.spellings(user)))
+        releases.sync_forgotten()
         with connect(settings) as engine:
+            engine.register("erased", pa.table({"user_id": users}))
+            _discard_damaged_models(releases)
             models = _erase_from_models(engine, lake, users)
-            rows = _erase_from_lake(engine, lake, users)
-        _erase_from_serving(lake, store, users)
-        if live:
-            release_models(lake, live.models, erasures=live.erasures + 1)
+            releases.renew_checksums()
+            rows = _erase_from_lake(engine, lake)
+        _erase_from_serving(lake, releases.store, users)
     clear_scratch(settings)
     for page in settings.home.glob("data_docs/*.*.html"):
         # A user's own expectation may have shown the id among its unexpected values.
-        if any(f">{user}<" in page.read_text(encoding="utf-8") for user in users):
+        if not set(users).isdisjoint(re.findall(">([^<]*)<", page.read_text(encoding="utf-8", errors="replace"))):
             page.unlink()
     return rows, models
+
+
+def _discard_damaged_models(releases: ReleaseManager) -> None:
+    """They cannot be searched, and their new checksums would vouch for the damage."""
+    state = releases.state()
+    for release in filter(state.is_stored, state.history):
+        for model in release.models.values():
+            if releases.shelf.damaged(release, folder := model_folder(releases.settings, model.id)):
+                releases.shelf.discard(folder)
 
 
 def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
@@ -71,8 +104,7 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
     values = defaultdict(set, user=set(users))
     for key, value in engine.rows(
         "SELECT key, value FROM (SELECT user_id, unnest(map_entries(categories), recursive := true) FROM users) "
-        "GROUP BY key, value HAVING bool_and(user_id IN $users)",
-        users=users,
+        "GROUP BY key, value HAVING bool_and(user_id IN (FROM erased))"
     ):
         values[f"user_categories/{key}"].add(value)
     erased, shelf = 0, Shelf(settings)
@@ -81,7 +113,7 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
     for folder in settings.releases_path.glob("models/*"):
         from coclick.training.erasing import erase_from_model  # a home with no models needs no training extra
 
-        if (folder / CARD).exists():
+        if all(is_readable(folder / name) for name in (CARD, VOCABULARY, WEIGHTS)):
             erased += erase_from_model(folder, values)
             shelf.upload(path for path in (folder / WEIGHTS, folder / VOCABULARY) if path in stored)
         else:
@@ -89,9 +121,9 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
     return erased
 
 
-def _erase_from_lake(engine: Engine, lake: Lake, users: list[str]) -> int:
+def _erase_from_lake(engine: Engine, lake: Lake) -> int:
     """What was built from their rows is then stale, as after late events."""
-    listed, rows = ", ".join(map(literal, users)), 0
+    rows = 0
     for partition in track([each for table in [*USER_COLUMNS, "quarantine"] for each in lake.select(table)], "Erasing"):
         lake.expose(engine, partition.table, [partition.day], view="stored")
         if partition.table == "quarantine":
@@ -100,7 +132,7 @@ def _erase_from_lake(engine: Engine, lake: Lake, users: list[str]) -> int:
                 lake.erasures.is_named_in(record or "") for (record,) in engine.rows("SELECT record FROM stored")
             )
         else:
-            theirs = f"coalesce({USER_COLUMNS[partition.table]} IN ({listed}), false)"
+            theirs = f"coalesce({USER_COLUMNS[partition.table]} IN (FROM erased), false)"
             (found,) = engine.row(f"SELECT count(*) FROM stored WHERE {theirs}")
         if found:
             rest = lake.write(engine, partition.table, partition.day, f"FROM stored WHERE NOT {theirs}")
@@ -109,7 +141,6 @@ def _erase_from_lake(engine: Engine, lake: Lake, users: list[str]) -> int:
             rows += found
     lake.sweep(at_once=True)
     lake.clear_drafts()
-    shutil.rmtree(linked_features(lake.settings), ignore_errors=True)
     return rows
 
 
@@ -120,7 +151,10 @@ def _erase_from_serving(lake: Lake, store: OnlineStore, users: list[str]) -> Non
     for each in [store, embedded] if settings.online_store else [store]:
         collect(settings, each, lake.erasures)
         each.forget(users)
-    for path in (path for kind in KINDS for paths in served_files(settings, kind).values() for path in paths):
+    for path in [path for kind in KINDS for path in (served_folder(settings) / kind).glob("*/*.parquet")]:
+        if not is_readable(path):
+            path.unlink()
+            continue
         entries = pq.ParquetFile(path).read()
         if len(rest := entries.filter(~pc.field("user_id").isin(users))) < len(entries):
             with replacing(path) as draft:

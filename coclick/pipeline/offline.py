@@ -35,7 +35,7 @@ class LakeOfflineStore(stock.DuckDBOfflineStore):
         full_feature_names: bool = False,
         **options: Any,
     ) -> Any:
-        lake = Lake(Settings.load(config.offline_store.home))
+        lake = Lake(Settings.load(config.repo_path / config.offline_store.home))
         tables = {name: _features(lake, name, entity_df) for name in {view.batch_source.name for view in feature_views}}
         return get_historical_features_ibis(
             *(config, feature_views, feature_refs, entity_df, registry, project),

@@ -2,12 +2,13 @@
 
 import shutil
 
-from coclick.online import open_store
+from coclick.alerts import alert
 from coclick.online.layout import LiveModel, Release, model_folder
-from coclick.pipeline.releasing import release_models
+from coclick.pipeline.repair import discard_damaged_runs
 from coclick.pipeline.retraining import live_folders, runs_of, samples_folder
 from coclick.pipeline.tracking import track_run
 from coclick.progress import Stage, log
+from coclick.release.manager import manage_releases
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
@@ -18,6 +19,7 @@ def validate_models(lake: Lake) -> None:
     """Judge all the models that have been trained, on one holdout with the live ones."""
     settings, stage = lake.settings, Stage("validate")
     with exclusive(settings, "gate"):
+        discard_damaged_runs(lake)
         runs = runs_of(lake, TrainingRun.state.in_(["trained", "passed"]))
         if not (trained := {run.model: run for run in runs if run.state == "trained"}):
             return
@@ -47,13 +49,16 @@ def validate_models(lake: Lake) -> None:
     for name, run in trained.items():
         track_run(run, new[name])
         stage.done(f"{name} {run.state}: {'; '.join(run.reasons)}")
+        if run.state == "rejected":
+            alert(settings, f"{run.id} was rejected, and what is live stays: {'; '.join(run.reasons)}.")
 
 
 def promote_models(lake: Lake) -> Release | None:
     """Release the models that passed the gate, retire those that it turned out, and let the best one answer."""
     settings, stage = lake.settings, Stage("promote")
-    with exclusive(settings, "gate"), exclusive(settings, "release"):
-        live = open_store(settings).live_release()
+    with exclusive(settings, "gate"), manage_releases(settings, lake) as releases:
+        discard_damaged_runs(lake)
+        live = releases.state().live
         runs = [run for run in runs_of(lake) if run.state == "passed" or run.decision]
         if not runs or not live:
             return live
@@ -72,13 +77,16 @@ def promote_models(lake: Lake) -> Release | None:
 
         planned = live.model_copy(update={"models": models})
         is_changed = passed or models.keys() != live.models.keys() or planned.best_model != live.best_model
-        release = release_models(lake, models) if is_changed else live
+        release = releases.promote(models) if is_changed else live
         for run in runs:
             run.state, run.decision = "promoted" if run in passed else run.state, {}
         outgoing = runs_of(lake, TrainingRun.id.in_(retired))
         for run in outgoing:
             run.state, run.reasons, run.decision = "retired", [retired[run.id]], {}
         lake.ledger.save(*runs, *outgoing)
+    for run in outgoing:
+        if run.model in settings.training.models:
+            alert(settings, f"{run.id} was retired, and {release.best_model} answers: {run.reasons[0]}.")
     if is_changed:
         news = f"{' and '.join(run.model for run in passed)} went live; " if passed else ""
         stage.done(f"{news}{release.best_model} answers in release {release.id}")

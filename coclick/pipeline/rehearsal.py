@@ -1,10 +1,9 @@
 """A dry run. The logs are really read and judged, but in a throwaway copy of the home; the rest is foreseen."""
 
 import logging
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import date
 from itertools import groupby
 from typing import NamedTuple
@@ -16,12 +15,13 @@ from coclick.online.layout import Release
 from coclick.pipeline import steps
 from coclick.pipeline.building import Builder, Plan
 from coclick.pipeline.days import calendar, check_days, clear_days, why_held
-from coclick.pipeline.releasing import is_due
 from coclick.pipeline.retraining import is_worth_training, plan_run
 from coclick.progress import log
+from coclick.release.manager import is_due
 from coclick.settings import Settings
+from coclick.storage.database import copy_sqlite
 from coclick.storage.lake import Lake
-from coclick.storage.ledger import Ledger
+from coclick.storage.ledger import Ledger, require_unused
 from coclick.storage.ownership import Deed
 from coclick.storage.records import Partition
 from coclick.storage.scratch import scratch_folder
@@ -83,6 +83,8 @@ def _built(lake: Lake, days: list[date]) -> Iterator[Action]:
 def _why(plan: Plan, current: Partition | None) -> str:
     if not current:
         return "not built yet"
+    if current.inputs == plan.inputs:
+        return "its files are missing or damaged"
     before = current.recipe
     if changed := [
         "its query changed" if name == "query" else f"{name} was {before[name]} and is {value}"
@@ -130,19 +132,16 @@ def _spans(days: Iterable[date]) -> str:
 def _stand_in(settings: Settings) -> Iterator[Lake]:
     """A home with the same settings, a copy of the ledger, and hard links to the lake's files."""
     with scratch_folder(settings) as folder:
-        logs = settings.logs.model_copy(update={"path": settings.logs_path})
-        copy = settings.model_copy(update={"database": None, "logs": logs})
-        copy._home, copy._is_rehearsal = folder, True
+        copy = settings.in_folder(folder)
+        copy._is_rehearsal = True
         if Deed(settings).file.exists():
             with Ledger(copy).engine.begin() as target:
                 Ledger(settings).copy_into(target)
         elif (ledger := settings.home / "ledger.db").exists():
             # Opening it as a ledger could migrate it.
-            with (
-                closing(sqlite3.connect(ledger, 60)) as source,
-                closing(sqlite3.connect(copy.home / ledger.name)) as backup,
-            ):
-                source.backup(backup)
+            copy_sqlite(ledger, copy.home / ledger.name)
+        else:
+            require_unused(settings)
         lake = Lake(copy)
         for file in lake.files():
             # One that is only in object storage is fetched if it is read.

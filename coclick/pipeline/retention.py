@@ -9,16 +9,16 @@ import sqlalchemy as sa
 from coclick.audit.served import served_folder
 from coclick.errors import CoclickError
 from coclick.ingest.columns import EVENT_LOGS
-from coclick.online import open_store
 from coclick.online.layout import Release, model_folder
 from coclick.online.shelf import Shelf
 from coclick.pipeline.building import DAYS_BEFORE_WINDOW
-from coclick.pipeline.releasing import past_releases, remove_old_generations, standing
 from coclick.progress import Stage, counted
+from coclick.release.manager import manage_releases
+from coclick.release.state import ReleaseState
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Generation, Partition, Rewrite, TrainingRun
+from coclick.storage.records import Acceptance, Check, Fact, FeatureCheck, Partition, Rewrite, TrainingRun
 from coclick.storage.schemas import REDACTED, UNDATED
 from coclick.storage.scratch import clear_scratch
 
@@ -26,14 +26,14 @@ SNAPSHOTS = {*REDACTED, *REDACTED.values()}
 
 
 def tidy(settings: Settings) -> dict[str, int]:
-    stage, store = Stage("tidy"), open_store(settings)
-    with exclusive(settings, "ingest"), exclusive(settings, "build"), exclusive(settings, "release"):
-        lake = Lake(settings)
-        live, last = standing(lake, store)
-        removed = {"day": _expire_days(lake, last), "model": 0}
-        if live:
-            remove_old_generations(lake, store, live)
-            removed["model"] = _remove_old_models(lake, live)
+    stage = Stage("tidy")
+    with exclusive(settings, "ingest"), exclusive(settings, "build"), manage_releases(settings) as releases:
+        lake, state = releases.lake, releases.state()
+        removed = {"day": _expire_days(lake, state.last), "model": 0}
+        if state.live:
+            releases.remove_unneeded()
+            removed["model"] = _remove_old_models(lake, releases.state(), state.live)
+        lake.confirm_checksums()
         lake.sweep()
         lake.clear_drafts()
         lake.offload(kept=_working_set(lake))
@@ -104,10 +104,9 @@ def _expire_days(lake: Lake, last: Release | None) -> int:
     return len(days)
 
 
-def _remove_old_models(lake: Lake, live: Release) -> int:
+def _remove_old_models(lake: Lake, state: ReleaseState, live: Release) -> int:
     """A model stays while a release that can be restored has it."""
-    generations = {generation.id for generation in lake.ledger.all(Generation)}
-    releases = [release for release in past_releases(lake) if release.generation in generations]
+    releases = [release for release in state.history if release.generation in state.generations]
     needed = {model.id for release in [live, *releases] for model in release.models.values()}
     before = live.day - timedelta(days=lake.settings.retention.model_days)
     old = lake.ledger.all(TrainingRun, TrainingRun.day <= before, TrainingRun.state.not_in(["trained", "passed"]))

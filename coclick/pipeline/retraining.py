@@ -23,7 +23,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
 from coclick.training.card import CARD, Card
-from coclick.training.samples import DAWN, MANIFEST, SampleFolder
+from coclick.training.samples import DAWN, SampleFolder
 from coclick.training.splitting import CannotSplit
 
 # Settings that change where or when a model is trained, but not what it learns.
@@ -94,8 +94,10 @@ def samples_folder(settings: Settings, run: TrainingRun) -> Path:
 
 
 def live_folders(settings: Settings) -> dict[str, Path]:
-    live = open_store(settings).live_release()
-    return {name: Shelf(settings).model(model.id) for name, model in (live.models if live else {}).items()}
+    """Those that are not damaged."""
+    live, shelf = open_store(settings).live_release(), Shelf(settings)
+    folders = {name: shelf.model(model.id) for name, model in (live.models if live else {}).items()}
+    return {name: folder for name, folder in folders.items() if live and not shelf.damaged(live, folder)}
 
 
 def _why_fresh(lake: Lake, run: TrainingRun, live: Path | None) -> str | None:
@@ -127,7 +129,7 @@ def _export_unless_resumed(
 ) -> None:
     """A killed run keeps its samples and its checkpoint, unless those samples have been corrected since."""
     samples = samples_folder(lake.settings, run)
-    if (samples / MANIFEST).exists() and (samples / LINEAGE).exists():
+    if SampleFolder.is_sound(samples) and (samples / LINEAGE).exists():
         lineage = Lineage.model_validate_json((samples / LINEAGE).read_bytes())
         if not lineage.what_changed(lake, run.day) and (samples / "parent").exists() == bool(parent):
             run.lineage = lineage.model_dump(mode="json")

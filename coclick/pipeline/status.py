@@ -4,16 +4,22 @@ from datetime import timedelta
 from typing import Any
 
 from coclick.audit.summary import parity, release_delays
-from coclick.errors import Unavailable
+from coclick.errors import CoclickError, Unavailable
 from coclick.features.leaks import leaks_in_words
 from coclick.ingest.columns import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.ingest.logged_days import strays_in_words
 from coclick.online import open_store
 from coclick.online.layout import Release
+from coclick.online.shelf import Shelf
 from coclick.pipeline.building import Builder
 from coclick.pipeline.days import Day, calendar, clear_days, held_features, why_held
+from coclick.pipeline.repair import lake_damage
+from coclick.release.manager import is_restorable
+from coclick.release.ownership import check_owner, require_known
+from coclick.release.state import ReleaseState
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
+from coclick.storage.ledger import Ledger
 from coclick.storage.records import Acceptance, Delivery, FeatureCheck, Rewrite, TrainingRun, now
 
 
@@ -57,15 +63,24 @@ def status(settings: Settings) -> dict[str, Any]:
 
     deliveries = lake.ledger.all(Delivery)
     latest = {run.model: run for run in sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)}
+    store, release, outage, refusal, damage = open_store(settings), None, None, None, lake_damage(lake)
     try:
-        release, outage = open_store(settings).live_release(), None
+        check_owner(lake.ledger, store)
+        require_known(state := ReleaseState.read(lake.ledger, store), store)
+        release = state.live
+        store.forgotten([])  # SQLite keeps live clicks in a file of their own
     except Unavailable as error:
-        release, outage = None, str(error)
+        outage = str(error)
+    except CoclickError as error:
+        refusal = str(error)
+    for path in Shelf(settings).damaged(release)[:1] if release and not settings.storage.releases else ():
+        damage = f"{path} of the live release is missing or damaged. `coclick run` mends it."
     described = [describe(day) for day in days]
     return {
         "home": str(settings.home),
-        "blocked": next((day["problem"] for day in described if day["problem"]), outage),
-        "stale": None if outage else _staleness(settings, release),
+        "blocked": refusal or next((day["problem"] for day in described if day["problem"]), outage),
+        "damaged": damage,
+        "stale": None if outage or refusal else _staleness(settings, release),
         "outage": outage,
         "notes": strays_in_words(lake) + leaks_in_words(lake),
         "days": described,
@@ -79,9 +94,34 @@ def status(settings: Settings) -> dict[str, Any]:
         "training": [run.summary() for run in latest.values()],
         "release": release and release.model_dump(mode="json"),
         "answering": release and release.choose_model(settings.serving.model),
+        "ages": ages(lake, release) if release else {},
         "parity": parity(lake),
         "release_delays": release_delays(lake),
     }
+
+
+def ages(lake: Lake, release: Release) -> dict[str, float]:
+    """In seconds from the end of the last day in the features, and in each model."""
+    runs = lake.ledger.all(TrainingRun, TrainingRun.id.in_(model.id for model in release.models.values()))
+    days = {"features": release.day, **{run.model: run.day for run in runs}}
+    return {name: round((now() - lake.settings.end_of(day)).total_seconds()) for name, day in days.items()}
+
+
+def describe_releases(settings: Settings) -> list[dict[str, Any]]:
+    """Oldest first."""
+    state, shelf = ReleaseState.read(Ledger(settings), open_store(settings)), Shelf(settings)
+
+    def describe(release: Release) -> str:
+        if state.live and release.id == state.live.id:
+            return "live"
+        kept = "can be restored" if is_restorable(release, state, shelf) else "removed"
+        return f"rolled back, {kept}" if state.last and release.id in state.last.withdrawn else kept
+
+    return [
+        release.model_dump(include={"id", "day", "generation", "released_at", "restores"})
+        | {"models": [model.id for model in release.models.values()], "state": describe(release)}
+        for release in state.history
+    ]
 
 
 def _staleness(settings: Settings, release: Release | None) -> str | None:

@@ -19,10 +19,13 @@ from coclick.pipeline.auditing import audit
 from coclick.pipeline.building import STAGES, Builder
 from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked, why_held
 from coclick.pipeline.promotion import promote_models, validate_models
-from coclick.pipeline.releasing import publish_day
+from coclick.pipeline.repair import discard_damaged_runs, drop_damaged_tables, lake_damage
 from coclick.pipeline.retention import refuse_expired, tidy
 from coclick.pipeline.retraining import is_worth_training, runs_of, train_model
 from coclick.progress import Stage, log
+from coclick.release.manager import manage_releases
+from coclick.release.ownership import require_owner
+from coclick.release.state import ReleaseState
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import announcing, exclusive, wait_for_announced
@@ -41,6 +44,7 @@ def run(
     """Every step, for the days named or for all. Days before a blocked one go live before it is reported."""
     days = days or []
     last = max(days, default=None)
+    require_owner(settings)
     if until == "ingest":
         ingest(settings, days, reingest)
         check(settings, days)
@@ -56,8 +60,10 @@ def run(
         retrain(settings, full_retrain)
     if until != "features":
         tidy(settings)
-    for note in strays_in_words(Lake(settings)):
+    for note in strays_in_words(lake := Lake(settings)):
         log.warning("%s", note)
+    if damage := lake_damage(lake):
+        raise CoclickError(damage)
     if waiting := [day.day for day in require_clear(settings, last) if day.state == "unfinished" and not days]:
         log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
 
@@ -107,7 +113,10 @@ def build(settings: Settings, stages: Iterable[str], last: date | None = None) -
     """Build the stages for the clear days, and give the number of rows written."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
-        rows = sum(map(Builder(lake, clear_days(check_days(lake, built_through(lake, last)))).build, stages))
+        builder = Builder(lake, clear_days(check_days(lake, built_through(lake, last))))
+        # A later stage reads an earlier one's tables, so damage is mended in order whichever stages are asked for.
+        rows = sum(map(builder.build, STAGES if lake.damaged else stages))
+        drop_damaged_tables(lake)
         lake.sweep()
     return rows
 
@@ -129,6 +138,16 @@ def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
     return days
 
 
+def earlier_days_wait(settings: Settings, day: date) -> bool:
+    """Whether this day is blocked, while earlier ones that are not have yet to be released."""
+    with exclusive(settings, "build"):
+        days = check_days(lake := Lake(settings), day)
+    if not (clear := clear_days(days)) or clear[-1] == day:
+        return False
+    live = ReleaseState.read(lake.ledger, open_store(settings)).live
+    return not live or live.day < clear[-1]
+
+
 def check_features(settings: Settings) -> dict[str, Any]:
     """Judge the newest features, and fail if they must not be released. Gives their profile."""
     lake, days = built_days(settings, "item_features")
@@ -136,11 +155,26 @@ def check_features(settings: Settings) -> dict[str, Any]:
 
 
 def publish(settings: Settings) -> Release | None:
+    """Release the newest features. Whether or not they may be, what is live is mended if it needs to be."""
     lake, days = built_days(settings, "item_features")
-    if not days:
-        return None
-    _pass_feature_gate(lake, days[-1])
-    return publish_day(lake, days[-1])
+    try:
+        if days:
+            _pass_feature_gate(lake, days[-1])
+    except BlockedDay:
+        reconcile(settings)
+        raise
+    with manage_releases(settings, lake) as releases:
+        return releases.publish(days[-1]) if days else releases.reconcile()
+
+
+def reconcile(settings: Settings) -> Release | None:
+    with manage_releases(settings) as releases:
+        return releases.reconcile()
+
+
+def rollback(settings: Settings, release_id: str | None = None) -> Release:
+    with manage_releases(settings) as releases:
+        return releases.rollback(release_id)
 
 
 def retrain(settings: Settings, full: bool = False) -> None:
@@ -154,6 +188,8 @@ def retrain(settings: Settings, full: bool = False) -> None:
 
 def train(settings: Settings, model: str, full: bool = False) -> str | None:
     lake, days = built_days(settings, "samples")
+    with exclusive(settings, "gate"):
+        discard_damaged_runs(lake)
     has_news = is_worth_training(days, model, open_store(settings).live_release())
     return train_model(lake, days, model, full).id if has_news else None
 
@@ -196,7 +232,10 @@ def _require_finished(settings: Settings, day: date) -> None:
 
 
 def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:
-    stage, live = Stage("check features"), open_store(lake.settings).live_release()
+    stage, store = Stage("check features"), open_store(lake.settings)
+    with exclusive(lake.settings, "release"):
+        store.discard_if_damaged()
+    live = ReleaseState.read(lake.ledger, store).last
     if live and live.day > day:
         return {}
     with exclusive(lake.settings, "build"):

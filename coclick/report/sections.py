@@ -8,7 +8,7 @@ from coclick.audit import summary
 from coclick.audit.ab import ab_tests
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.online.layout import Release
+from coclick.online.layout import Release, model_folder
 from coclick.online.shelf import Shelf
 from coclick.pipeline.experiments import saved_experiments
 from coclick.report import charts, tables
@@ -108,7 +108,7 @@ def prediction(lake: Lake, release: Release | None, request: str | None) -> dict
     models = {
         name: model for name, model in (release.models if release else {}).items() if "context" in MODEL_INPUTS[name]
     }
-    if not models:
+    if not release or not models:
         return None
     from coclick.training.explaining import ciu_relevances  # torch takes seconds to import
     from coclick.training.model import Model
@@ -126,7 +126,9 @@ def prediction(lake: Lake, release: Release | None, request: str | None) -> dict
         raise CoclickError(f"{day} has no page with the request id {request}. Name another, or leave --request out.")
     if not len(page):
         return None
-    model = Model.load(Shelf(lake.settings).model(next(iter(models.values())).id))
+    model = Model.load(
+        Shelf(lake.settings).require(release, model_folder(lake.settings, next(iter(models.values())).id))
+    )
     labels = page["labels"][0].as_py()
     items = read_items(lake.paths(lake.select("item_features", [day - timedelta(days=1)])))
     found = ciu_relevances(model, page, items, slot=labels.index(max(labels)))

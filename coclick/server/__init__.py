@@ -1,12 +1,15 @@
 """The HTTP server: the client's methods behind FastAPI, in several worker processes."""
 
 import os
+import resource
 import socket
 import tempfile
+from contextlib import suppress
 
 import uvicorn
 
 from coclick.errors import CoclickError
+from coclick.server.protocol import DeadlineProtocol
 from coclick.settings import Settings
 from coclick.settings.hosts import is_loopback
 
@@ -22,6 +25,10 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
         raise CoclickError(f"Cannot listen on {host}:{port}: {cause}. Give another --host or --port.") from None
+    # Idle and slow clients must not use up the descriptors that a probe needs.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536) if most_files > 0 else 10_240, most_files))
     # The workers add up their metrics through files.
     with tempfile.TemporaryDirectory(prefix="coclick-metrics-") as metrics:
         os.environ |= {"COCLICK_HOME": str(settings.home), "PROMETHEUS_MULTIPROC_DIR": metrics}
@@ -32,6 +39,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
             host=host,
             port=port,
             workers=workers,
+            http=DeadlineProtocol,
             access_log=False,
             server_header=False,
             timeout_keep_alive=75,

@@ -1,15 +1,14 @@
 """One worker's endpoints. It serves the release that it has while a thread loads the next."""
 
 import gc
-import logging
-import threading
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import orjson
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -18,14 +17,15 @@ from pydantic import AwareDatetime, BaseModel, Field
 from coclick.errors import BadRequest, CoclickError, Unavailable
 from coclick.limits import MAX_QUERY_LENGTH
 from coclick.server import metrics
+from coclick.server.admission import Admission, unavailable
 from coclick.server.guard import Guard
+from coclick.server.watching import Watcher
 from coclick.serving.answers import Lookup, Ranking, ReleaseInfo
 from coclick.serving.client import Client
 from coclick.serving.events import Events, Id, Ids, Strict, first_fault
 
-log = logging.getLogger("uvicorn.error")
-
-REFRESH_SECONDS = 0.25
+# How long a thread may keep the interpreter from the one that answers probes and refuses requests.
+SWITCH_SECONDS = 0.001
 
 
 class FeaturesRequest(Strict):
@@ -54,29 +54,23 @@ class Fault(BaseModel):
 
 def create_app() -> FastAPI:
     client = Client(patient=True)
-    token = client.settings.serving.token
+    token, watcher = client.settings.serving.token, Watcher(client)
 
     @asynccontextmanager
     async def following(app: FastAPI) -> AsyncIterator[None]:
-        stop, trouble = threading.Event(), _refresh(client)
+        watcher.start()
         # The libraries' objects never die, and going through them would stall a request for a tenth of a second.
         gc.freeze()
-
-        def follow(trouble: str | None) -> None:
-            while not stop.wait(REFRESH_SECONDS):
-                trouble = _refresh(client, trouble)
-
-        threading.Thread(target=follow, args=[trouble], daemon=True).start()
+        sys.setswitchinterval(SWITCH_SECONDS)
         yield
-        stop.set()
+        watcher.stop()
         client.flush()
 
     # The interactive pages would load their scripts from another host.
     app = FastAPI(title="Coclick", version=version("coclick"), lifespan=following, docs_url=None, redoc_url=None)
-    api: dict[str, Any] = {
-        "responses": {"4XX": {"model": Fault}, 503: {"model": Fault}},
-        "dependencies": [Depends(HTTPBearer())] if token else [],
-    }
+    # The guard checks the token. This only declares it.
+    secured = [Security(HTTPBearer(auto_error=False, description="serving.token, where the server has one"))]
+    api: dict[str, Any] = {"responses": {"4XX": {"model": Fault}, 503: {"model": Fault}}, "dependencies": secured}
 
     @app.post("/v1/features", response_model=Lookup, **api)
     def features(request: FeaturesRequest) -> Response:
@@ -88,6 +82,8 @@ def create_app() -> FastAPI:
         """A click probability for each item, in the order given."""
         ranking = client.rank(**vars(request))
         metrics.RANKINGS.labels(ranking.model).inc()
+        if ranking.degraded:
+            metrics.DEGRADED.inc()
         return _json(ranking)
 
     @app.post("/v1/events", **api)
@@ -95,7 +91,7 @@ def create_app() -> FastAPI:
         """Store live clicks, and the pages that they name. If one is wrong, none is stored."""
         client.send(request.events)
         metrics.EVENTS.inc(len(request.events))
-        return Stored(stored=len(request.events), shown=client.settings.features.freshness == "realtime")
+        return Stored(stored=len(request.events), shown=client.release_settings().freshness == "realtime")
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -103,15 +99,14 @@ def create_app() -> FastAPI:
         return {"status": "ok"}
 
     @app.get("/readyz", responses={503: {"model": Fault}})
-    def readiness() -> ReleaseInfo:
-        """A release is loaded, and the store answers."""
-        try:
-            return client.ready()
-        except CoclickError:
-            raise Unavailable("No release can be served. The server's log says why.") from None
+    async def readiness() -> ReleaseInfo:
+        """A release is loaded, and the store answered a moment ago."""
+        if not watcher.is_ready or not (release := client.loaded()):
+            raise Unavailable("No release can be served. The server's log says why.")
+        return release
 
-    @app.get("/metrics", response_class=Response)
-    def prometheus() -> Response:
+    @app.get("/metrics", response_class=Response, dependencies=secured)
+    async def prometheus() -> Response:
         return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(RequestValidationError)
@@ -121,8 +116,9 @@ def create_app() -> FastAPI:
 
     @app.exception_handler(CoclickError)
     async def refused(request: Request, error: CoclickError) -> Response:
-        return _json({"detail": str(error)}, 422 if isinstance(error, BadRequest) else 503)
+        return _json({"detail": str(error)}, 422) if isinstance(error, BadRequest) else unavailable(str(error))
 
+    app.add_middleware(Admission)
     app.add_middleware(Guard, token=token.get_secret_value() if token else None)
     app.add_middleware(metrics.Measured, paths={getattr(route, "path", "") for route in app.routes})
     return app
@@ -130,15 +126,3 @@ def create_app() -> FastAPI:
 
 def _json(answer: Any, status: int = 200) -> Response:
     return Response(orjson.dumps(answer), status, media_type="application/json")
-
-
-def _refresh(client: Client, known_trouble: str | None = None) -> str | None:
-    """Load the live release if it is new. Gives what went wrong, which is logged once and not four times a second."""
-    try:
-        metrics.RELEASE_AGE.set(client.refresh().age_seconds)
-    except Exception as error:
-        metrics.REFRESH_FAILURES.inc()
-        if str(error) != known_trouble:
-            log.warning("%s", error, exc_info=not isinstance(error, CoclickError))
-        return str(error)
-    return None

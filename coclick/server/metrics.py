@@ -12,6 +12,8 @@ LATENCY = Histogram("coclick_request_seconds", "From a request's first byte to i
 RANKINGS = Counter("coclick_rankings", "Rankings, by the model that answered", ["model"])
 EVENTS = Counter("coclick_events", "Live events stored")
 RELEASE_AGE = Gauge("coclick_release_age_seconds", "Since the end of the release's day", multiprocess_mode="mostrecent")
+SHED = Counter("coclick_shed_requests", "Requests refused because the server was at its limit")
+DEGRADED = Counter("coclick_degraded_rankings", "Rankings without the store, or without the model that should answer")
 REFRESH_FAILURES = Counter("coclick_refresh_failures", "Times that the live release could not be read or loaded")
 
 

@@ -65,3 +65,4 @@ class Ranking:
     scores: list[float]
     ab_test: str | None = None  # the test that chose the model
     explanations: list[Explanation] | None = None  # one for each item, on request
+    degraded: bool = False  # the store failed and the user was taken for a stranger, or a damaged model was passed over

@@ -10,12 +10,13 @@ from typing import Any
 import mmh3
 from pydantic import ValidationError
 
-from coclick.errors import BadRequest
+from coclick.errors import BadRequest, Unavailable
 from coclick.model_inputs import ITEM_CTR
 from coclick.online import open_store
+from coclick.online.layout import ReleaseSettings
 from coclick.serving.answers import Explanation, Lookup, Ranking, ReleaseInfo
 from coclick.serving.edition import Edition
-from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_fault
+from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_fault, require_plausible
 from coclick.serving.following import Follower
 from coclick.serving.journal import Journal, fingerprints
 from coclick.serving.live import microseconds, store_events, with_live_clicks
@@ -34,9 +35,9 @@ class Client:
     until refresh() has been called.
     """
 
-    def __init__(self, home: str | Path | None = None, patient: bool = False) -> None:
-        self.settings = Settings.load(home)
-        self._store = open_store(self.settings)
+    def __init__(self, home: str | Path | Settings | None = None, patient: bool = False) -> None:
+        self.settings = home if isinstance(home, Settings) else Settings.load(home)
+        self._store = open_store(self.settings, self.settings.serving.store_timeout_seconds if patient else None)
         self._follower, self._journal = Follower(self._store, patient), Journal(self._store)
 
     def lookup(self, user: Id | None, items: Iterable[Id] = (), at: datetime | None = None) -> Lookup:
@@ -45,7 +46,7 @@ class Client:
         edition, row = self._read(user, at)
         found = edition.lookup(row, asked)
         if self._journal.draws_sample():
-            self._sample(found, at)
+            self._sample(edition, found, at)
         return found
 
     def rank(
@@ -69,11 +70,17 @@ class Client:
         request_id = None if request_id is None else _ids([request_id], "request_id")[0]
         if query is not None and not isinstance(query, str):
             raise BadRequest(f"query must be text, not {type(query).__name__}.")
-        edition, row = self._read(user, at)
+        try:
+            (edition, row), is_anonymous = self._read(user, at), False
+        except Unavailable:
+            if not (fallback := self._fallback()):
+                raise
+            edition, row, is_anonymous = fallback, _row("", {}), True
         test = self.settings.serving.ab if row["user_id"] and not model else None
         if test and not all(map(edition.release.has_model, (test.control, test.treatment))):
             test = None
-        model = edition.choose_model(arm_of(test, row["user_id"]) if test else model)
+        preferred = arm_of(test, row["user_id"]) if test else self.settings.serving.model
+        model, is_substitute = edition.choose_model(model, preferred)
 
         if model == ITEM_CTR:
             ranking = Ranking(edition.info(), model, None, asked, edition.item_ctrs(asked))
@@ -83,13 +90,14 @@ class Client:
             request = ranker.request(row, asked, query, listed, at or _request_time(edition, row))
             ranking = Ranking(edition.info(), model, ranker.position, asked, ranker.score(request))
             ranking.explanations = ranker.explain(request) if explain else None
-        if test:
+        ranking.degraded = is_anonymous or is_substitute
+        if test and not is_substitute:
             ranking.ab_test = test.name
             arm = "treatment" if ranking.model == test.treatment else "control"
             facts = {"test": test.name, "arm": arm, "model": ranking.model, "request_id": request_id}
             self._note("answers", ranking.release, row["user_id"], at, **facts)
-        if self._journal.draws_sample():
-            self._sample(edition.lookup(row, asked), at)
+        if not is_anonymous and self._journal.draws_sample():
+            self._sample(edition, edition.lookup(row, asked), at)
         return ranking
 
     def click(self, user: Id, item: Id, page: Iterable[Id] | None = None, **fields: Any) -> None:
@@ -103,7 +111,16 @@ class Client:
             checked = Events.model_validate({"events": list(islice(events, MAX_EVENTS + 1))})
         except ValidationError as error:
             raise BadRequest(first_fault(error.errors())) from None
-        store_events(self._store, checked.events)
+        with self._follower.reaching_store():
+            store_events(self._store, self.release_settings(), checked.events)
+
+    def release_settings(self) -> ReleaseSettings:
+        """Those of the live release, which need not be loaded for this. The home's own, until there is one."""
+        edition = self._follower.edition
+        if edition and (self._follower.patient or edition.pointer == self._store.pointer()):
+            return edition.rules
+        release = self._store.live_release()
+        return (release and release.settings) or ReleaseSettings.of(self.settings)
 
     def refresh(self) -> ReleaseInfo:
         """Open the live release and warm its neighbour lists. A patient client warms its models too."""
@@ -113,7 +130,21 @@ class Client:
 
     def ready(self) -> ReleaseInfo:
         """The release that a request would be answered from now."""
-        return self._follower.read_user("")[0].info()
+        try:
+            return self._read(None, None)[0].info()
+        except Unavailable:
+            if not (edition := self._fallback()):
+                raise
+            return edition.info()
+
+    def loaded(self) -> ReleaseInfo | None:
+        """The release that is in memory. The store is not asked."""
+        edition = self._follower.edition
+        return edition.info() if edition else None
+
+    def some_items(self) -> list[str]:
+        """A few ids of the live release, to try it out with."""
+        return self._follower.catch_up().items.first(3)
 
     def flush(self) -> None:
         """Write the sampled lookups and A/B answers now. Otherwise that is done each second, and at exit."""
@@ -122,16 +153,25 @@ class Client:
     def _read(self, user: Id | None, at: datetime | None) -> tuple[Edition, dict[str, Any]]:
         if at is not None and not (isinstance(at, datetime) and at.tzinfo):
             raise BadRequest("at must be a datetime with a time zone.")
+        try:
+            at = at and require_plausible(at)
+        except ValueError as error:
+            raise BadRequest(f"at: {error}.") from None
         user_id = "" if user is None else _ids([user], "user")[0]
-        edition, found = self._follower.read_user(user_id)
-        row = {"user_id": user_id, "history": [], "history_times": [], "context": [], **found}
-        if user_id and self.settings.features.freshness == "realtime":
-            row = with_live_clicks(self._store, row, edition.day_end, at)
+        with self._follower.reaching_store():
+            edition, found = self._follower.read_user(user_id)
+            row = _row(user_id, found)
+            if user_id and edition.rules.freshness == "realtime":
+                row = with_live_clicks(self._store, edition.rules, row, edition.day_end, at)
         return edition, row
 
-    def _sample(self, found: Lookup, at: datetime | None) -> None:
+    def _fallback(self) -> Edition | None:
+        """The release to rank strangers from, while the store fails."""
+        return self._follower.edition if self.settings.serving.on_store_failure == "anonymous" else None
+
+    def _sample(self, edition: Edition, found: Lookup, at: datetime | None) -> None:
         facts = {"items": [item.id for item in found.items], "fingerprints": fingerprints(found)}
-        self._note("lookups", found.release, found.user.id, at, freshness=self.settings.features.freshness, **facts)
+        self._note("lookups", found.release, found.user.id, at, freshness=edition.rules.freshness, **facts)
 
     def _note(self, kind: str, release: ReleaseInfo, user: str, at: datetime | None, **facts: Any) -> None:
         time = microseconds(at or _now())
@@ -141,6 +181,10 @@ class Client:
 def arm_of(test: AbTest, user: str) -> str:
     """The model for a user. The test's name is in the hash, so that each test splits the users afresh."""
     return test.treatment if mmh3.hash(f"{test.name}:{user}", signed=False) < test.share * 2**32 else test.control
+
+
+def _row(user: str, found: dict[str, Any]) -> dict[str, Any]:
+    return {"user_id": user, "history": [], "history_times": [], "context": [], **found}
 
 
 def _request_time(edition: Edition, user: dict[str, Any]) -> datetime:

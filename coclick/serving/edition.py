@@ -1,18 +1,21 @@
 """One release, opened for reading."""
 
+import logging
 import threading
 import time
+from datetime import datetime, timedelta
 from functools import cache, cached_property
 from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from coclick.errors import BadRequest, Unavailable
+from coclick.errors import BadRequest, CoclickError, Unavailable
 from coclick.model_inputs import ITEM_CTR
 from coclick.online.items import read_items
-from coclick.online.layout import VIEWS, Release, items_file, model_folder
+from coclick.online.layout import VIEWS, Release, ReleaseSettings, items_file, model_folder
 from coclick.online.shelf import Shelf
 from coclick.serving.answers import Lookup, Profile, ReleaseInfo
 from coclick.serving.items import Items
@@ -21,33 +24,45 @@ from coclick.settings import Settings
 if TYPE_CHECKING:
     from coclick.serving.ranker import Ranker
 
+log = logging.getLogger("coclick")
+
+# A model that could not be loaded is not tried again for this long.
+RETRY_SECONDS = 10
+
 
 class Edition:
     def __init__(self, settings: Settings, release: Release, pointer: bytes, before: "Edition | None") -> None:
-        self.settings, self.release, self.pointer = settings, release, pointer
-        self.day_end = settings.end_of(release.day).timestamp()
-        Shelf(settings).get(release)
-        try:
-            self._table = read_items(items_file(settings, release.generation))
-        except OSError as error:
-            raise Unavailable(f"Release {release.id} cannot be opened: {error}.") from None
+        self.settings, self.release, self.pointer, self._shelf = settings, release, pointer, Shelf(settings)
+        self.rules = release.settings or ReleaseSettings.of(settings)
+        midnight = datetime.combine(release.day + timedelta(days=1), datetime.min.time(), self.rules.timezone)
+        self.day_end = midnight.timestamp()
         self._rankers: dict[str, Ranker] = {}
+        self._failures: dict[str, tuple[float, str]] = {}
         self._loading = threading.Lock()
+        self._table: pa.Table
+        self._shelf.get(release)
         # A model's promotion leaves the features, and the other models, as they were.
         if before and before.release.generation == release.generation:
             kept = {model.id for model in release.models.values() if release.erasures == before.release.erasures}
             self._rankers = {model: ranker for model, ranker in before._rankers.copy().items() if model in kept}
-            self.items = before.items
+            self._table, self.items = before._table, before.items
+        else:
+            self._table = read_items(self._shelf.require(release, items_file(settings, release.generation)))
 
     @cached_property
     def items(self) -> Items:
         return Items(self._table)
 
-    def warm(self) -> None:
-        """Do now all that a first request would wait for."""
+    def warm(self) -> list[str]:
+        """Do now all that a first request would wait for. Gives the reason for each model that cannot be loaded."""
         self.items.warm()
+        failures = []
         for name in self.release.models if can_rank() else ():
-            self.ranker(name).warm()
+            try:
+                self.ranker(name).warm()
+            except Unavailable as error:
+                failures.append(str(error))
+        return failures
 
     def info(self) -> ReleaseInfo:
         return ReleaseInfo(self.release.id, str(self.release.day), round(time.time() - self.day_end, 3))
@@ -64,34 +79,60 @@ class Edition:
             neighbors=self.items.neighbors(chain(first_hop, asked, *first_hop.values())),
         )
 
-    def choose_model(self, name: str | None) -> str:
-        """The model named, else serving.model while that is live, else the best one."""
+    def choose_model(self, name: str | None, preferred: str | None) -> tuple[str, bool]:
+        """The model named, else the preferred one, else the best; and whether a damaged one had to be passed over."""
         release = self.release
         if name and not release.has_model(name):
             known = ", ".join([*release.models, ITEM_CTR])
             raise BadRequest(f"Release {release.id} has no model {name[:50]!r}. Its models: {known}.")
-        return name or release.choose_model(self.settings.serving.model)
+        if name:
+            return name, False
+        first = release.choose_model(preferred)
+        return next((each, each != first) for each in (first, *release.ranked_models) if self._can_answer(each))
 
     def item_ctrs(self, asked: list[str]) -> list[float]:
         return [self._overall_ctr if item.ctr is None else item.ctr for item in self.items.profiles(asked)]
-
-    @cached_property
-    def _overall_ctr(self) -> float:
-        """Zero where no page views are logged."""
-        clicks, impressions = (pc.sum(self._table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
-        return clicks / impressions if impressions else 0.0
 
     def ranker(self, name: str) -> "Ranker":
         model = self.release.models[name].id
         if not can_rank():
             raise Unavailable(f'Ranking with {name} needs the training extra: pip install ".[training]"')
         if model not in self._rankers:
-            from coclick.serving.ranker import Ranker  # lookups alone need no torch
-
             with self._loading:
-                if model not in self._rankers:
-                    self._rankers[model] = Ranker(model_folder(self.settings, model), self._table)
+                self._load(model)
         return self._rankers[model]
+
+    def _load(self, model: str) -> None:
+        from coclick.serving.ranker import Ranker  # lookups alone need no torch
+
+        failed_at, reason = self._failures.get(model, (-RETRY_SECONDS, ""))
+        if model in self._rankers:
+            return
+        if time.monotonic() - failed_at >= RETRY_SECONDS:
+            try:
+                folder = self._shelf.require(self.release, model_folder(self.settings, model))
+                self._rankers[model] = Ranker(folder, self._table)
+                return
+            except (CoclickError, OSError) as error:
+                if str(error) != reason:
+                    log.warning("%s", reason := str(error))
+                self._failures[model] = time.monotonic(), reason
+        raise Unavailable(reason)
+
+    def _can_answer(self, name: str) -> bool:
+        """A host without PyTorch is set up wrongly, and must say so and not fall back for ever."""
+        if name != ITEM_CTR and can_rank():
+            try:
+                self.ranker(name)
+            except Unavailable:
+                return False
+        return True
+
+    @cached_property
+    def _overall_ctr(self) -> float:
+        """Zero where no page views are logged."""
+        clicks, impressions = (pc.sum(self._table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
+        return clicks / impressions if impressions else 0.0
 
 
 @cache

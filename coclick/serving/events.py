@@ -1,6 +1,6 @@
 """The events that servers send as they happen, and the limits on what a request may hold."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,15 +17,18 @@ from coclick.limits import CLOCK_SKEW, MAX_ID_LENGTH
 
 MAX_ITEMS = 10_000
 MAX_EVENTS = 1000
+EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def _as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-def _has_happened(time: datetime) -> datetime:
-    if time > datetime.now(UTC) + CLOCK_SKEW:
-        raise ValueError("it is more than 10 minutes in the future")
+def require_plausible(time: datetime, ahead: timedelta = timedelta(days=366)) -> datetime:
+    """A time from a wrong clock, or in the wrong unit, may not even have a date in the home's zone."""
+    if not EARLIEST <= time <= datetime.now(UTC) + ahead:
+        limit = f"{ahead.days} days" if ahead.days else f"{ahead.seconds // 60} minutes"
+        raise ValueError(f"it is before {EARLIEST.year}, or more than {limit} in the future")
     return time
 
 
@@ -35,7 +38,7 @@ Id = Annotated[
     BeforeValidator(_as_text, json_schema_input_type=str | int),
 ]
 Ids = Annotated[list[Id], Field(max_length=MAX_ITEMS, fail_fast=True)]
-Time = Annotated[AwareDatetime, AfterValidator(_has_happened)]
+Time = Annotated[AwareDatetime, AfterValidator(lambda time: require_plausible(time, CLOCK_SKEW))]
 
 
 class Strict(BaseModel, extra="forbid"):

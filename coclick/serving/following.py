@@ -1,11 +1,18 @@
 """Keeping to the live release as the pointer moves."""
 
 import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from coclick.errors import Unavailable
 from coclick.online.store import OnlineStore
 from coclick.serving.edition import Edition
+
+# A new release's models may still be on their way to this host. After this long it is served without them.
+WAIT_FOR_MODELS = timedelta(minutes=5)
 
 
 class Follower:
@@ -15,6 +22,26 @@ class Follower:
         self.store, self.patient = store, patient
         self.edition: Edition | None = None
         self._opening = threading.Lock()
+        self._incomplete: Edition | None = None
+        self._stalled_until, self._stall = 0.0, ""
+
+    @contextmanager
+    def reaching_store(self) -> Iterator[None]:
+        """While a server's store is stalled, its requests fail at once, and only catch_up() waits for an answer."""
+        if time.monotonic() < self._stalled_until:
+            raise Unavailable(self._stall)
+        with self._noting_stalls():
+            yield
+
+    @contextmanager
+    def _noting_stalls(self) -> Iterator[None]:
+        started, timeout = time.monotonic(), self.store.settings.serving.store_timeout_seconds
+        try:
+            yield
+        except Unavailable as error:
+            if self.patient and time.monotonic() - started >= timeout:
+                self._stalled_until, self._stall = time.monotonic() + 1 + 2 * timeout, str(error)
+            raise
 
     def read_user(self, user: str) -> tuple[Edition, dict[str, Any]]:
         """A user's features, and the release that they are of. Unless the pointer has moved, it is one round trip."""
@@ -29,7 +56,9 @@ class Follower:
 
     def catch_up(self) -> Edition:
         # Asked outside the lock first, so that a store which hangs keeps no other thread waiting here.
-        if (edition := self.edition) and edition.pointer == self.store.pointer():
+        with self._noting_stalls():
+            pointer, self._stalled_until = self.store.pointer(), 0
+        if (edition := self.edition) and edition.pointer == pointer:
             return edition
         with self._opening:
             pointer = self.store.pointer()
@@ -37,10 +66,15 @@ class Follower:
                 release = self.store.release_in(pointer)
                 if not pointer or not release:
                     raise Unavailable(f"No release is live in {self.store.name}. Make one with `coclick run`.")
-                edition = Edition(self.store.settings, release, pointer, self.edition)
-                if self.patient:
-                    edition.warm()
-                self.edition = edition
+                edition = self._incomplete
+                if not edition or edition.pointer != pointer:
+                    edition = Edition(self.store.settings, release, pointer, self.edition)
+                failures = edition.warm() if self.patient else []
+                is_new = datetime.now(UTC) - release.released_at < WAIT_FOR_MODELS
+                if failures and is_new and self.edition and self._is_kept(self.edition, pointer):
+                    self._incomplete = edition
+                    raise Unavailable(failures[0])
+                self.edition, self._incomplete = edition, None
             return self.edition
 
     def _is_kept(self, edition: Edition, pointer: bytes | None) -> bool:

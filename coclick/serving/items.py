@@ -39,7 +39,8 @@ class Items:
         # One more row, all null, stands for any unknown item.
         profiles = table.select(VIEWS["item_profile"].features)
         profiles = pa.concat_tables([profiles, pa.Table.from_pylist([{}], profiles.schema)])
-        (self._profiles,) = profiles.combine_chunks().to_batches()
+        # One batch, unless its text is more than Arrow's 2 GiB.
+        self._profiles = profiles.combine_chunks().to_batches()
         self._stored = table["neighbors"].chunks
         self._starts = np.cumsum([0, *map(len, self._stored)])
         self._neighbors: dict[str, list[str]] = {}
@@ -52,7 +53,16 @@ class Items:
 
     def profiles(self, ids: list[str]) -> list[Profile]:
         rows = np.fromiter(map(self._index.places.get, ids, repeat(len(self._ids))), np.int64, len(ids))
-        return list(map(Profile.of, ids, *(column.to_pylist() for column in self._profiles.take(rows).columns)))
+        found = self._profiles[0].take(rows) if len(self._profiles) == 1 else self._take_apart(rows)
+        return list(map(Profile.of, ids, *(column.to_pylist() for column in found.columns)))
+
+    def first(self, count: int) -> list[str]:
+        return self._ids[:count].tolist()
+
+    def _take_apart(self, rows: np.ndarray) -> pa.Table:
+        """A table's own take() would first join its batches."""
+        table = pa.Table.from_batches(self._profiles)
+        return pa.concat_tables([table.slice(0, 0), *(table.slice(row, 1) for row in rows)])
 
     def neighbors(self, ids: Iterable[str]) -> dict[str, list[str]]:
         made = self._neighbors.get

@@ -16,6 +16,7 @@ import orjson
 from coclick.errors import Unavailable
 from coclick.online.store import OnlineStore
 from coclick.serving.answers import Lookup
+from coclick.serving.live import forgotten_among
 
 log = logging.getLogger("coclick")
 
@@ -78,7 +79,9 @@ class Journal:
             entries = [self._waiting.popleft() for _ in range(len(self._waiting))]
             if entries and self._process == os.getpid():
                 try:
-                    self.store.add_to_journal(zlib.compress(orjson.dumps(entries), 1))
+                    forgotten = forgotten_among(self.store, {entry["user_id"] for entry in entries})
+                    if kept := [entry for entry in entries if entry["user_id"] not in forgotten]:
+                        self.store.add_to_journal(zlib.compress(orjson.dumps(kept), 1))
                 except Unavailable as error:
                     log.warning("%d journal entries are waiting. %s", len(entries), error)
                     self._waiting.extendleft(reversed(entries))

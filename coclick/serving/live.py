@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from coclick.digest import user_digest
+from coclick.online.layout import ReleaseSettings
 from coclick.online.store import OnlineStore
 
 if TYPE_CHECKING:
@@ -21,20 +23,29 @@ def microseconds(time: datetime) -> int:
     return (time - EPOCH) // timedelta(microseconds=1)
 
 
-def store_events(store: OnlineStore, events: Sequence["Event"]) -> None:
-    settings = store.settings
+def store_events(store: OnlineStore, rules: ReleaseSettings, events: Sequence["Event"]) -> None:
     store.add_pages({event.request_id: orjson.dumps(_laid_out(event)) for event in events if event.type == "page_view"})
     clicks = [event for event in events if event.type == "click"]
+    forgotten = forgotten_among(store, {click.user_id for click in clicks})
+    clicks = [click for click in clicks if click.user_id not in forgotten]
     named = list({click.request_id for click in clicks if click.request_id and not click.page})
     pages = {request: orjson.loads(page) for request, page in zip(named, store.pages(named), strict=True) if page}
     stored = []
     for click in clicks:
         page = _laid_out(click.page) if click.page else pages.get(click.request_id or "", [])
         identity = microseconds(click.event_time), click.item_id, click.request_id or ""
-        record = orjson.dumps([*identity, around(page, click.item_id, settings.features.page_context)])
+        record = orjson.dumps([*identity, around(page, click.item_id, rules.page_context)])
         # The store orders the clicks of one instant by their bytes, which makes it by item and request.
         stored.append((click.user_id, identity[0], f"{identity[1]}\0{identity[2]}\0".encode() + record))
-    store.add_clicks(stored, most=max(settings.logs.max_user_clicks, 2 * settings.features.history))
+    store.add_clicks(stored, most=max(rules.max_user_clicks, 2 * rules.history))
+    # One who was forgotten in between may have been erased just before these were stored.
+    if forgotten := forgotten_among(store, {click.user_id for click in clicks}):
+        store.drop_clicks_of(sorted(forgotten))
+
+
+def forgotten_among(store: OnlineStore, users: set[str]) -> set[str]:
+    by_digest = {user_digest(user): user for user in users}
+    return {by_digest[digest] for digest in store.forgotten(list(by_digest))} if users else set()
 
 
 def around(page: Page, item: str, most: int) -> list[str]:
@@ -45,9 +56,10 @@ def around(page: Page, item: str, most: int) -> list[str]:
     return [page[slot][1] for slot in sorted(nearest)]
 
 
-def with_live_clicks(store: OnlineStore, user: dict[str, Any], day_end: float, at: datetime | None) -> dict[str, Any]:
+def with_live_clicks(
+    store: OnlineStore, features: ReleaseSettings, user: dict[str, Any], day_end: float, at: datetime | None
+) -> dict[str, Any]:
     """A user's published features, with the live clicks before `at` that the release does not have yet."""
-    features = store.settings.features
     # Twice as many, since a click that was sent again with another page is stored again.
     found = store.clicks(user["user_id"], microseconds(at) if at else END_OF_TIME, 2 * features.history)
     if not found:

@@ -33,6 +33,8 @@ REQUEST = pa.schema(
     }
 )
 EXPLAINED_BY = 5
+# No score depends on the other items to score, so a long list is taken in parts, which bounds its memory.
+SCORED_AT_ONCE = 512
 
 
 class Ranker:
@@ -63,7 +65,11 @@ class Ranker:
 
     @torch.inference_mode()
     def score(self, request: dict[str, Any]) -> list[float]:
-        return self._logits(request).double().sigmoid().tolist() if request["item_ids"] else []
+        scores = []
+        for start in range(0, len(request["item_ids"]), SCORED_AT_ONCE):
+            part = {name: request[name][start : start + SCORED_AT_ONCE] for name in ("item_ids", "positions", "labels")}
+            scores += self._logits(request | part).double().sigmoid().tolist()
+        return scores
 
     def explain(self, request: dict[str, Any]) -> list[Explanation]:
         """A click weighs what the log-odds would lose without it. The rest are too many for that, and are estimated."""

@@ -98,6 +98,12 @@ class Settings(BaseSettings):
     def home(self) -> Path:
         return self._home
 
+    def in_folder(self, folder: Path) -> Self:
+        """The same for a home in another folder, which has its ledger in SQLite and reads these logs."""
+        copy = self.model_copy(update={"database": None, "logs": self.logs.model_copy(update={"path": self.logs_path})})
+        copy._home = folder
+        return copy
+
     @property
     def logs_path(self) -> Path | str:
         """A folder, or a URL in object storage."""
@@ -109,11 +115,11 @@ class Settings(BaseSettings):
         path = self.logs_path
         return (path / name).exists() if isinstance(path, Path) else is_there(f"{path}/{name}")
 
-    def database_url(self, name: Literal["ledger", "registry"]) -> str:
-        """SQLAlchemy's URL for the ledger or Feast's registry: the one database set, else a file for each."""
+    def database_url(self) -> str:
+        """SQLAlchemy's URL for the ledger, with the driver that Coclick installs."""
         if self.database:
-            return re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", self.database.get_secret_value())
-        return f"sqlite:///{quote(str(self.home / name))}.db"
+            return re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql+psycopg://", self.database.get_secret_value())
+        return f"sqlite:///{quote(str(self.home / 'ledger'))}.db"
 
     @property
     def releases_path(self) -> Path:

@@ -30,3 +30,5 @@ class Checks(Section):
     features: list[Expectation] = []
 
     stale_hours: float = Field(36, gt=0)
+    stale_model_days: float = Field(7, ge=0)
+    max_parity_difference: Share = 0.25

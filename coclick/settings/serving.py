@@ -1,6 +1,6 @@
 """The online store and the servers."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
@@ -40,3 +40,5 @@ class Serving(Section):
     token: Annotated[SecretStr, Field(min_length=16)] | None = None
     parity_sample: Share = 0.01
     ab: AbTest | None = None
+    on_store_failure: Literal["error", "anonymous"] = "error"
+    store_timeout_seconds: float = Field(0.5, gt=0)

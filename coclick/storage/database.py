@@ -1,6 +1,9 @@
 """The connection to the ledger's database: SQLite in the home, or PostgreSQL. No message here holds a password."""
 
+import sqlite3
+from contextlib import closing
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
@@ -12,9 +15,7 @@ from coclick.settings import Settings
 
 
 def open_database(settings: Settings) -> sa.Engine:
-    return _engine(
-        postgres_url(settings.database, "database") if settings.database else settings.database_url("ledger")
-    )
+    return _engine(postgres_url(settings.database, "database") if settings.database else settings.database_url())
 
 
 @lru_cache(maxsize=8)
@@ -28,10 +29,22 @@ def _engine(url: sa.URL | str) -> sa.Engine:
 
     @sa.event.listens_for(engine, "handle_error")
     def explain(context: sa.engine.ExceptionContext) -> None:
-        if isinstance(context.sqlalchemy_exception, sa.exc.OperationalError | sa.exc.ProgrammingError):
+        error = context.sqlalchemy_exception
+        if isinstance(error, sa.exc.OperationalError | sa.exc.ProgrammingError) or type(error) is sa.exc.DatabaseError:
             _refuse(engine, context.original_exception)
 
     return engine
+
+
+def copy_sqlite(source: Path, target: Path) -> None:
+    """As of one moment, whoever is writing."""
+    try:
+        with closing(sqlite3.connect(source, 60)) as original, closing(sqlite3.connect(target)) as copy:
+            original.backup(copy)
+    except sqlite3.DatabaseError as error:
+        raise Unavailable(
+            f"{source} cannot be copied: {error}. If it is damaged, `coclick restore` a backup."
+        ) from None
 
 
 def named(engine: sa.Engine) -> str:
@@ -57,5 +70,9 @@ def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
 
 def _refuse(engine: sa.Engine, error: BaseException) -> NoReturn:
     cause = str(error).partition("\n")[0].rstrip(".")
-    remedy = "Check its disk" if engine.name == "sqlite" else "Check the server and the `database` setting"
+    remedy = (
+        "Check its disk or, if it is damaged, `coclick restore` a backup"
+        if engine.name == "sqlite"
+        else "Check the server and the `database` setting"
+    )
     raise Unavailable(f"The ledger in {named(engine)} cannot be used: {cause}. {remedy}, and run again.")

@@ -14,6 +14,7 @@ import duckdb
 import pyarrow as pa
 from pydantic import ByteSize, TypeAdapter
 
+from coclick import resources
 from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.storage.schemas import SCHEMAS
@@ -134,8 +135,8 @@ class Engine:
 def connect(settings: Settings, memory_share: float = 1) -> Iterator[Engine]:
     with scratch_folder(settings) as scratch:
         config: dict[str, Any] = {"temp_directory": str(scratch), "autoinstall_known_extensions": False}
-        if settings.memory:
-            config["memory_limit"] = f"{_bytes(settings.memory) * memory_share:.0f}B"
+        memory = _bytes(settings.memory) if settings.memory else 0.8 * resources.memory_bytes()
+        config |= {"memory_limit": f"{memory * memory_share:.0f}B", "threads": resources.cores()}
         with duckdb.connect(config=config) as connection:
             connection.execute(f"SET TimeZone = {literal(settings.timezone.key)}; SET enable_progress_bar = false")
             try:

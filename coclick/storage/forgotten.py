@@ -1,6 +1,5 @@
 """Keeping forgotten users out of all that is written. Only digests of their ids are kept."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -9,9 +8,11 @@ from datetime import datetime
 import pyarrow as pa
 from sqlalchemy.orm import Mapped, mapped_column
 
+from coclick.digest import user_digest
 from coclick.storage.engine import Engine
 from coclick.storage.records import Record, now
 
+LOGS_OF_USERS = ("clicks", "page_views", "users")
 ERASED = "(erased: it named a forgotten user)"
 # Where an id could begin in a line of a log: anywhere but inside a word.
 BEGINNINGS = re.compile(r"(?<![^\W_])")
@@ -29,7 +30,7 @@ class Forgotten(Record):
     @classmethod
     def spellings(cls, user: str) -> list["Forgotten"]:
         texts = {user, json.dumps(user)[1:-1], json.dumps(user, ensure_ascii=False)[1:-1], user.replace('"', '""')}
-        return [cls(digest=_digest(text), length=len(text)) for text in texts]
+        return [cls(digest=user_digest(text), length=len(text)) for text in texts]
 
 
 class Erasures:
@@ -38,7 +39,7 @@ class Erasures:
         self.digests, self.lengths = set(lengths), set(lengths.values())
 
     def has(self, user: str) -> bool:
-        return _digest(user) in self.digests
+        return user_digest(user) in self.digests
 
     def is_named_in(self, text: str) -> bool:
         starts = [found.start() for found in BEGINNINGS.finditer(text)]
@@ -58,11 +59,7 @@ class Erasures:
             engine.register("named", pa.table({"record": pa.array(named, pa.string())}))
             erased = f"CASE WHEN record IN (FROM named) THEN '{ERASED}' ELSE record END"
             return f"SELECT DISTINCT * REPLACE ({erased} AS record) FROM ({query}) ORDER BY file, line"
-        if self.digests and table in ("clicks", "page_views", "users"):
+        if self.digests and table in LOGS_OF_USERS:
             engine.register("forgotten", pa.table({"digest": sorted(self.digests)}))
             return f"FROM ({query}) WHERE user_id IS NULL OR sha256(user_id) NOT IN (FROM forgotten)"
         return query  # every other table is built from those
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from coclick.digest import digest
+from coclick.errors import CoclickError
 from coclick.settings import Settings
+from coclick.storage.checksums import Checksum, is_readable
 from coclick.storage.engine import Engine, TableEngine, file_literal
 from coclick.storage.forgotten import Erasures, Forgotten
 from coclick.storage.ledger import Ledger
@@ -22,11 +24,11 @@ from coclick.storage.schemas import SCHEMAS
 class Lake:
     """The lake as it stood when opened, plus what was committed through this object since."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger | None = None) -> None:
         self.settings = settings
         self.root = settings.home / "lake"
         self.mirror = Mirror(self.root, settings.storage.lake, read_only=settings._is_rehearsal)
-        self.ledger = Ledger(settings)
+        self.ledger = ledger or Ledger(settings)
         # The first day that retention has left, if it has removed any.
         facts = self.ledger.all(Fact, Fact.name == "horizon")
         self.horizon = date.fromisoformat(facts[0].value) if facts else date.min
@@ -43,11 +45,54 @@ class Lake:
         stored = self.partitions[table]
         return [stored[day] for day in (sorted(stored) if days is None else days) if day in stored]
 
+    @cached_property
+    def damaged(self) -> set[tuple[str, date]]:
+        """The partitions with a file that is missing or has changed. An untouched file is not read."""
+        stored = self.mirror.stored()
+        return {
+            (partition.table, partition.day)
+            for table in self.partitions
+            for partition in self.partitions[table].values()
+            if not all(self.root / file in stored or self._is_sound(partition, file) for file in partition.files)
+        }
+
+    def remedy(self, table: str, day: date) -> str:
+        if table not in ("clicks", "page_views", "candidates", "items", "users"):
+            return "`coclick run` makes them again."
+        return (
+            "`coclick run` reads them again if the logs still have them. Otherwise bring those files back, or "
+            f"`coclick restore` a backup; or do without by `coclick run --day {day} --reingest --discard-missing`."
+        )
+
     def paths(self, partitions: Iterable[Partition]) -> list[Path]:
-        """Local files, fetched from object storage if need be."""
-        paths = [self.root / file for partition in partitions for file in partition.files]
-        self.mirror.fetch(paths)
-        return paths
+        """Local files, fetched from object storage if need be. None is damaged."""
+        files = [(partition, file) for partition in partitions for file in partition.files]
+        self.mirror.fetch(self.root / file for _, file in files)
+        for partition, file in files:
+            if not self._is_sound(partition, file):
+                if not (self.mirror.fetch_again(self.root / file) and self._is_sound(partition, file)):
+                    remedy = self.remedy(partition.table, partition.day)
+                    raise CoclickError(f"The rows in {self.root / file} are missing or damaged. {remedy}")
+            elif self.mirror.url and file in partition.checksums:
+                Checksum(*partition.checksums[file]).confirm(self.root / file)
+        return [self.root / file for _, file in files]
+
+    def confirm_checksums(self) -> None:
+        """So that the next look reads no file: record those that are missing, and confirm copies of the files."""
+        for partition in (each for table in self.partitions for each in self.select(table)):
+            for file, checksum in partition.checksums.items():
+                Checksum(*checksum).confirm(self.root / file)
+            is_here = partition.files and not partition.checksums and (self.root / partition.files[0]).exists()
+            if is_here and (partition.table, partition.day) not in self.damaged:
+                partition.checksums = self._checksums(self.paths([partition]))
+                self.ledger.save(partition)
+
+    def _is_sound(self, partition: Partition, file: str) -> bool:
+        checksum, path = partition.checksums.get(file), self.root / file
+        return Checksum(*checksum).matches(path) if checksum else is_readable(path)
+
+    def _checksums(self, paths: list[Path]) -> dict[str, Any]:
+        return {path.relative_to(self.root).as_posix(): Checksum.of(path) for path in paths}
 
     def expose(
         self, engine: TableEngine, table: str, days: Iterable[date] | None = None, view: str | None = None
@@ -69,12 +114,13 @@ class Lake:
         except BaseException:
             self._remove_draft(draft)
             raise
-        files = [path.relative_to(self.root).as_posix() for path in paths]
         previous = self.partitions[table].get(day)
-        if previous and previous.version == version and all(path.exists() for path in self.paths([previous])):
+        is_same = previous and previous.version == version
+        if previous and is_same and all(self._is_sound(previous, file) for file in previous.files):
             self._remove_draft(draft)
-            files = previous.files
-        return Partition(table=table, day=day, files=files, rows=rows, version=version, basis=version)
+            return Partition(table, day, previous.files, rows, version, basis=version, checksums=previous.checksums)
+        checksums = self._checksums(paths)
+        return Partition(table, day, list(checksums), rows, version, basis=version, checksums=checksums)
 
     def _seal(self, engine: Engine, paths: list[Path]) -> tuple[int, str]:
         """The number of rows, and a digest of them that does not depend on their order or on the engine."""
@@ -102,6 +148,8 @@ class Lake:
         self.ledger.save(*partitions, *retired, *also)
         for partition in partitions:
             self.partitions[partition.table][partition.day] = partition
+            if new and "damaged" in vars(self) and set(partition.files) <= set(new):
+                self.damaged.discard((partition.table, partition.day))
             for file in partition.files:
                 self._draft_mark(file).unlink(missing_ok=True)
 
@@ -114,6 +162,7 @@ class Lake:
                 session.delete(session.merge(partition))
         for partition in partitions:
             del self.partitions[partition.table][partition.day]
+        vars(self).pop("damaged", None)
 
     def discard(self, partitions: Iterable[Partition]) -> None:
         """Remove the files of partitions that were written but will not be committed."""

@@ -11,30 +11,57 @@ from sqlalchemy.orm import Session
 from coclick.errors import CoclickError
 from coclick.progress import log
 from coclick.settings import Settings
-from coclick.storage.database import named, open_database
+from coclick.storage.database import copy_sqlite, named, open_database
 from coclick.storage.locks import exclusive
 from coclick.storage.ownership import Deed
 from coclick.storage.records import Fact, Record
 from coclick.storage.schemas import LAKE_FORMAT
+from coclick.storage.scratch import scratch_folder
 
 R = TypeVar("R", bound=Record)
 
+LEDGER_FILE = "ledger.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 # Any number will do: it names the lock that PostgreSQL holds while a ledger is migrated or claimed.
 SETUP_LOCK = 0xC0C11C
 
 
+def require_ledger(settings: Settings) -> None:
+    """For commands that would otherwise make an empty one."""
+    if not settings.database and not Deed(settings).file.exists() and not _has_content(settings.home / LEDGER_FILE):
+        require_unused(settings)
+        raise CoclickError(f"{settings.home} has no ledger yet. Run `coclick run`.")
+
+
+def require_unused(settings: Settings) -> None:
+    """Only the ledger says what the lake's files are, so a new one would orphan them all."""
+    if any(settings.home.glob("lake/*/*/*")) or any(settings.home.glob("releases/generations/*")):
+        raise CoclickError(
+            f"{settings.home} has no {LEDGER_FILE}, or an empty one, beside its lake or releases. `coclick restore` a "
+            "backup. To start again from the logs, remove lake/, releases/ and online.db."
+        )
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
 class Ledger:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, take_over: bool = False) -> None:
+        """To `take_over` a database is to become its home, and to put the home's own ledger there if it has one."""
         self.settings, self.deed = settings, Deed(settings)
         if not settings.database and self.deed.file.exists():
             raise CoclickError(
                 f"The ledger of {settings.home} is in PostgreSQL, and `database` is not set. "
                 "Set it in coclick.toml, or as COCLICK_DATABASE."
             )
+        if not settings.database and not _has_content(self._local_file):
+            require_unused(settings)
         self.engine = open_database(settings)
         self._migrate()
+        if take_over and settings.database:
+            self._take_over()
         facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._is_unclaimed = bool(settings.database)
         # An empty database is claimed by the first write, so that looking into one takes nothing.
@@ -73,7 +100,7 @@ class Ledger:
 
     @property
     def _local_file(self) -> Path:
-        return self.settings.home / "ledger.db"
+        return self.settings.home / LEDGER_FILE
 
     @contextmanager
     def _setting_up(self) -> Iterator[sa.Connection]:
@@ -116,14 +143,31 @@ class Ledger:
                 self._local_file.replace(self._local_file.with_name("ledger.db.moved"))
         self._is_unclaimed = False
 
+    def _take_over(self) -> None:
+        with exclusive(self.settings, "claim"), self._setting_up() as connection:
+            if self._local_file.exists():
+                for table in Record.metadata.sorted_tables:
+                    connection.execute(table.delete())
+                self._copy_local_into(connection)
+            elif not self.deed.file.exists() and not any(self.settings.home.glob("lake/*/*/*")):
+                return  # it has nothing of its own, and no claim to another home's ledger
+            connection.execute(sa.delete(Fact).where(Fact.name == "home"))
+            connection.execute(sa.insert(Fact).values(name="home", value=self.deed.draw_up()))
+
+    def _copy_local_into(self, connection: sa.Connection) -> None:
+        with scratch_folder(self.settings) as folder:
+            copy_sqlite(self._local_file, folder / LEDGER_FILE)
+            Ledger(self.settings.in_folder(folder)).copy_into(connection)
+        log.info("Moving the ledger from %s to %s", self._local_file, named(self.engine))
+
     def _take(self, connection: sa.Connection, is_empty: bool) -> str:
         if is_empty == self.deed.file.exists():
             holds = "no ledger, though this home has one elsewhere" if is_empty else "the ledger of another home"
             raise CoclickError(f"{named(self.engine)} holds {holds}. Mend the `database` setting.")
         if is_empty and self._local_file.exists():
-            Ledger(self.settings.model_copy(update={"database": None})).copy_into(connection)
-            log.info("Moving the ledger from %s to %s", self._local_file, named(self.engine))
+            self._copy_local_into(connection)
         owner = self.deed.draw_up()
+        connection.execute(sa.delete(Fact).where(Fact.name == "home"))
         connection.execute(sa.insert(Fact).values(name="home", value=owner))
         return owner
 

@@ -28,12 +28,15 @@ class Deed:
         mine = self._describe(self.file) if self.file.exists() else {}
         taken = f"The ledger in {database} belongs to the home at {owner['path']}"
         if mine.get("id") != owner["id"]:
-            raise CoclickError(f"{taken}, and this is another. Give each home a database of its own.")
+            raise CoclickError(
+                f"{taken}, and this is another, or has lost its {self.file.name}. Give each home a database of its "
+                "own or, if it is that home, run `coclick adopt`."
+            )
         # A home that was renamed or mounted elsewhere keeps the inode, and one that was restored keeps the path.
         if mine["path"] != owner["path"] and mine["inode"] != owner["inode"]:
             raise CoclickError(
                 f"{taken}, and this is a copy of it. A copy needs a copy of the database. If it has one, or the "
-                "original is gone, run this in the database: DELETE FROM facts WHERE name = 'home';"
+                "original is gone, run `coclick adopt`."
             )
 
     def _describe(self, file: Path) -> dict[str, str | int]:

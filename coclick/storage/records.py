@@ -89,6 +89,7 @@ class Partition(Record):
     inputs: Mapped[str] = mapped_column(default="")  # the query, its settings and its inputs' versions
     built_at: Mapped[datetime] = mapped_column(default_factory=now)
     recipe: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)  # the query and settings, to say what changed
+    checksums: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)  # by file
 
 
 class RetiredFile(Record):
@@ -183,7 +184,9 @@ class Generation(Record):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     day: Mapped[date]
-    inputs: Mapped[str]
+    inputs: Mapped[str]  # the version of its features
+    basis: Mapped[str]  # the same, but for late events
+    rows: Mapped[int | None]  # it is whole when the store has counted this many
     created_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 

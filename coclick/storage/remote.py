@@ -80,6 +80,12 @@ class Mirror:
         if self.url:
             self._transfer(download, [path for path in paths if not path.exists()])
 
+    def fetch_again(self, path: Path) -> bool:
+        """Replace a local copy by the stored file, if there is one."""
+        if is_stored := path in self.stored(path):
+            download(self._url_of(path), path)
+        return is_stored
+
     def upload(self, paths: Iterable[Path]) -> None:
         if self._writes:
             self._transfer(upload, list(paths))

@@ -1,14 +1,16 @@
 """Working folders in the home: the system's temporary folder is often small, or held in memory."""
 
 import fcntl
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from coclick.settings import Settings
+from coclick.storage.files import file_lock
+
+LOCK = ".lock"
 
 
 @contextmanager
@@ -16,33 +18,19 @@ def scratch_folder(settings: Settings) -> Iterator[Path]:
     """It is locked while it is in use, which tells it from one that a killed process left."""
     root = settings.home / "scratch"
     root.mkdir(exist_ok=True)
-    with _opened(root) as making:
-        fcntl.flock(making, fcntl.LOCK_SH)
-        folder = Path(tempfile.mkdtemp(dir=root))
-        with _opened(folder) as using:
-            fcntl.flock(using, fcntl.LOCK_SH)
-            fcntl.flock(making, fcntl.LOCK_UN)
-            try:
-                yield folder
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+    with ExitStack() as held:
+        with file_lock(settings.home / "locks" / "scratch", fcntl.LOCK_SH):
+            folder = Path(tempfile.mkdtemp(dir=root))
+            held.callback(shutil.rmtree, folder, ignore_errors=True)
+            held.enter_context(file_lock(folder / LOCK, fcntl.LOCK_SH))
+        yield folder
 
 
 def clear_scratch(settings: Settings) -> None:
     root = settings.home / "scratch"
-    root.mkdir(exist_ok=True)
-    with _opened(root) as making:
-        fcntl.flock(making, fcntl.LOCK_EX)
-        for folder in root.iterdir():
-            with suppress(BlockingIOError, FileNotFoundError), _opened(folder) as using:
-                fcntl.flock(using, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with file_lock(settings.home / "locks" / "scratch"):
+        for folder in root.glob("*/"):
+            with suppress(BlockingIOError, FileNotFoundError):
+                with file_lock(folder / LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    pass
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Releases: what is live, whose store it is in, and the one manager that changes either."""

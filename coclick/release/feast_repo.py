@@ -1,0 +1,63 @@
+"""The home's Feast repository. Its paths are relative, so Feast's commands in a copy touch only the copy."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+import yaml
+
+from coclick.digest import digest
+from coclick.model_inputs import ONLINE_MODELS
+from coclick.online.layout import PROJECT, VIEWS
+from coclick.online.store import OnlineStore
+from coclick.settings import Settings
+from coclick.storage.checksums import Checksum
+from coclick.storage.database import open_database
+from coclick.storage.files import put
+
+SHIPPED = files("coclick") / "feature_repo"
+REGISTRY = "registry.pb"
+# With these, a stock client needs nothing of Coclick's.
+STOCK = {"provider": "local", "offline_store": {"type": "duckdb"}}
+
+
+def repository(settings: Settings) -> Path:
+    return settings.home / "feature_repo"
+
+
+def feast_config(store: OnlineStore) -> dict[str, Any]:
+    settings = store.settings
+    config = yaml.safe_load((SHIPPED / "feature_store.yaml").read_text(encoding="utf-8"))
+    # Feast takes a SQLite registry's path from the working folder, and a file's from the repository.
+    config["registry"] = {"registry_type": "sql", "path": settings.database_url()} if settings.database else REGISTRY
+    config["online_store"] = store.feast_config()
+    config["offline_store"]["home"] = ".."
+    return config
+
+
+def write_repository(store: OnlineStore) -> None:
+    """Write each file that is not as it should be."""
+    config, folder = feast_config(store), repository(store.settings)
+    contents = {
+        "feature_store.yaml": yaml.safe_dump(config, sort_keys=False).encode(),
+        "online.yaml": yaml.safe_dump(config | STOCK, sort_keys=False).encode(),
+        "repo.py": (SHIPPED / "repo.py").read_bytes(),
+    }
+    database = sa.make_url(store.settings.database_url())
+    for name, content in contents.items():
+        if not (folder / name).is_file() or (folder / name).read_bytes() != content:
+            has_password = name.endswith(".yaml") and (b"password=" in content or bool(database.password))
+            put(folder / name, content, private=has_password)
+
+
+def registry_version(store: OnlineStore) -> str:
+    """Changes with the registry or with what it should hold. Feast, which takes seconds to import, is not asked."""
+    settings, wanted = store.settings, (repr(VIEWS), ONLINE_MODELS)
+    if not settings.database:
+        path = repository(settings) / REGISTRY
+        return digest(wanted, path.is_file() and Checksum.of(path).digest)
+    with open_database(settings).connect() as database:
+        tables = filter(sa.inspect(database).has_table, ("entities", "feature_views", "feature_services"))
+        queries = (sa.text(f"SELECT count(*) FROM {table} WHERE project_id = '{PROJECT}'") for table in tables)
+        return digest(wanted, list(map(database.scalar, queries)))

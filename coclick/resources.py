@@ -1,0 +1,34 @@
+"""How many cores and how much memory this process may use. In a container, that is less than the machine has."""
+
+import math
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+@cache
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_read("", "cpu.max"), *_read("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([allowed, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+
+
+@cache
+def memory_bytes() -> int:
+    limits = [*_read("", "memory.max"), *_read("memory", "memory.limit_in_bytes")]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def _read(controller: str, *names: str) -> Iterator[list[str]]:
+    """The words in these files, for this process's control group and each above it. Version 2 names no controller."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            for each in (Path(group), *Path(group).parents):
+                paths = [CGROUPS / controller / each.relative_to("/") / name for name in names]
+                if paths[0].exists():
+                    yield [word for path in paths for word in path.read_text().split()]
