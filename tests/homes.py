@@ -112,7 +112,7 @@ class Home:
             if path.is_file()
             and not path.is_relative_to(self.logs)
             and not path.name.endswith(("-shm", "-wal"))
-            and path.parent.name != "locks"
+            and path.parent.name not in ("locks", "__pycache__")
         }
 
     def start(self, *arguments):

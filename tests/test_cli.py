@@ -25,7 +25,7 @@ def test_init_then_run_needs_no_edits(tmp_path):
     assert coclick("init", tmp_path / "home", "--logs", logs.logs).returncode == 0
     home = Home(tmp_path / "home")
 
-    assert "features of 2026-03-02, no model" in output(home, "run")
+    assert "features of 2026-03-02; item_ctr answers" in output(home, "run")
     assert "too small to judge" in output(home, "status")
     assert json.loads(output(home, "status", "--json"))["release"]["day"] == "2026-03-02"
     assert json.loads(output(home, "sql", "SELECT max(day) AS day, sum(label) AS n FROM samples", "--json")) == [

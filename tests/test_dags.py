@@ -10,7 +10,7 @@ import subprocess
 import sys
 import urllib.error
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import psutil
 import psycopg
@@ -165,7 +165,7 @@ def test_a_backfill_of_earlier_days_moves_nothing_back(stack, tmp_path):
 
 
 def test_a_passing_fault_is_retried_and_a_bad_day_is_reported_at_once(stack, webhook):
-    day = stack.last_night - timedelta(days=20)
+    day = date.fromisoformat(min(stack.home.logs.glob("clicks/*")).stem) - timedelta(days=1)
     stack.home.write(f"clicks/{day}.csv", "request_id,user_id,event_time,item_id\n")
     before = live(stack), stack.rows("SELECT count(*) FROM asset_event")
     stack.execute("ALTER DATABASE coclick ALLOW_CONNECTIONS false")

@@ -99,7 +99,8 @@ def test_metarank(tmp_path):
     ]
     assert home.rows("SELECT request_id, user_id, item_id FROM clicks") == [("r", "s", "007")]
     assert home.rows("SELECT day, categories, numbers FROM items ORDER BY day") == [
-        (march(day), {"note": "x\ty", "tags": 'a|b"'}, {"price": price}) for day, price in [(1, 5), (2, 6)]
+        (day, {"note": "x\ty", "tags": 'a|b"'}, {"price": price})
+        for day, price in [(date(2026, 2, 28), 5), (march(1), 6)]
     ]
     assert home.rows("SELECT user_id FROM users") == [("u",)]
 

@@ -90,7 +90,7 @@ def test_the_report_shows_every_section_and_loads_nothing(shop):
     assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "<script" not in page and "logs are simulated" in page
     assert shop.status()["training"][0]["reasons"][0][1:] in page
-    assert len(pictures(page)) == 9 and ">i3<" in pictures(page)[-1]
+    assert len(pictures(page)) == 10 and ">i3<" in pictures(page)[-1]
     assert page.count('class="kept"') == 8 * 3 + 10
 
 

@@ -48,7 +48,7 @@ def test_a_copy_is_refused_before_it_changes_anything(on_redis, redis_url, tmp_p
         with pytest.raises(CoclickError, match=r"a copy of the home at .*coclick adopt"):
             command()
     torn = subprocess.run([PROGRAMS / "feast", "teardown"], cwd=copy.path / "feature_repo", capture_output=True)
-    assert torn.returncode and (copy.stored(), dump(redis_url)) == before
+    assert torn.returncode and copy.stored() == before[0] and dump(redis_url) == before[1]
     assert "a copy" in copy.status()["blocked"]
 
     redis.Redis.from_url(redis_url).flushall()
@@ -173,6 +173,6 @@ def test_a_damaged_or_unrelated_backup_is_refused(home, tmp_path):
         restore(tmp_path / "backup", other.path)
     before = home.stored()
     next(tmp_path.glob("backup/lake/clicks/*/*")).write_bytes(b"PAR1")
-    with pytest.raises(CoclickError, match="lake/clicks.* is missing or damaged"):
+    with pytest.raises(CoclickError, match=r"lake/clicks.* is missing or damaged"):
         restore(tmp_path / "backup", home.path)
     assert home.stored() == before

@@ -143,9 +143,8 @@ class Releases(RuleBasedStateMachine):
         ]
         if part == "lake":
             files = [self.home.path / part / name for name in sorted(Lake(self.home.settings).files())]
-        for path in [path for path in sorted(filter(os.path.exists, files), key=os.path.getmtime) * 100][-pick - 1 :][
-            :1
-        ]:
+        if files := sorted(filter(os.path.exists, files), key=os.path.getmtime):
+            path = files[-1 - pick % len(files)]
             os.truncate(path, path.stat().st_size // 2) if cut else path.unlink()
             self.is_mended = False
 

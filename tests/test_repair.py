@@ -48,7 +48,7 @@ def sound(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("sound") / "home").configure(**SETTINGS)
     for days in (1, 2):
         replace(SMALL_SHOP, days=days, items=160, users=100, pages_a_day=600).write(home.logs, march(days))
-        home.write("clicks/bad.csv", "user_id,item_id,event_time\nu1,,2026-03-02T10:00Z\n")
+        home.write(f"clicks/bad{days}.csv", f"user_id,item_id,event_time\nu1,,{march(days)}T10:00Z\n")
         home.run(None if days == 2 else "publish")
     client = Client(home.configure(**SETTINGS | {"serving__parity_sample": 1}).path)
     client.lookup("u1"), client.click("u1", "i1"), client.flush()
@@ -132,7 +132,7 @@ def test_one_damaged_model_stops_nothing_else(shop):
     client = Client(shop.path, patient=True)
     ranked = client.refresh() and client.rank("u1", ["i1"])
     assert (ranked.model, ranked.degraded) == (other[best], True) and client.lookup("u1").history
-    with pytest.raises(Unavailable, match="weights.safetensors"):
+    with pytest.raises(Unavailable, match=r"weights\.safetensors"):
         client.rank("u1", ["i1"], model=best)
     assert "weights.safetensors" in shop.status()["damaged"]
     assert not Client(shop.run(None).path).rank("u1", ["i1"], model=best).degraded
@@ -246,7 +246,7 @@ def test_no_time_or_note_can_stop_a_run(home, each_store):
         with pytest.raises(CoclickError, match="event_time"):
             client.click("u0", "A", event_time=time)
     note = {"release": "r", "release_day": "2026-03-01", "user_id": "u0", "event_time": 253402318799 * 10**6}
-    for changes in ({}, {"event_time": 10**15, "user_id": 7}, {"event_time": 10**15, "release_day": "x"}):
+    for changes in ({}, {"event_time": 10**15, "items": 7}, {"event_time": 10**15, "release_day": "x"}):
         client._journal.add("lookups", **note | changes)
     client.lookup("u0"), client.flush()
     open_store(home.settings).add_to_journal(b"no batch")

@@ -46,8 +46,11 @@ def test_old_days_go_and_what_stays_is_what_a_full_lake_has(home, tmp_path):
         home.configure(**SHORT | {"graph__days": 7}).run()
 
 
+ANY_MODEL = {"gate__margin": 1, "gate__ranking_margin": 1}
+
+
 def test_old_models_go_unless_a_rollback_needs_them(shop):
-    shop.configure(**QUICK, **AT_ONCE, retention__model_days=1, training__models=["dnn"], gate__margin=1)
+    shop.configure(**QUICK, **AT_ONCE, retention__model_days=1, training__models=["dnn"], **ANY_MODEL)
     for day in (5, 6, 7):
         replace(SMALL_SHOP, days=day).write(shop.logs, march(day))
         shop.run(None)

@@ -41,8 +41,8 @@ def serving(home, workers=1, until="/readyz"):
 
 @pytest.fixture(scope="module")
 def served(live_shop, tmp_path_factory):
-    home = live_shop.copy(tmp_path_factory.mktemp("served") / "shop").configure(**QUICK, features__freshness="realtime")
-    with serving(home) as http:
+    home = live_shop.copy(tmp_path_factory.mktemp("served") / "shop")
+    with serving(home.configure(**QUICK, features__freshness="realtime").run("publish")) as http:
         yield http, Client(home.path)
 
 

@@ -18,6 +18,7 @@ from coclick import Client, CoclickError
 from coclick.model_inputs import ONLINE_MODELS
 from coclick.serving.items import Items
 from coclick.training.columns import query_terms
+from tests.conftest import QUICK
 from tests.homes import march
 from tests.pages import encode, item_table, new_model, random_graph, random_page
 
@@ -59,8 +60,7 @@ def test_bad_requests_are_named(home, live_shop):
 
 def test_ranking_gives_a_probability_for_each_item_in_order(live_shop):
     client, items = Client(live_shop.path), ["i1", "i2", "i1", "never-seen"]
-    losses = {name: model["log_loss"] for name, model in live_shop.status()["release"]["models"].items()}
-    assert client.rank("u1", items).model == min(losses, key=losses.get)
+    assert client.rank("u1", items).model == live_shop.status()["answering"] != "item_ctr"
     for model in ("gin", "dcin"):
         for user in ("u1", "stranger", None):
             ranked = client.rank(user, items, "new shoes", model=model)
@@ -154,7 +154,7 @@ def test_an_explanation_names_the_inputs_that_each_model_reads(live_shop):
 
 
 def test_a_clicks_weight_is_what_it_adds_to_the_log_odds(shop):
-    client = Client(shop.configure(features__freshness="realtime").path)
+    client = Client(shop.configure(**QUICK, features__freshness="realtime").run("publish").path)
     request = {"at": shop.settings.end_of(march(5)), "model": "gin"}
     before = client.rank("newcomer", ["i1"], **request)
     client.click("newcomer", "i1", event_time="2026-03-05T10:00:00Z")

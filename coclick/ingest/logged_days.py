@@ -25,7 +25,7 @@ def logged_days(lake: Lake) -> list[date]:
 
 
 def strays_in_words(lake: Lake) -> list[str]:
-    if not (strays := _strays(lake)):
+    if not (strays := {day: rows for day, rows in _strays(lake).items() if rows}):
         return []
     days = ", ".join(map(str, sorted(strays)[:5])) + (" and other days" if len(strays) > 5 else "")
     return [

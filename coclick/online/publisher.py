@@ -26,7 +26,7 @@ class Publisher:
 
     @cached_property
     def feast(self) -> FeatureStore:
-        return FeatureStore(config=self._config)
+        return FeatureStore(repo_path=str(self._config.repo_path), config=self._config)
 
     def register(self) -> bool:
         """Apply the definitions, and say whether the views were all there. Feast deletes a removed view's rows."""
