@@ -43,6 +43,12 @@ def serving() -> dict[str, Any]:
     return run()
 
 
+def overload() -> dict[str, Any]:
+    from benchmarks.serving.overload import run
+
+    return run()
+
+
 def day() -> dict[str, Any]:
     from benchmarks.day.race import run
 
@@ -56,6 +62,7 @@ BENCHMARKS = {
     "samples": scale.samples,
     "growth": scale.growth,
     "serving": serving,
+    "overload": overload,
     "interfaces": interfaces.run,
     "soak": soak.run,
     "speed": speed,

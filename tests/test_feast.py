@@ -63,6 +63,7 @@ KINDS = [
     (pa.float64(), FLOATS, lambda number: Value(double_val=number)),
     (IDS, st.lists(TEXTS), lambda texts: Value(string_list_val={"val": texts})),
     (pa.list_(pa.int64()), st.lists(NUMBERS), lambda numbers: Value(int64_list_val={"val": numbers})),
+    (pa.list_(pa.float64()), st.lists(FLOATS), lambda numbers: Value(double_list_val={"val": numbers})),
     (
         pa.list_(IDS),
         st.lists(st.lists(TEXTS)),

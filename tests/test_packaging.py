@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -29,6 +30,19 @@ def as_git_url(tmp_path):
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
         call(require("git"), *command.split(), cwd=clone)
     return f"git+{clone.as_uri()}"
+
+
+def test_a_zip_of_the_repository_builds_the_same_wheel(tmp_path):
+    """Unpacked, each of its symbolic links is a file that holds a path."""
+    copy = shutil.copytree(CHECKOUT, tmp_path / "zip", symlinks=True, ignore=shutil.ignore_patterns(".*", "demo"))
+    shutil.copy(CHECKOUT / ".gitignore", copy)
+    for link in [path for path in copy.glob("coclick/*") if path.is_symlink()]:
+        target = link.readlink()
+        link.unlink()
+        link.write_text(str(target))
+    call(sys.executable, "-m", "build", "--no-isolation", "--wheel", "--outdir", copy / "dist", copy)
+    ours, whole = (ZipFile(wheel).namelist() for wheel in (next(copy.glob("dist/*")), as_wheel(tmp_path)))
+    assert "coclick/training/gate.py" in ours and sorted(ours) == sorted(whole)
 
 
 @pytest.mark.parametrize("source", [as_wheel, as_git_url])

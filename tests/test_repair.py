@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +16,7 @@ import redis
 
 from coclick import Client, CoclickError
 from coclick.errors import Unavailable
+from coclick.ingest.user_lists import users_in
 from coclick.online import open_store
 from coclick.online.redis import RedisStore
 from coclick.pipeline import health, steps
@@ -267,6 +269,23 @@ def test_a_forgotten_users_live_events_are_dropped(home, each_store, tmp_path):
         if url := home.settings.online_store:
             redis.Redis.from_url(url.get_secret_value()).flushall()
         home.run("publish")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("007\nu 1\n", None),
+        ('"007"\r\n\r\n u 1 \r\n', None),
+        ("Erasure requests\n\nAsked on;User ID\n1.3.2026;007\n2.3.2026;u 1\n;\n", None),
+        ('{"user_id": "007"}\n{"user_id": "u 1"}\n', None),
+        ("007,1 March\nu 1,2 March\n", "no column user_id"),
+        ("user_id,asked\n007,today\nu 1,today,twice\n", "line 3 is a malformed row"),
+    ],
+)
+def test_a_file_of_users_is_read_whole_or_refused(home, content, cause):
+    (path := home.path / "ids.csv").write_text(content)
+    with pytest.raises(CoclickError, match=cause) if cause else nullcontext():
+        assert users_in(home.settings, path) == ["007", "u 1"]
 
 
 def journal(home):

@@ -85,6 +85,8 @@ def test_a_click_shows_in_the_next_lookup(served):
         ("features", {"user": "\ud800"}, 422, "user"),
         ("features", {"user": "u", "items": ["i"] * 10_001}, 422, "10000"),
         ("features", {"user": "u", "at": "2026-03-05T10:00"}, 422, "at: "),
+        ("features", {"user": "u", "at": "9999-12-31T23:59:59-05:00"}, 422, "at: "),
+        ("events", {"events": [{"user_id": "u", "item_id": "i", "event_time": 0}]}, 422, "event_time"),
         ("features", b'{"user": ', 422, "not valid JSON"),
         ("features", b"[" * 100_000, 400, "body"),
         ("features", b" " * 2_000_001, 413, "2,000,000"),
@@ -107,7 +109,10 @@ def test_a_bad_request_is_named(served, path, body, status, cause):
 def test_it_describes_and_measures_itself(served):
     http, _ = served
     http.post("/v1/rank", json={"user": None, "items": ["i1"], "model": "gin"})
-    assert {"/v1/features", "/v1/rank", "/v1/events"} <= http.get("/openapi.json").json()["paths"].keys()
+    described = http.get("/openapi.json").json()
+    assert described["components"]["securitySchemes"]["HTTPBearer"]["scheme"] == "bearer"
+    for path in ("/v1/features", "/v1/rank", "/v1/events"):
+        assert described["paths"][path]["post"]["security"] == [{"HTTPBearer": []}]
     metrics = http.get("/metrics").text
     for name in ('requests_total{path="/v1/rank",status="200"}', 'rankings_total{model="gin"}', "release_age_seconds "):
         assert f"\ncoclick_{name}" in metrics

@@ -17,10 +17,11 @@ from torch.testing import assert_close
 from coclick import Client, CoclickError
 from coclick.model_inputs import ONLINE_MODELS
 from coclick.serving.items import Items
-from coclick.training.columns import query_terms
+from coclick.serving.ranker import Ranker
+from coclick.training.columns import by_key, query_terms
 from tests.conftest import QUICK
 from tests.homes import march
-from tests.pages import encode, item_table, new_model, random_graph, random_page
+from tests.pages import NOW, encode, item_table, new_model, random_graph, random_page
 
 
 def test_a_lookup_gives_history_context_and_two_hops(home, each_store):
@@ -118,6 +119,29 @@ def test_neighbour_lists_are_the_tables_whether_warmed_or_not(random, chunk_rows
     for _ in range(3):
         asked = random.choices([*graph, "unknown"], k=8)
         assert items.neighbors(asked) == {item: graph.get(item, []) for item in asked}
+
+
+def test_neighbours_of_over_two_gibibytes_are_ranked_from(tmp_path):
+    """Each chunk is the same list in memory, of long ids."""
+    near = [f"{number:01000}" for number in range(20)]
+    chunk = item_table({f"far{number}": near for number in range(1000)} | {item: [] for item in near})
+    names = [pa.array([f"{item}-{copy}" for item in chunk["item_id"].to_pylist()]) for copy in range(110)]
+    table = pa.concat_tables([*(chunk.set_column(0, "item_id", ids) for ids in names), chunk])
+    assert table["neighbors"].nbytes > 2**31
+    assert Items(table).neighbors(["far1-0", "far2"]) == {"far1-0": near, "far2": near}
+    new_model("gin").save(tmp_path)
+    user, scores = {"user_id": "u1", "history": ["far2"], "history_times": [0], "context": [[]]}, []
+    for ranker in (Ranker(tmp_path, table), Ranker(tmp_path, chunk)):
+        scores.append(ranker.score(ranker.request(user, ["i1", "far1"], None, [], NOW)))
+    assert scores[0] == pytest.approx(scores[1])
+
+
+@given(st.lists(st.none() | st.dictionaries(st.sampled_from("abcd"), st.floats(0, 1))), st.integers(0, 2))
+def test_attributes_by_key_are_those_of_each_key_looked_up(rows, skipped):
+    maps = pa.array(rows, pa.map_(pa.string(), pa.float64()))[skipped:]
+    found = {key: dict(zip(places, values.to_pylist(), strict=True)) for key, (places, values) in by_key(maps).items()}
+    plain = {key: {n: row[key] for n, row in enumerate(rows[skipped:]) if key in (row or ())} for key in "abcd"}
+    assert found == {key: values for key, values in plain.items() if values}
 
 
 @given(st.text(st.characters(max_codepoint=127)))

@@ -39,19 +39,19 @@ def case(store: str, items: int) -> dict[str, Any]:
             stack.callback(os.environ.pop, "COCLICK_ONLINE_STORE")
         settings = drawn_home(Path(folder, "home"), items)
         stock.write_sources(settings)
-        publishing: dict[str, Any] = {side: _publish(side, settings) for side in ("coclick", "stock")}
+        publishing: dict[str, Any] = {side: publish(side, settings) for side in ("coclick", "stock")}
         publishing["ratio"] = round(publishing["stock"]["seconds"] / publishing["coclick"]["seconds"], 1)
         release_with_models(settings)
-        requests = _requests(items)
+        requests = drawn_requests(items)
         return {"publishing": publishing, **_in_python(settings, requests), "http": load.compare(settings, requests)}
 
 
-def _publish(side: str, settings: Settings) -> dict[str, float]:
+def publish(side: str, settings: Settings) -> dict[str, float]:
     output = subprocess.check_output([sys.executable, "-m", "benchmarks.serving.publishing", side, settings.home])
     return json.loads(output.splitlines()[-1])
 
 
-def _requests(items: int) -> list[load.Request]:
+def drawn_requests(items: int) -> list[load.Request]:
     random = np.random.default_rng(0)
     drawn = (items * random.random((20 * REQUESTS, 60)) ** 3).astype(int) * 7919 % items
     return [(f"user-{random.integers(USERS):07}", [f"item-{item:07}" for item in row]) for row in drawn]

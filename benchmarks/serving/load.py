@@ -42,7 +42,7 @@ def compare(settings: Settings, requests: list[Request]) -> dict[str, float]:
     }
     rates, answers = {}, []
     for side, (lookup, command) in sides.items():
-        with _server(command) as port:
+        with server(command, WORKERS) as (port, _):
             recorded = [_record(port, lookup, request) for request in requests[:DISTINCT]]
             answers.append([answer for answer, _ in recorded])
             rates[side] = round(_rate(port, [posts for _, posts in recorded]), 1)
@@ -86,20 +86,21 @@ def _post(connection: http.client.HTTPConnection, path: str, body: bytes) -> byt
 
 
 @contextmanager
-def _server(command: list[Any]) -> Iterator[int]:
+def server(command: list[Any], workers: int) -> Iterator[tuple[int, int]]:
+    """Gives its port and its process id."""
     port, program = free_port(), Path(sys.executable).with_name(command[0])
-    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", str(WORKERS)]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", str(workers)]
     with subprocess.Popen(
         [program, *command[1:], *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
+    ) as process:
         try:
             while not _is_up(port):
-                assert server.poll() is None
+                assert process.poll() is None
                 time.sleep(0.2)
             time.sleep(3)  # for the slower worker
-            yield port
+            yield port, process.pid
         finally:
-            server.terminate()
+            process.terminate()
 
 
 def _is_up(port: int) -> bool:

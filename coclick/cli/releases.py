@@ -1,5 +1,6 @@
 """Commands that undo what was released or stored."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -48,23 +49,21 @@ def rollback(
 def forget(
     users: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="Ids, as the logs spell them.")] = None,
     file: Annotated[
-        typer.FileText | None,
-        typer.Option(encoding="utf-8-sig", help="A file with an id on each line, or - for stdin."),
+        Path | None, typer.Option(exists=True, dir_okay=False, help="An id on each line, or a table with user_id.")
     ] = None,
     home: Home = None,
 ) -> None:
     """Erase users from all that the home stores, for good. The logs' own files are not touched."""
+    from coclick.ingest.user_lists import users_in
     from coclick.pipeline.forgetting import forget as erase
     from coclick.progress import counted
     from coclick.settings import Settings
 
-    try:
-        users = [*(users or []), *(line for line in file or () if line.strip())]
-    except UnicodeDecodeError:
-        raise CoclickError("--file is not UTF-8. Save it as that, and run again.") from None
+    settings = Settings.load(home)
+    users = [*(users or []), *(users_in(settings, file) if file else [])]
     if not users:
         raise CoclickError("Name the users, or give a --file that has their ids.")
-    rows, models = erase(Settings.load(home), users)
+    rows, models = erase(settings, users)
     places = f"the online store, {counted(rows, 'row')} of the lake and {counted(models, 'model')}"
-    print(f"Erased from {places}.")
+    print(f"Erased {counted(len(set(users)), 'user')} from {places}.")
     print("Their rows in any log that is read from now on are left out, and their live clicks are dropped.")
