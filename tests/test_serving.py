@@ -1,6 +1,7 @@
 import copy
 import json
 import shutil
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -98,6 +99,9 @@ def test_a_host_needs_only_the_store_and_the_release(shop, each_store, tmp_path)
 def test_memory_is_level_over_many_lookups(shop):
     client = Client(shop.path)
     client.refresh()
+    # Earlier tests' clients write their notes a second later, and a new connection to Redis takes 130 kB.
+    for timer in [each for each in threading.enumerate() if isinstance(each, threading.Timer)]:
+        timer.join(5)
     tracemalloc.start()
     held = []
     for round in range(2):
