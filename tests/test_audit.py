@@ -32,7 +32,8 @@ def test_parity_names_the_features_that_differ_and_waits_for_live_clicks_logs(ho
         client.lookup(user, ["A", "unknown"], at=noon)
     client.flush()
     audit(home.settings)
-    assert parity(Lake(home.settings)) == [{"day": "2026-03-02", "lookups": 0, "waiting": 4, "differing": {}}]
+    waiting = {"day": "2026-03-02", "lookups": 0, "waiting": 4, "differing": {}, "unexplained": 0}
+    assert parity(Lake(home.settings)) == [waiting]
 
     home.write_day(2)
     audit(home.run("publish").settings)

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from multiprocessing import get_context
 from zoneinfo import ZoneInfo
@@ -258,6 +259,7 @@ def test_files_from_before_a_column_existed_give_null_for_it(home):
     lake = Lake(home.settings)
     for path in lake.paths(lake.select("clicks")):
         pq.write_table(pq.ParquetFile(path).read().drop_columns(["revenue", "order_value"]), path)
+    lake.ledger.save(*(replace(partition, checksums={}) for partition in lake.select("clicks")))
     assert home.rows("SELECT revenue, order_value FROM clicks") == [(None, None)] * 2
 
     home.write("clicks/b.csv", f"{HEADER},revenue\nu,B,2026-03-02T12:00:00Z,2")

@@ -37,7 +37,7 @@ def test_a_click_shows_in_the_next_lookup_with_its_page(client, home):
     found = Client(home.path).lookup("u0")
     assert found.history == ["new", "B", "C", "B", "A"]
     assert found.context[:3] == [[], ["A"], ["A", "7"]]
-    assert Client(home.configure().path).lookup("u0").history == ["B", "A"]
+    assert Client(home.configure().run("publish").path).lookup("u0").history == ["B", "A"]
 
 
 def test_no_click_is_lost_to_other_writers_or_a_release_and_none_counts_twice(client, home):

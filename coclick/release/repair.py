@@ -62,9 +62,9 @@ def mend_item_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
             else:
                 shelf.upload([path])
                 log.warning("%s was missing or damaged, and has been written again.", path)
+        shelf.confirm(release)
     for generation in lost - {last.generation, *last.kept}:
         remove_generation(lake, manager.store, state.generations[generation])
-    shelf.confirm(last)
     return last.generation in releases.keys() - lost
 
 
