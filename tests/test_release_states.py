@@ -152,13 +152,15 @@ class Releases(RuleBasedStateMachine):
     def answers_are_right_or_the_check_fails(self):
         if not self.days:
             return
+        # B is clicked on the first day alone.
+        neighbors = [["C"], ["C", "late"]] if any(day == 1 for day, *_ in self.late) else [["C"]]
         try:
             client = Client(self.home.path)
             for user in USERS:
                 found = client.lookup(user, ["B"])
                 day = int(found.release.day[-2:])
                 assert found.history in self.histories(user, day)
-                assert found.neighbors["B"] == ["C"]
+                assert sorted(found.neighbors["B"]) in neighbors
             ranked = client.rank("u0", ["B", "C"])
             assert len(ranked.scores) == 2 and ranked.release.id == found.release.id
             is_whole = not ranked.degraded
@@ -173,5 +175,5 @@ class Releases(RuleBasedStateMachine):
 
 
 def test_releases_are_whole_and_right_or_the_check_fails(tmp_path, each_store):
-    limits = settings(max_examples=30 if LONG_TESTS else 4, stateful_step_count=14, phases=[Phase.generate])
+    limits = settings(max_examples=100 if LONG_TESTS else 12, stateful_step_count=14, phases=[Phase.generate])
     run_machine(lambda: Releases(tmp_path / "home"), settings=limits)

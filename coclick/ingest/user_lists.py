@@ -27,7 +27,7 @@ def users_in(settings: Settings, path: Path) -> list[str]:
         (place, *_) = places(reader.header) or [_without_header(reader)]
         cells = engine.rows(f"SELECT cell(c{place}) FROM ({reader.cells([place])})")
         for rejected in reader.rejected({}, len(cells)):
-            raise file.unreadable(f"line {rejected.line} is a {rejected.reason}")
+            raise file.unreadable(f"line {rejected.line} is a {rejected.reason}", "Mend it")
     return [user for (user,) in cells if user]
 
 

@@ -44,8 +44,8 @@ class Shelf(Mirror):
         for path in self.served_files(release, part):
             if not self._is_sound(release, path, quickly=False):
                 raise Unavailable(
-                    f"{path} of release {release.id} is missing or damaged. `coclick run` mends it in the home; "
-                    "another host needs the home's releases/."
+                    f"{path} of release {release.id} is missing or damaged. In the home, delete it and do "
+                    "`coclick run`; another host needs the home's releases/."
                 )
         return part
 

@@ -69,12 +69,12 @@ def overall_table(metrics: dict[str, Any], model: str) -> Table:
     for name, each in metrics.get("contenders", {}).items():
         if name not in (model, ITEM_CTR):
             measured["A constant" if name == "constant" else f"Live {name}"] = each
+    columns = {words: measured[words] for words in sorted(measured, key=lambda w: " minus " in w) if measured[words]}
     rows = [
-        [words, *(with_interval(each.get(metric), signed=" minus " in words) for metric in METRICS)]
-        for words, each in sorted(measured.items(), key=lambda row: " minus " in row[0])
-        if each
+        [name, *(with_interval(each.get(metric), signed=" minus " in words) for words, each in columns.items())]
+        for metric, name in METRICS.items()
     ]
-    return ["", *METRICS.values()], rows
+    return ["", *columns], rows
 
 
 def slice_table(slices: dict[str, Any]) -> Table:
