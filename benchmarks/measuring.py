@@ -9,9 +9,13 @@ from pathlib import Path
 from typing import Any
 
 
-def peak_megabytes() -> int:
+def megabytes(field: str, process: int | str = "self") -> int:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[0]) // 1024
+
+
+def peak_megabytes(process: int | str = "self") -> int:
     """getrusage would count what the parent held before this process began."""
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+    return megabytes("VmHWM", process)
 
 
 def apart(work: Callable[..., dict[str, Any] | None], *arguments: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import time
 from contextlib import ExitStack
 
 import pytest
@@ -12,14 +11,10 @@ from starlette.responses import PlainTextResponse
 from coclick.server import admission
 from tests.conftest import QUICK
 from tests.redis_server import redis_server
+from tests.stack import wait_until
 from tests.test_server import serving
 
 REQUEST = {"user": "u1", "items": ["i1", "i2"]}
-
-
-def until(condition):
-    while not condition():
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(
@@ -84,10 +79,10 @@ def test_a_paused_redis_gives_503_or_a_degraded_ranking_until_it_is_back(shop, t
                 assert http.get("/readyz").is_success
             else:
                 assert ranked.status_code == 503
-                until(lambda: http.get("/readyz").status_code == 503)
+                wait_until(lambda: http.get("/readyz").status_code == 503)
             before = age()
-            until(lambda: age() > before)
+            wait_until(lambda: age() > before)
             assert http.get("/healthz").is_success and http.post("/v1/features", json=REQUEST).status_code == 503
 
-            until(lambda: http.post("/v1/features", json=REQUEST).is_success and http.get("/readyz").is_success)
+            wait_until(lambda: http.post("/v1/features", json=REQUEST).is_success and http.get("/readyz").is_success)
             assert http.post("/v1/rank", json=REQUEST).json()["scores"] == own["scores"]

@@ -20,6 +20,7 @@ import numpy as np
 import redis
 import uvloop
 
+from benchmarks.measuring import megabytes, peak_megabytes
 from benchmarks.serving.cases import drawn_requests, publish
 from benchmarks.serving.features import drawn_home
 from benchmarks.serving.load import server
@@ -46,7 +47,7 @@ def _cases(load: "Load", pid: int, store: redis.Redis) -> dict[str, Any]:
     usual = [_post("rank", user, items) for user, items in drawn_requests(ITEMS)[:500]]
     most = [f"item-{item:07}" for item in range(0, ITEMS, ITEMS // MAX_ITEMS)]
     largest = [_post(path, "user-0000001", most) for path in ("features", "rank")]
-    capacity, idle = load.capacity(usual), _megabytes(pid, "VmRSS")
+    capacity, idle = load.capacity(usual), megabytes("VmRSS", pid)
 
     def paused(rate: float) -> dict[str, Any]:
         store.client_pause(SECONDS * 1000)
@@ -74,7 +75,7 @@ def _cases(load: "Load", pid: int, store: redis.Redis) -> dict[str, Any]:
         ended = time.perf_counter()
         while load.offer(usual, 1000, 0.005)["statuses"].keys() != {200}:
             time.sleep(0.02)
-        recovered = {"recovery_seconds": round(time.perf_counter() - ended, 2), "peak_mb": _megabytes(pid, "VmHWM")}
+        recovered = {"recovery_seconds": round(time.perf_counter() - ended, 2), "peak_mb": peak_megabytes(pid)}
         results[name] = found | probes | recovered
     return results
 
@@ -154,7 +155,3 @@ def _probe(port: int, pipe: Any) -> None:
 
 def _spread(seconds: list[float]) -> list[float]:
     return (1000 * np.percentile(seconds, [50, 99, 100])).round(1).tolist()
-
-
-def _megabytes(pid: int, field: str) -> int:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) // 1024

@@ -18,9 +18,8 @@ def adopt(settings: Settings) -> Release | None:
     with manage_releases(settings) as releases:
         releases.take_in_foreign()
         releases.sync_forgotten()
-        if not forgotten_but_stored(Lake(settings)):
-            return releases.reconcile()
-    # This ledger is older than their erasure, and nothing of theirs may be published again.
-    erase_users(settings, forgotten_but_stored(Lake(settings)))
+    # This ledger may be older than their erasure, and nothing of theirs may be published again.
+    if users := forgotten_but_stored(Lake(settings)):
+        erase_users(settings, users)
     with manage_releases(settings) as releases:
         return releases.reconcile()

@@ -18,7 +18,6 @@ from coclick.online.shelf import Shelf
 from coclick.online.store import OnlineStore
 from coclick.progress import track
 from coclick.release.manager import ReleaseManager, manage_releases
-from coclick.release.ownership import require_owner
 from coclick.settings import Settings
 from coclick.storage.checksums import is_readable
 from coclick.storage.engine import Engine, connect
@@ -42,7 +41,6 @@ def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
     users = [user.strip() for user in users]
     if not all(users):
         raise CoclickError("A user's id cannot be empty.")
-    require_owner(settings)
     with manage_releases(settings) as releases:
         releases.reconcile()
     return erase_users(settings, users)
