@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-all lint bench
 
 install: .venv/installed
 
@@ -15,12 +16,17 @@ demo: install
 	$(BIN)/coclick demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 25
+	$(PYTEST) -m "not slow"
+
+# Adds Airflow, Spark, PostgreSQL, S3, packaging, the manual and the fault tests.
+test-all: test
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p coclick
+	$(BIN)/lint-imports --no-cache
 
 # One or some: make bench ONLY="speed memory"
 bench: install

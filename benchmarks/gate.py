@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.shops import RESULTS
-from coclick.pipeline import steps
-from coclick.pipeline.retraining import runs_of
+from coclick.onboarding.simulation import Shop
+from coclick.pipeline.plan import Plan
+from coclick.retraining.runs import training_runs
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
 from coclick.storage.lake import Lake
 from coclick.storage.records import MEASURES, TrainingRun
 
@@ -37,8 +37,8 @@ def _judged(shop: Shop, configurations: list[str]) -> list[TrainingRun]:
         shop.write(Path(name, "logs"), date(2026, 3, 31))
         for text in configurations:
             Path(name, SETTINGS_FILE).write_text(text)
-            steps.run(Settings.load(name))
-        return runs_of(Lake(Settings.load(name)))
+            Plan(Settings.load(name)).run()
+        return training_runs(Lake(Settings.load(name)))
 
 
 def _is_constant(run: TrainingRun) -> bool:

@@ -14,11 +14,11 @@ from typing import Any
 import duckdb
 
 from benchmarks.measuring import apart, peak_megabytes
-from coclick.digest import digest
+from coclick.engines.sql import literal
+from coclick.onboarding.simulation import Shop
 from coclick.pipeline import steps
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
-from coclick.storage.engine import literal
+from coclick.utils.digest import digest
 
 SHOP = Shop(items=200_000, users=50_000, pages_a_day=212_000, candidates=16, days=5)
 LOGS = ("clicks", "page_views")

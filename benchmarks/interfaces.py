@@ -15,11 +15,11 @@ from typing import Any
 
 import coclick
 from benchmarks.shops import RESULTS
-from coclick.pipeline import steps
+from coclick.onboarding.simulation import Shop
+from coclick.pipeline.plan import Plan
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
-from tests.homes import PROGRAMS, Home
-from tests.test_server import serving
+from tests.serving.test_http import serving
+from tests.support.homes import PROGRAMS, Home
 
 DAY = date(2026, 3, 31)
 LONG = "7f3a9c2e-5b1d-4e8a-9c6f-0d2b4a6e8f10-"
@@ -70,7 +70,7 @@ def _home(folder: Path, shop: Shop, prefix: str) -> Path:
                 path.write_text(re.sub(r'"(?=[iur]\d)', f'"{prefix}', path.read_text()))
     (folder / SETTINGS_FILE).write_text("training = {days = 1, epochs = 1}\ngate = {margin = 1, calibration = 1}")
     waiting = {path: path.rename(path.with_suffix(".tmp")) for path in folder.glob(f"logs/*/{DAY}.*")}
-    steps.run(Settings.load(folder), [DAY - timedelta(days=1)], until="publish")
+    Plan(Settings.load(folder), [DAY - timedelta(days=1)], until="publish").run()
     for path, hidden in waiting.items():
         hidden.rename(path)
     return folder

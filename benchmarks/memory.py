@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measuring import apart
-from coclick.training.samples import SampleFolder
+from coclick.training.data.samples import SampleFolder
 
 
 def one_epoch(folder: SampleFolder) -> dict[str, int]:
-    from coclick.training.fitting import train
+    from coclick.training.trainer import train
 
     folder.manifest.training = folder.manifest.training.model_copy(update={"epochs": 1})
     with tempfile.TemporaryDirectory() as saved:

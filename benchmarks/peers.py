@@ -14,11 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from coclick.training.data.samples import Period, SampleFolder
+from coclick.training.data.streaming import Stream
 from coclick.training.encoding import take
-from coclick.training.fitting import prepare
 from coclick.training.model import Model
-from coclick.training.samples import Period, SampleFolder
-from coclick.training.streaming import Stream
+from coclick.training.trainer import prepare
 
 LEARNING_RATE = 0.003
 Rows = dict[str, Tensor]

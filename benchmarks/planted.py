@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.shops import built, rewritten
-from coclick.pipeline.experiments import experiment_folder
-from coclick.pipeline.steps import built_days
-from coclick.simulation import Shop
-from coclick.training.samples import SampleFolder
-from coclick.training.studies import Lab, Variant
+from coclick.checks.calendar import built_days
+from coclick.onboarding.simulation import Shop
+from coclick.retraining.experiments import experiment_folder
+from coclick.training.data.samples import SampleFolder
+from coclick.training.evaluation.studies import StudyRunner, Variant
 
 SHOP = Shop(items=4000, users=12_000, pages_a_day=10_000, days=8, seed=1)
 
@@ -36,9 +36,9 @@ def shuffle_contexts(pages: pa.Table) -> pa.Table:
 
 def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
     """Each variant, with its difference from DIN."""
-    real = Lab(folder, seeds)
-    no_graph = Lab(rewritten(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
-    no_context = Lab(rewritten(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
+    real = StudyRunner(folder, seeds)
+    no_graph = StudyRunner(rewritten(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
+    no_context = StudyRunner(rewritten(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
     din = real.result(Variant("din"), "din")
     variants = {
         "gin": (real, Variant("gin")),

@@ -6,10 +6,11 @@ from benchmarks.real_logs import DATA
 from benchmarks.shops import RESULTS
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.pipeline import steps
-from coclick.pipeline.experiments import experiment_folder
+from coclick.pipeline.plan import Plan
+from coclick.retraining.experiments import experiment_folder
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.training.samples import Period
-from coclick.training.studies import Lab, Variant
+from coclick.training.data.samples import Period
+from coclick.training.evaluation.studies import StudyRunner, Variant
 
 LOGS = DATA / "ranklens/logs"
 DROPOUTS = (0, 0.5)
@@ -24,10 +25,10 @@ def run() -> dict[str, Any]:
         f"logs.path = '{LOGS.resolve()}'\nfeatures.freshness = 'realtime'\ntraining.network.position = false\n"
     )
     settings = Settings.load(home)
-    steps.run(settings, until="features")
+    Plan(settings, until="features").run()
     lake, days = steps.built_days(settings, "samples")
 
-    earlier = Lab(experiment_folder(lake, days[:-1], home / "earlier", with_earlier_pages=True), seeds=1)
+    earlier = StudyRunner(experiment_folder(lake, days[:-1], home / "earlier", with_earlier_pages=True), seeds=1)
     losses = {
         (model, dropout): loss.value
         for model in MODEL_INPUTS
@@ -40,7 +41,7 @@ def run() -> dict[str, Any]:
     # The logs end here, so the labels of the last half hour are whole too, and the references were measured with them.
     whole_day = Period(start=settings.start_of(days[-1]), end=settings.end_of(days[-1]))
     folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": whole_day})
-    last = Lab(folder, seeds=3)
+    last = StudyRunner(folder, seeds=3)
     return {
         "chosen": min(losses, key=losses.__getitem__)[0],
         "earlier_losses": {f"{model}, dropout {dropout}": loss for (model, dropout), loss in losses.items()},

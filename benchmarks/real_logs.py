@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.shops import RESULTS, whole_day
-from coclick.online import open_store
-from coclick.online.layout import model_folder
+from coclick.checks.calendar import calendar
 from coclick.pipeline import steps
-from coclick.pipeline.days import calendar
+from coclick.pipeline.plan import Plan
+from coclick.release.manifest import live_release, model_folder
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.storage.lake import Lake
-from coclick.training.metrics import Measured, Outcomes, Scores, difference, measure, summaries
+from coclick.training.evaluation.metrics import Measured, Outcomes, Scores, difference, measure, summaries
 from coclick.training.model import Model
 
 DATA = Path(os.environ.get("PUBLIC_DATA", Path(__file__).parents[2] / "shared/data"))
@@ -49,15 +49,15 @@ def _served(text: str) -> dict[str, Any]:
         settings = Settings.load(home)
         steps.ingest(settings, [])
         for day in [each.day for each in calendar(Lake(settings))][-SERVED_DAYS - 1 :]:
-            steps.run(settings, [day], "features")
-            if release := open_store(settings).live_release():
+            Plan(settings, [day], "features").run()
+            if release := live_release(settings):
                 holdout, model = whole_day(settings, day), release.models.get(release.best_model)
                 outcomes.append(holdout.outcomes)
                 item_ctr.append(holdout.item_ctr())
                 served.append(holdout.scores(Model.load(model_folder(settings, model.id))) if model else item_ctr[-1])
                 answering.append(release.best_model)
             if len(answering) < SERVED_DAYS:
-                steps.run(settings, [day])
+                Plan(settings, [day]).run()
     ours, baseline = _pooled(outcomes, served), _pooled(outcomes, item_ctr)
     measured = {"served": ours, "item CTR": baseline, "gain": difference(ours, baseline)}
     return {"answering": answering, **{name: summaries(each) for name, each in measured.items()}}

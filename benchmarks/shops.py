@@ -9,14 +9,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from coclick.digest import digest
+from coclick.onboarding.simulation import Shop
 from coclick.pipeline import steps
-from coclick.pipeline.export import export_samples
+from coclick.pipeline.plan import Plan
+from coclick.retraining.sample_export import export_samples
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
-from coclick.storage.engine import ROW_GROUP_ROWS
-from coclick.training.holdout import Holdout
-from coclick.training.samples import Period, SampleFolder
+from coclick.spec.schemas import row_group_rows
+from coclick.training.data.samples import Period, SampleFolder
+from coclick.training.evaluation.holdout import Holdout
+from coclick.utils.digest import digest
 
 RESULTS = Path(__file__).with_name("results")
 
@@ -33,7 +34,7 @@ def built(shop: Shop, candidate_days: int | None = None) -> Settings:
             path.unlink()
         (home / SETTINGS_FILE).touch()
     settings = Settings.load(home)
-    steps.run(settings, until="features")
+    Plan(settings, until="features").run()
     return settings
 
 
@@ -70,5 +71,5 @@ def rewritten(folder: SampleFolder, name: str, files: str, change: Callable[[pa.
     shutil.rmtree(root, ignore_errors=True)
     shutil.copytree(folder.root, root)
     for path in root.glob(files):
-        pq.write_table(change(pq.read_table(path)), path, row_group_size=ROW_GROUP_ROWS["samples"])
+        pq.write_table(change(pq.read_table(path)), path, row_group_size=row_group_rows("samples"))
     return SampleFolder.open(root)

@@ -9,10 +9,10 @@ from typing import Any
 
 from benchmarks.shops import RESULTS
 from coclick import Client
-from coclick.pipeline import steps
-from coclick.pipeline.status import status
+from coclick.monitoring.status import status
+from coclick.onboarding.simulation import Shop
+from coclick.pipeline.plan import Plan
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
 
 SHOP = Shop(items=800, users=600, pages_a_day=1500, days=60)
 LAST_DAY = date(2026, 3, 31)
@@ -35,7 +35,7 @@ def run() -> dict[str, Any]:
         for back in reversed(range(SHOP.days)):
             _deliver(source, Path(folder, "logs"), LAST_DAY - timedelta(days=back))
             started = time.perf_counter()
-            steps.run(Settings.load(home))
+            Plan(Settings.load(home)).run()
             nights.append({"seconds": time.perf_counter() - started, **_sizes(home)})
         state = status(Settings.load(home))
         assert state["release"]["day"] == str(LAST_DAY) and Client(home).rank("u1", ["i1"]).scores

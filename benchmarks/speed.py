@@ -15,10 +15,10 @@ import torch
 
 from benchmarks.measuring import apart
 from benchmarks.peers import PEERS, run_peer
-from coclick.training.fitting import Fit, prepare
-from coclick.training.holdout import Holdout
+from coclick.training.data.samples import SampleFolder
+from coclick.training.evaluation.holdout import Holdout
 from coclick.training.model import Model
-from coclick.training.samples import SampleFolder
+from coclick.training.trainer import Trainer, prepare
 
 REPEATS = 3
 LAYERS = [256, 128, 64]
@@ -27,16 +27,16 @@ LAYERS = [256, 128, 64]
 def run_ours(folder: SampleFolder, holdout: Holdout) -> tuple[float, np.ndarray, Model, float]:
     """The epoch's seconds, with reading and encoding; the holdout's scores; the model; and the seconds before it."""
     began = time.perf_counter()
-    learner, found = prepare(folder)
+    optimizer, found = prepare(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        fit = Fit(folder, learner, found.rows, Path(scratch, "unused"))
+        fit = Trainer(folder, optimizer, found.rows, Path(scratch, "unused"))
         fit.batch_rows = folder.manifest.training.batch_rows
         started = time.perf_counter()
         fit.learn(folder.chunks(folder.manifest.split.learned), f"Timing {folder.manifest.model}")
-        learner.model.embeddings.squares.sum().item()  # waits for a card
+        optimizer.model.embeddings.squares.sum().item()  # waits for a card
         seconds = time.perf_counter() - started
-    with learner.averaged():
-        return seconds, holdout.scores(learner.model), learner.model, started - began
+    with optimizer.averaged():
+        return seconds, holdout.scores(optimizer.model), optimizer.model, started - began
 
 
 def compare(root: Path, models: Sequence[str] = ("din", "gin", "dcin")) -> dict[str, Any]:

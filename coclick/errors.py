@@ -1,5 +1,5 @@
 class CoclickError(Exception):
-    """A failure that the user can mend. Its message names the cause and the way out."""
+    """A failure that the user can fix. Its message names the cause and the way out."""
 
 
 class Unavailable(CoclickError):

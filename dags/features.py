@@ -37,7 +37,7 @@ def coclick_features() -> None:
     def publish(profile: dict[str, Any]) -> str:
         """Write items' and users' features through Feast, and move the pointer, never to an earlier day."""
         if not (release := step("publish")):
-            step("require_clear", data_day())
+            step("require_unblocked", data_day())
         announce(RELEASE, release.model_dump(mode="json", exclude={"files"}) | profile)
         return release.id
 
@@ -56,7 +56,7 @@ def coclick_features() -> None:
         """Remove the days, generations and models that retention lets go, and what killed tasks left. Then fail if
         a day is blocked: those before it have gone live."""
         removed = step("tidy")
-        step("require_clear", data_day())
+        step("require_unblocked", data_day())
         return removed
 
     profile = behaviour() >> graph() >> features() >> check()

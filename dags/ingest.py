@@ -25,7 +25,7 @@ def coclick_ingest() -> None:
     def wait_for_logs() -> bool:
         """Look for the day's marker, or else store what has arrived, until its logs are in. Fail at the deadline."""
         day = data_day()
-        return step("logs_are_in", day, datetime.now(UTC) < settings.end_of(day) + PATIENCE)
+        return step("logs_have_arrived", day, datetime.now(UTC) < settings.end_of(day) + PATIENCE)
 
     @task
     def ingest() -> dict[str, int]:
@@ -40,7 +40,7 @@ def coclick_ingest() -> None:
     @task(outlets=[CHECKED_LOGS], trigger_rule="all_done", on_failure_callback=None)
     def earlier_days() -> None:
         """If this day is blocked, let the days before it go live all the same."""
-        if not step("earlier_days_wait", data_day()):
+        if not step("has_unreleased_earlier_days", data_day()):
             raise AirflowSkipException("No earlier day is waiting.")
         announce(CHECKED_LOGS, {})
 

@@ -7,8 +7,8 @@ from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOpe
 from airflow.sdk import Asset, Param, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from coclick.alerts import alert
 from coclick.errors import CoclickError, Unavailable
+from coclick.monitoring.alerts import alert
 from coclick.settings import Settings
 
 settings = Settings.load()
@@ -58,14 +58,15 @@ def data_day() -> date:
 def step(name: str, *arguments: Any) -> Any:
     """Call the function of this name in coclick.pipeline.steps."""
     from coclick.pipeline import steps
+    from coclick.release.ownership import require_owner
 
     try:
-        steps.require_owner(settings)
+        require_owner(settings)
         return getattr(steps, name)(settings, *arguments)
     except Unavailable:
         raise
     except CoclickError as error:
-        # Its cause is one that somebody has to mend, so a retry would only delay the alarm.
+        # Its cause is one that somebody has to fix, so a retry would only delay the alarm.
         raise AirflowFailException(str(error)) from None
 
 

@@ -10,7 +10,7 @@ from feast import Entity, FeatureService, FeatureView, Field, FileSource, ValueT
 from feast.types import Array, Float64, Int64, Map, String
 
 from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
-from coclick.online.layout import VIEWS
+from coclick.spec.feature_views import VIEWS
 
 TYPES = {
     "history": Array(String),

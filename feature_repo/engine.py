@@ -9,8 +9,8 @@ from feast.infra.compute_engines.base import ComputeEngine
 from feast.infra.compute_engines.local.job import LocalMaterializationJob
 from feast.repo_config import FeastConfigBaseModel
 
-from coclick.online.bulk import write_files
-from coclick.online.store import OnlineStore
+from coclick.online.base import OnlineStore
+from coclick.online.bulk_write import write_files
 
 
 class BulkEngineConfig(FeastConfigBaseModel):

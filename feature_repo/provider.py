@@ -16,9 +16,9 @@ class OwnedProvider(PassthroughProvider):
 
     def _check_owner(self) -> None:
         """By the ledger alone, since Feast goes by the address in its own file whatever the environment says."""
-        from coclick.release.ownership import require_original
         from coclick.settings import Settings
         from coclick.storage.ledger import Ledger
+        from coclick.storage.store_owner import require_original
 
         config = self.repo_config
         if config.online_store.type != "sqlite" or config.registry.registry_type == "sql":

@@ -7,10 +7,10 @@ import pytest
 import redis
 from hypothesis import HealthCheck, settings
 
-from coclick.simulation import Shop
-from tests.homes import Home, march
-from tests.redis_server import redis_server
-from tests.s3_server import s3, s3_endpoint  # noqa: F401
+from coclick.onboarding.simulation import Shop
+from tests.support.homes import Home, march
+from tests.support.redis_server import redis_server
+from tests.support.s3_server import s3, s3_endpoint  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -9,7 +9,9 @@ from zipfile import ZipFile
 
 import pytest
 
-from tests.programs import require
+from tests.support.programs import require
+
+pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -64,7 +66,7 @@ def test_the_demo_runs_from_an_install(tmp_path, source):
     [
         ("Client().lookup('u1', ['i1'])", "airflow duckdb feast sqlalchemy pandas torch"),
         ("Client().rank('u1', ['i1'])", "airflow duckdb feast sqlalchemy pandas"),
-        ("import coclick.training.fitting, coclick.training.gate", "airflow duckdb feast sqlalchemy pandas"),
+        ("import coclick.training.trainer, coclick.training.evaluation.gate", "airflow duckdb feast sqlalchemy pandas"),
     ],
 )
 def test_servers_and_trainers_need_no_pipeline(live_shop, use, absent):

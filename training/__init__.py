@@ -2,7 +2,7 @@
 
 import os
 
-from coclick import resources
+from coclick.utils import resources
 
 # By default PyTorch's threads spin for milliseconds while they wait for each other. Beside any other busy process,
 # such as Airflow's scheduler or a second model, that makes training many times slower. It is read when torch loads.

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import typer
 
-from coclick.cli.terminal import run_app
-from coclick.training.fitting import train
+from coclick.training.data.samples import SampleFolder
+from coclick.training.distributed import process_group
 from coclick.training.model import choose_device
-from coclick.training.ranks import joined
-from coclick.training.samples import SampleFolder
+from coclick.training.trainer import train
+from coclick.utils.entry_point import run_app
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -17,7 +17,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def main(samples: Path, model: Path) -> None:
     """Train on the folder SAMPLES, and save the model in the folder MODEL."""
     folder = SampleFolder.open(samples)
-    with joined(choose_device(folder.manifest.training.device)) as ranks:
+    with process_group(choose_device(folder.manifest.training.device)) as ranks:
         train(folder, model, ranks)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from coclick.training.data.dense_features import page_features, row_features
 from coclick.training.encoding import PADDING, Catalog, Pages, take
-from coclick.training.signals import page_features, row_features
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Ten
     return narrowed, rows
 
 
-def cut_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:
+def make_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:
     """Which pages go together: those of like size, to save padding, and a user's own, which share their clicks."""
     sizes = pages.sizes.cpu().numpy()
     users = pages.users.cpu().numpy()
@@ -135,7 +135,7 @@ def cut_batches(pages: Pages, batch_rows: int, random: np.random.Generator | Non
     return list(batches) if random is None else [batches[place] for place in random.permutation(len(batches))]
 
 
-def thin_negatives(pages: Pages, share: float, random: np.random.Generator) -> Pages:
+def downsample_negatives(pages: Pages, share: float, random: np.random.Generator) -> Pages:
     """Keep every clicked row and a share of the rest."""
     drawn = torch.from_numpy(random.random(len(pages.labels)) < share).to(pages.labels.device)
     kept = drawn | (pages.labels > 0)

@@ -14,13 +14,14 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from coclick.training.base_rates import logit
-from coclick.training.columns import Column, Index, floats, lengths, numbered, padded, query_terms, whole
-from coclick.training.vocabulary import Vocabulary
+from coclick.graph.terms import query_terms
+from coclick.training.data.base_rates import logit
+from coclick.training.data.vocabulary import Vocabulary
+from coclick.utils.arrow import Column, Index, as_array, factorize, list_lengths, pad_sequences, to_floats
 
 PADDING, UNKNOWN = 0, 1
 STATISTICS = 4
-MOST_TERMS = 16
+MAX_TERMS = 16
 
 PAGE_COLUMNS = ["user_id", "query", "item_ids", "positions", "labels", "history", "history_times"]
 PAGE_COLUMNS += ["user_impressions", "user_clicks", "user_ctr", "user_categories", "user_numbers"]
@@ -102,8 +103,8 @@ def encode_catalog(
     known = vocabulary.words["item"].index.values
     if among is not None:
         known = known.take(pc.index_in(among, known).drop_null().sort())
-    only_known = known.filter(pc.invert(pc.is_in(known, whole(items["item_id"]))))
-    index = Index(pa.concat_arrays([whole(items["item_id"]), only_known]))
+    only_known = known.filter(pc.invert(pc.is_in(known, as_array(items["item_id"]))))
+    index = Index(pa.concat_arrays([as_array(items["item_id"]), only_known]))
     blanks = [pa.table({"item_id": ids}) for ids in (pa.nulls(2, pa.string()), only_known)]
     rows = pa.concat_tables([blanks[0], items.select(ITEM_COLUMNS), blanks[1]], promote_options="default")
 
@@ -114,8 +115,8 @@ def encode_catalog(
         # A chunk at a time, since the ids of all the lists may be more than the 2 GiB that one array can hold.
         chunks = items["neighbors"].chunks
         found = np.concatenate([np.empty(0, np.int32), *(index.find(lists.flatten()) for lists in chunks)])
-        sizes = np.concatenate([np.empty(0, np.int32), *map(lengths, chunks)])
-        table = np.pad(padded(found + UNKNOWN + 1, sizes, neighbors), ((2, len(only_known)), (0, 0)))
+        sizes = np.concatenate([np.empty(0, np.int32), *map(list_lengths, chunks)])
+        table = np.pad(pad_sequences(found + UNKNOWN + 1, sizes, neighbors), ((2, len(only_known)), (0, 0)))
     return Catalog(
         index=index,
         overall_ctr=overall,
@@ -129,41 +130,43 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
     """Encode samples, or a request laid out like one. An input whose columns are absent is empty."""
 
     def id_lists(lists: pa.Array) -> np.ndarray:
-        return padded(catalog.find(lists.flatten()), lengths(lists))
+        return pad_sequences(catalog.find(lists.flatten()), list_lengths(lists))
 
-    shown, history = whole(pages["item_ids"]), whole(pages["history"])
-    sizes, clicks = lengths(shown).astype(np.int64), lengths(history)
-    now = np.repeat(whole(pages["event_time"]).cast(pa.int64()).to_numpy() // 1000, clicks)
-    ages = (now - whole(pages["history_times"]).flatten().to_numpy()) / 1000
+    shown, history = as_array(pages["item_ids"]), as_array(pages["history"])
+    sizes, clicks = list_lengths(shown).astype(np.int64), list_lengths(history)
+    now = np.repeat(as_array(pages["event_time"]).cast(pa.int64()).to_numpy() // 1000, clicks)
+    ages = (now - as_array(pages["history_times"]).flatten().to_numpy()) / 1000
 
     context = np.zeros((len(pages), int(clicks.max(initial=1)), 1), np.int32)
     if "context" in pages.column_names:
-        context = padded(id_lists(whole(pages["context"]).flatten()), clicks)
+        context = pad_sequences(id_lists(as_array(pages["context"]).flatten()), clicks)
     candidates = np.zeros((len(pages), 1), np.int32)
     if "candidates" in pages.column_names:
-        candidates = id_lists(whole(pages["candidates"]))
+        candidates = id_lists(as_array(pages["candidates"]))
     earlier_items, earlier_clicks = np.zeros((len(pages), 1, 1), np.int32), np.zeros((len(pages), 1, 1), bool)
     if "earlier_items" in pages.column_names:
-        earlier, flags = whole(pages["earlier_items"]), whole(pages["earlier_clicks"]).flatten()
-        earlier_items = padded(id_lists(earlier.flatten()), lengths(earlier))
-        earlier_clicks = padded(padded(floats(flags.flatten()) > 0, lengths(flags)), lengths(earlier))
+        earlier, flags = as_array(pages["earlier_items"]), as_array(pages["earlier_clicks"]).flatten()
+        earlier_items = pad_sequences(id_lists(earlier.flatten()), list_lengths(earlier))
+        earlier_clicks = pad_sequences(
+            pad_sequences(to_floats(flags.flatten()) > 0, list_lengths(flags)), list_lengths(earlier)
+        )
     terms, term_counts = query_terms(pages["query"])
 
     arrays = {
         "starts": np.cumsum(sizes) - sizes,
         "sizes": sizes,
         "shown": catalog.find(shown.flatten()),
-        "positions": whole(pages["positions"]).flatten().to_numpy().astype(np.int64),
-        "labels": whole(pages["labels"]).flatten().to_numpy(zero_copy_only=False).astype(np.float32),
+        "positions": as_array(pages["positions"]).flatten().to_numpy().astype(np.int64),
+        "labels": as_array(pages["labels"]).flatten().to_numpy(zero_copy_only=False).astype(np.float32),
         "history": id_lists(history),
-        "ages": padded(np.maximum(ages, 0).astype(np.float32), clicks),
+        "ages": pad_sequences(np.maximum(ages, 0).astype(np.float32), clicks),
         "context": context,
         "candidates": candidates,
         "earlier_items": earlier_items,
         "earlier_clicks": earlier_clicks,
-        "users": numbered(pages["user_id"]),
+        "users": factorize(pages["user_id"]),
         "user_bags": vocabulary.bags("user", pages),
-        "terms": padded(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MOST_TERMS),
+        "terms": pad_sequences(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MAX_TERMS),
         "time_terms": np.zeros(len(pages), np.float32),
         "dropped_candidates": np.zeros(candidates.shape, bool),
     }
@@ -173,7 +176,7 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
 
 def _statistics(entity: str, table: pa.Table, overall: float) -> Tensor:
     """All zero for an entity with no impressions. The CTR is relative, so that it means the same in any season."""
-    impressions, clicks, ctr = (floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
+    impressions, clicks, ctr = (to_floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
     lift = logit(ctr) - logit(np.array(overall))
     columns = [impressions > 0, np.log1p(impressions) / 5, np.log1p(clicks) / 5, np.where(impressions > 0, lift, 0)]
     return torch.from_numpy(np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32))

@@ -11,10 +11,8 @@ from torch import Tensor, nn
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.storage.files import replacing
-from coclick.training.batches import Batch, cut_batches, gather_batch, narrow_batch
-from coclick.training.card import VOCABULARY, WEIGHTS, Card
-from coclick.training.embeddings import Embeddings
+from coclick.training.batches import Batch, gather_batch, make_batches, narrow_batch
+from coclick.training.data.vocabulary import Vocabulary
 from coclick.training.encoding import (
     INPUT_COLUMNS,
     ITEM_COLUMNS,
@@ -25,9 +23,11 @@ from coclick.training.encoding import (
     encode_pages,
     take,
 )
+from coclick.training.model_card import VOCABULARY, WEIGHTS, ModelCard
 from coclick.training.models import build_network
 from coclick.training.models.base import CatalogVectors, Vectors
-from coclick.training.vocabulary import Vocabulary
+from coclick.training.nn.embeddings import Embeddings
+from coclick.utils.files import atomic_write
 
 SCORING_ROWS = 2048
 
@@ -39,7 +39,7 @@ def choose_device(name: str) -> torch.device:
 
 
 class Model(nn.Module):
-    def __init__(self, card: Card, vocabulary: Vocabulary) -> None:
+    def __init__(self, card: ModelCard, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.card, self.vocabulary = card, vocabulary
         config = card.training.network
@@ -95,7 +95,7 @@ class Model(nn.Module):
     def logits(self, pages: Pages, catalog: Catalog) -> Tensor:
         """One for each shown item, in order."""
         logits = torch.empty_like(pages.labels)
-        for chosen in cut_batches(pages, SCORING_ROWS):
+        for chosen in make_batches(pages, SCORING_ROWS):
             batch = self.batch(pages, chosen, catalog)
             shown = batch.targets != 0
             logits[batch.rows[shown]] = self(batch)[shown]
@@ -114,9 +114,9 @@ class Model(nn.Module):
         return terms[1:] - terms[0]
 
     def save(self, folder: Path) -> None:
-        with replacing(folder / WEIGHTS) as draft:
+        with atomic_write(folder / WEIGHTS) as draft:
             save_file(self.state_dict(), draft)
-        with replacing(folder / VOCABULARY) as draft:
+        with atomic_write(folder / VOCABULARY) as draft:
             self.vocabulary.save(draft)
         self.card.save(folder)
 
@@ -124,7 +124,7 @@ class Model(nn.Module):
     def load(cls, folder: Path) -> "Model":
         # The weights that are drawn here are thrown away, and must not disturb the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            model = cls(Card.load(folder), Vocabulary.load(folder / VOCABULARY))
+            model = cls(ModelCard.load(folder), Vocabulary.load(folder / VOCABULARY))
         try:
             # Copied, since a file that is cut short under its memory map would kill the process.
             model.load_state_dict(load_file(folder / WEIGHTS))

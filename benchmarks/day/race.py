@@ -15,13 +15,13 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from benchmarks.day.usual import tables
-from coclick.online.layout import model_folder
-from coclick.pipeline import steps
+from coclick.onboarding.simulation import Shop
+from coclick.pipeline.plan import Plan
+from coclick.release.manifest import model_folder
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
 from coclick.storage.lake import Lake
 from coclick.storage.records import TrainingRun
-from coclick.training.card import Card
+from coclick.training.model_card import ModelCard
 
 SHOP = Shop(items=100_000, users=50_000, pages_a_day=40_000, candidates=60, days=30)
 DAY = date(2026, 3, 31)
@@ -45,7 +45,7 @@ def live_until_yesterday(shop: Shop, root: Path) -> None:
     for home in (ours, usual):
         shutil.copytree(root / "logs", home / "logs", copy_function=os.link, ignore=shutil.ignore_patterns(f"{DAY}.*"))
     (ours / SETTINGS_FILE).write_text('[training]\nmodels = ["din", "gin", "dcin"]\ndays = 1\nepochs = 1')
-    steps.run(Settings.load(ours))
+    Plan(Settings.load(ours)).run()
     usual_until_yesterday(shop, ours, usual)
 
 
@@ -107,7 +107,7 @@ def _timed(command: list[str | Path]) -> tuple[dict[str, float], subprocess.Comp
 def _trained(home: Path, day: date) -> dict[str, dict[str, Any]]:
     settings, found = Settings.load(home), {}
     for trained in Lake(settings).ledger.all(TrainingRun, TrainingRun.day == day):
-        card = Card.load(model_folder(settings, trained.id))
+        card = ModelCard.load(model_folder(settings, trained.id))
         found[trained.model] = {
             "state": trained.state,
             "rows": card.rows,

@@ -16,15 +16,14 @@ import pyarrow.csv
 
 from benchmarks.nights import replay
 from benchmarks.shops import RESULTS, checkout, whole_day
-from coclick.online import open_store
-from coclick.online.layout import model_folder
+from coclick.onboarding.simulation import Shop
 from coclick.pipeline import steps
-from coclick.pipeline.export import export_samples
+from coclick.release.manifest import live_release, model_folder
+from coclick.retraining.sample_export import export_samples
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.simulation import Shop
-from coclick.training.fitting import train
-from coclick.training.metrics import difference
+from coclick.training.evaluation.metrics import difference
 from coclick.training.model import Model
+from coclick.training.trainer import train
 
 NIGHTS, LAST_DAY, SPOILT_DAY = 30, date(2026, 3, 31), date(2026, 3, 22)
 DAYS = replay.DAYS_BEFORE + NIGHTS
@@ -80,7 +79,7 @@ def _spoil(source: Path) -> None:
 
 
 def _score(settings: Settings, day: date) -> dict[str, Any]:
-    holdout, release = whole_day(settings, day), open_store(settings).live_release()
+    holdout, release = whole_day(settings, day), live_release(settings)
     assert release
     item_ctr = served = holdout.measure(holdout.item_ctr())
     if model := release.models.get(release.best_model):

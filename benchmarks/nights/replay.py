@@ -6,16 +6,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from datetime import date
 from pathlib import Path
 
+from coclick.cli import app
 from coclick.pipeline import steps
 from coclick.settings import Settings
 
 DAYS_BEFORE = 3
 # Retraining is a process of its own, as it is under Airflow. It prints its time without the imports.
 RETRAIN = """
-import time, coclick.training.fitting, coclick.training.gate
+import time, coclick.training.model
 from coclick.pipeline import steps
 from coclick.settings import Settings
 started = time.perf_counter()
@@ -38,7 +40,8 @@ def nights(source: Path, home: Path) -> Iterator[date]:
         if number >= DAYS_BEFORE - 1:
             if to_correct:
                 steps.ingest(settings, to_correct, True)
-            steps.run(settings, until="publish")
+            with redirect_stdout(sys.stderr):
+                app(["run", "--until", "publish", "--home", str(home)], standalone_mode=False)
             yield day
         to_correct = [day] if spoilt else []
 

@@ -11,12 +11,14 @@ from benchmarks.measuring import apart
 from benchmarks.scale import rebuild
 from benchmarks.scale.traffic import DAYS, month, tenfold
 from benchmarks.shops import RESULTS
-from coclick.features import USER_FEATURES
-from coclick.pipeline.building import TABLES
+from coclick.engines.duckdb import connect
+from coclick.engines.sql import literal
 from coclick.settings import Settings
-from coclick.storage.computing import write_table
-from coclick.storage.engine import connect, literal
+from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
+from coclick.tables.inputs import inputs_of
+from coclick.tables.runner import write_table
+from coclick.tables.user_features import USER_FEATURES
 
 EVE, DAY = DAYS[-2:]
 GRAPH = ["sessions", "edges", "neighbors"]
@@ -57,12 +59,12 @@ def growth() -> dict[str, Any]:
 
 def build(settings: Settings, day: date, names: list[str]) -> dict[str, Any]:
     """As a night or a backfill does, whether or not they are stale."""
-    lake, tables, seconds = Lake(settings), {table.name: table for table in [*TABLES, USER_FEATURES]}, {}
+    lake, tables, seconds = Lake(settings), TABLES, {}
     for table in map(tables.__getitem__, names):
         started = time.perf_counter()
-        partition = write_table(lake, table, day, table.inputs(lake, day))
+        partition = write_table(lake, table, day, inputs_of(lake, table, day))
         if stored := lake.partitions[table.name].get(day):
-            partition.inputs, partition.basis = stored.inputs, stored.basis
+            partition.inputs, partition.lineage_digest = stored.inputs, stored.lineage_digest
         lake.discard([partition]) if table is USER_FEATURES else lake.commit([partition])
         seconds[table.name] = round(time.perf_counter() - started, 2)
     return {"tables": seconds}

@@ -12,18 +12,20 @@ import pyarrow.parquet as pq
 from feast import Entity, FeatureStore, FeatureView, Field, FileSource, RepoConfig, ValueType
 from feast.types import String
 
+from coclick.engines.duckdb import connect
+from coclick.engines.sql import literal
 from coclick.feature_repo.definitions import TYPES
-from coclick.features import USER_FEATURES
 from coclick.settings import Settings
-from coclick.storage.computing import write_table
-from coclick.storage.engine import connect, literal
 from coclick.storage.lake import Lake
+from coclick.tables.inputs import inputs_of
+from coclick.tables.runner import write_table
+from coclick.tables.user_features import USER_FEATURES
 
 FEATURES = ["history", "history_times", "context", "user_impressions", "user_clicks", "user_ctr"]
 
 
 def write_source(lake: Lake, day: date, folder: Path) -> None:
-    snapshot = write_table(lake, USER_FEATURES, day, USER_FEATURES.inputs(lake, day))
+    snapshot = write_table(lake, USER_FEATURES, day, inputs_of(lake, USER_FEATURES, day))
     (folder / "users").mkdir()
     for number, path in enumerate(lake.paths([snapshot])):
         (folder / "users" / f"{number}.parquet").hardlink_to(path)

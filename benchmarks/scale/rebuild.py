@@ -7,10 +7,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from coclick.engines.duckdb import connect
+from coclick.engines.sql import file_literal, literal
+from coclick.graph.terms import SEPARATORS, UNSPACED
 from coclick.settings import Settings
 from coclick.settings.spark import Spark
-from coclick.storage.engine import connect, file_literal, literal
-from coclick.terms import SEPARATORS, UNSPACED
 
 DUCKDB = {
     "terms": "list_distinct(list_filter(regexp_split_to_array("
@@ -41,7 +42,7 @@ def on_duckdb(click_files: Sequence[Path], out_folder: Path, settings: Settings)
 
 def on_spark(click_files: Sequence[Path], out_folder: Path, settings: Settings) -> float:
     """On `local[2]`. Starting Spark, and its first query, are not counted."""
-    from coclick.spark.session import spark_session
+    from coclick.engines.spark.session import spark_session
 
     with spark_session(settings.model_copy(update={"spark": Spark(master="local[2]", conf=SPARK_TUNING)})) as spark:
         spark.read.parquet(str(click_files[0])).limit(1).collect()

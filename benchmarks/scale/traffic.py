@@ -4,18 +4,18 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks.shops import RESULTS
-from coclick import features, graph
-from coclick.pipeline.building import Builder
-from coclick.pipeline.days import days_between
+from coclick.checks.calendar import days_between
+from coclick.engines.duckdb import connect
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.storage.engine import connect
+from coclick.spec.schemas import SCHEMAS
+from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
-from coclick.storage.schemas import SCHEMAS
+from coclick.tables.builder import Builder
 
 DAYS = days_between(date(2026, 3, 1), date(2026, 3, 30))
 CLICKS_A_DAY, ITEMS, CLICKS_A_VISIT = 500_000, 500_000, 5
 # What the last day reads of the days before it.
-DAILY = [features.BOTS, features.PAGES, features.BEHAVIOUR, graph.SESSIONS, graph.EDGES, features.COUNTS]
+DAILY = [TABLES[name] for name in ("bots", "pages", "behaviour", "sessions", "edges", "counts")]
 RANDOM = """
     CREATE MACRO chance(seed) AS hash(seed) / 2 ** 64;
     CREATE MACRO zipf(seed, size) AS floor((size + 1) ** chance(seed))::BIGINT - 1"""

@@ -21,7 +21,7 @@ from benchmarks.serving.models import release_with_models
 from benchmarks.shops import RESULTS
 from coclick import Client
 from coclick.settings import Settings
-from tests.redis_server import redis_server
+from tests.support.redis_server import redis_server
 
 REQUESTS, TURNS = 500, 10
 

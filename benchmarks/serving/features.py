@@ -3,8 +3,8 @@
 from datetime import date
 from pathlib import Path
 
+from coclick.engines.duckdb import connect
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.storage.engine import connect
 from coclick.storage.lake import Lake
 
 DAY = date(2026, 3, 31)

@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.serving import stock
 from coclick.settings import Settings
-from tests.ports import free_port
+from tests.support.ports import free_port
 
 WORKERS, CONNECTIONS, SECONDS, DISTINCT = 2, 8, 8, 100
 

@@ -27,7 +27,7 @@ from benchmarks.serving.load import server
 from benchmarks.serving.models import release_with_models
 from benchmarks.shops import RESULTS
 from coclick.serving.events import MAX_ITEMS
-from tests.redis_server import redis_server
+from tests.support.redis_server import redis_server
 
 ITEMS, SECONDS, PROBES = 100_000, 15, ("/healthz", "/readyz", "/metrics")
 

@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-import coclick.online.publisher  # noqa: F401  Feast's import is on neither side's clock
+import coclick.feature_repo.publisher  # noqa: F401  Feast's import is on neither side's clock
 from benchmarks.measuring import peak_megabytes
 from benchmarks.serving import stock
 from benchmarks.serving.features import DAY, QUERIES
@@ -18,7 +18,7 @@ if side == "stock":
     stock.materialize(settings)
 else:
     with manage_releases(settings) as releases:
-        repair.mend_registry(releases)
+        repair.repair_registry(releases)
         tables = (releases.lake.partitions[table][DAY] for table in QUERIES)
         releases.release_generation(write_tables(releases.lake, releases.store, *tables), releases.state())
 seconds = time.perf_counter() - started

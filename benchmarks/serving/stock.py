@@ -10,11 +10,12 @@ from feast import Entity, FeatureStore, FeatureView, Field, FileSource, ValueTyp
 from feast.types import Float64, Map, String
 
 from benchmarks.serving.features import DAY
+from coclick.engines.duckdb import connect
+from coclick.engines.sql import literal
 from coclick.feature_repo.definitions import TYPES
 from coclick.online import open_store
-from coclick.online.layout import VIEWS
 from coclick.settings import Settings
-from coclick.storage.engine import connect, literal
+from coclick.spec.feature_views import VIEWS
 from coclick.storage.lake import Lake
 
 # Stock `materialize` fails on a map of numbers, so it gets each attribute as a column, which is also quicker for it.
@@ -59,7 +60,7 @@ def write_sources(settings: Settings) -> None:
 
 def apply(settings: Settings) -> FeatureStore:
     folder = repository(settings)
-    online = open_store(settings).feast_config()
+    online = open_store(settings).features.feast_config()
     online |= {"path": str(folder / "online.db")} if online["type"] == "sqlite" else {}
     config = {"project": "stock", "provider": "local", "entity_key_serialization_version": 3, "online_store": online}
     config |= {"offline_store": {"type": "duckdb"}, "registry": {"path": "registry.db", "cache_ttl_seconds": 0}}

@@ -5,13 +5,13 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from coclick.storage.records import Check
+from coclick.storage.records import LogCheck
 
 # Below this a count is mostly noise, and a small shop would fail for no reason.
-FEW = 50
+MIN_COUNT = 50
 # This many bad rows fail no day, however small.
-FEW_FAULTS = 10
-USUAL_OF_DAYS, FEWEST_DAYS_FOR_A_RATE = 7, 3
+TOLERATED_BAD_ROWS = 10
+BASELINE_DAYS, MIN_DAYS_FOR_A_RATE = 7, 3
 
 
 @dataclass(frozen=True)
@@ -24,21 +24,21 @@ class Bound:
     most: float | None = None
 
 
-def noise(count: float) -> float:
+def noise_margin(count: float) -> float:
     """How far a count may stray past its limit by chance: three standard deviations, and at most half of it."""
     return min(3 * math.sqrt(count), count / 2)
 
 
-def expected(
-    profile: dict[str, Any], earlier: list[Check], part: str, whole: str, days: int = FEWEST_DAYS_FOR_A_RATE
+def expected_count(
+    profile: dict[str, Any], earlier: list[LogCheck], part: str, whole: str, days: int = MIN_DAYS_FOR_A_RATE
 ) -> float:
     """What a count would be at its usual share of another, or 0 with fewer earlier `days` to tell by."""
-    profiles = [check.profile for check in earlier[-USUAL_OF_DAYS:] if check.profile.get(whole)]
+    profiles = [check.profile for check in earlier[-BASELINE_DAYS:] if check.profile.get(whole)]
     rates = [each[part] / each[whole] for each in profiles if part in each]
     return statistics.median(rates) * profile[whole] if len(rates) >= days else 0
 
 
-def at_least(column: str, message: str, share: float, usual: float) -> list[Bound]:
+def lower_bound(column: str, message: str, share: float, usual: float) -> list[Bound]:
     """A floor at a share of what is expected, unless that is too little to tell by."""
     floor = share * usual
-    return [Bound(column, message, least=floor - noise(floor))] if usual >= FEW else []
+    return [Bound(column, message, least=floor - noise_margin(floor))] if usual >= MIN_COUNT else []

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from coclick.settings import Settings
-from coclick.storage.files import put
 from coclick.storage.ledger import Ledger
-from coclick.storage.records import Check, FeatureCheck
+from coclick.storage.records import FeatureCheck, LogCheck
+from coclick.utils.files import write_file
 
 
 def page_path(settings: Settings, day: date, gate: str) -> Path:
@@ -29,16 +29,16 @@ def write_page(settings: Settings, day: date, gate: str, failures: list[str], re
 def write_index(ledger: Ledger) -> None:
     settings = ledger.settings
     days: dict[date, dict[str, Any]] = {}
-    checks: list[Check | FeatureCheck] = [*ledger.all(Check), *ledger.all(FeatureCheck)]
+    checks: list[LogCheck | FeatureCheck] = [*ledger.all(LogCheck), *ledger.all(FeatureCheck)]
     for check in checks:
-        gate = "logs" if isinstance(check, Check) else "features"
+        gate = "logs" if isinstance(check, LogCheck) else "features"
         if (page := page_path(settings, check.day, gate)).exists():
             days.setdefault(check.day, {})[gate] = {"page": page.name, "failures": check.failures}
     _write(settings.home / "data_docs" / "index.html", title="Data Docs", days=sorted(days.items(), reverse=True))
 
 
 def _write(path: Path, **values: Any) -> None:
-    put(path, _template().render(**values).encode())
+    write_file(path, _template().render(**values).encode())
 
 
 @cache

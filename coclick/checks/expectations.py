@@ -9,15 +9,15 @@ import duckdb
 import pyarrow as pa
 
 from coclick.checks.bounds import Bound
-from coclick.digest import digest
+from coclick.engines.duckdb import Engine
 from coclick.errors import CoclickError
-from coclick.progress import counted
 from coclick.settings.checks import Expectation
-from coclick.slow_imports import import_without
-from coclick.storage.engine import Engine
+from coclick.utils.digest import digest
+from coclick.utils.imports import import_without
+from coclick.utils.progress import pluralize
 
 
-def judge(
+def validate(
     engine: Engine, gate: str, profile: dict[str, Any], bounds: list[Bound], own: list[Expectation]
 ) -> tuple[dict[str, str], list[Any]]:
     """Give a message for each expectation that is not met, by a name that lasts, and every result."""
@@ -61,7 +61,7 @@ def _validate_own(engine: Engine, expectation: Expectation, where: str) -> list[
                     raise ValueError(each["exception_message"])
     except (gx.exceptions.GreatExpectationsError, duckdb.Error, TypeError, ValueError) as error:
         cause = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
-        raise CoclickError(f"Expectation {where} cannot be judged: {cause}. Mend it in coclick.toml.") from None
+        raise CoclickError(f"Expectation {where} cannot be judged: {cause}. Fix it in coclick.toml.") from None
     return results
 
 
@@ -80,9 +80,9 @@ def _findings(result: Any) -> str:
     words = f" by {column}" if column else ""
     if (unexpected := observed.get("unexpected_count")) is not None:
         rows = observed.get("element_count")
-        return f"{words} in {unexpected:,} of {rows:,} rows" if rows else f"{words} in {counted(unexpected, 'value')}"
+        return f"{words} in {unexpected:,} of {rows:,} rows" if rows else f"{words} in {pluralize(unexpected, 'value')}"
     if missing := observed.get("missing_count"):
-        return f"{words}, which lacks {counted(missing, 'value')}"
+        return f"{words}, which lacks {pluralize(missing, 'value')}"
     return f"{words}, with {value:,}" if isinstance(value := observed.get("observed_value"), Real) else words
 
 

@@ -3,42 +3,43 @@
 from datetime import date
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from coclick.checks.bounds import FEW, Bound, at_least, noise
+from coclick.checks.bounds import MIN_COUNT, Bound, lower_bound, noise_margin
 from coclick.checks.data_docs import write_index, write_page
-from coclick.checks.expectations import judge
-from coclick.digest import digest
-from coclick.features import users
-from coclick.online.items import read_items
-from coclick.online.layout import Release, items_file
-from coclick.online.shelf import Shelf
+from coclick.checks.expectations import validate
+from coclick.engines.base import TableEngine
+from coclick.engines.configured import connect_for_tables
 from coclick.settings import Settings
-from coclick.storage.engine import TableEngine, connect_for_tables, query_text
+from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import FeatureCheck
+from coclick.tables import user_features
+from coclick.utils.digest import digest
 
 TABLES = ("item_features", "neighbors", "behaviour")
 SETTINGS = {"min_coverage", "max_churn", "features"}
 
 
-def standing_check(lake: Lake, day: date) -> FeatureCheck | None:
+def current_feature_check(lake: Lake, day: date) -> FeatureCheck | None:
     """The verdict on the day's features as they now are, if there is one."""
     checks = lake.ledger.all(FeatureCheck, FeatureCheck.day == day, FeatureCheck.inputs == _inputs(lake, day))
     return checks[0] if checks else None
 
 
-def check_features(lake: Lake, day: date, live: Release | None) -> FeatureCheck:
+def check_features(lake: Lake, day: date, live_day: date | None, live_items: pa.Table | None) -> FeatureCheck:
+    """Compare the day's item features with those that are live, if any are."""
     settings = lake.settings
     with connect_for_tables(settings) as engine:
         for table in TABLES:
             lake.expose(engine, table, [day])
-        _expose_live_items(engine, settings, live)
+        _expose_live_items(engine, live_items)
         if settings.checks.features:
-            engine.local.run(f"CREATE VIEW user_features AS {users.everyone(lake, [day])}")
+            engine.local.run(f"CREATE VIEW user_features AS {user_features.query_for_days(lake, [day])}")
         (profile,) = engine.arrow(query_text("checks/features")).to_pylist()
-        bounds = coverage(profile, settings) + churn(profile, settings, (day - live.day).days if live else 0)
-        unmet, results = judge(engine.local, "features", profile, bounds, settings.checks.features)
+        bounds = coverage(profile, settings) + churn(profile, settings, (day - live_day).days if live_day else 0)
+        unmet, results = validate(engine.local, "features", profile, bounds, settings.checks.features)
     failures = list(unmet.values())
     write_page(settings, day, "features", failures, results)
     check = FeatureCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, unmet=list(unmet))
@@ -59,7 +60,7 @@ def coverage(profile: dict[str, Any], settings: Settings) -> list[Bound]:
             f"they have {what} for the items of {profile[column]:,} of its {profile['clicks']:,} clicks, "
             f"and the live ones for {live:,} (checks.min_coverage)"
         )
-        bounds += at_least(column, message, settings.checks.min_coverage, live)
+        bounds += lower_bound(column, message, settings.checks.min_coverage, live)
     return bounds
 
 
@@ -68,14 +69,12 @@ def churn(profile: dict[str, Any], settings: Settings, days_since_live: int) -> 
     # Edges are meant to leave with their day, so the share of the window that has moved on is allowed too.
     most = linked * (settings.checks.max_churn + max(1, days_since_live) / settings.graph.days)
     message = f"{lost:,} of the {linked:,} items that have neighbours would lose them all (checks.max_churn)"
-    return [Bound("items_that_lost_neighbors", message, most=most + noise(most))] if linked >= FEW else []
+    return [Bound("items_that_lost_neighbors", message, most=most + noise_margin(most))] if linked >= MIN_COUNT else []
 
 
-def _expose_live_items(engine: TableEngine, settings: Settings, live: Release | None) -> None:
-    """From the release's own file, since the lake may have replaced the partition that it was made from."""
-    path = items_file(settings, live.generation) if live else None
-    is_sound = live and path and not Shelf(settings).damaged(live, path)
-    items = read_items(path) if path and is_sound else engine.local.arrow("FROM item_features LIMIT 0")
+def _expose_live_items(engine: TableEngine, items: pa.Table | None) -> None:
+    if items is None:
+        items = engine.local.arrow("FROM item_features LIMIT 0")
     linked = pc.greater(pc.list_value_length(items["neighbors"]), 0)
     described = items.select(["item_id", "item_categories", "item_numbers"])
     engine.register("live_items", described.append_column("linked", linked))
@@ -83,5 +82,5 @@ def _expose_live_items(engine: TableEngine, settings: Settings, live: Release | 
 
 def _inputs(lake: Lake, day: date) -> str:
     versions = [partition.version for table in TABLES for partition in lake.select(table, [day])]
-    versions.append(users.features_version(lake, day))
+    versions.append(user_features.features_version(lake, day))
     return digest(query_text("checks/features"), lake.settings.checks.model_dump(include=SETTINGS), versions)

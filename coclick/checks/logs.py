@@ -4,17 +4,26 @@ import statistics
 from datetime import date, timedelta
 from typing import Any
 
-from coclick.checks.bounds import FEW, FEW_FAULTS, USUAL_OF_DAYS, Bound, at_least, expected, noise
+from coclick.checks.bounds import (
+    BASELINE_DAYS,
+    MIN_COUNT,
+    TOLERATED_BAD_ROWS,
+    Bound,
+    expected_count,
+    lower_bound,
+    noise_margin,
+)
 from coclick.checks.data_docs import write_page
-from coclick.checks.expectations import judge
+from coclick.checks.expectations import validate
 from coclick.checks.labels import label_bounds
-from coclick.digest import digest
-from coclick.ingest.columns import EVENT_LOGS
-from coclick.limits import MAX_PAGE_ITEMS
+from coclick.engines.configured import connect_for_tables
 from coclick.settings.checks import Checks
-from coclick.storage.engine import connect_for_tables, query_text
+from coclick.spec.limits import MAX_PAGE_ITEMS
+from coclick.spec.queries import query_text
+from coclick.spec.schemas import EVENT_LOGS
 from coclick.storage.lake import Lake
-from coclick.storage.records import Check, Partition
+from coclick.storage.records import LogCheck, Partition
+from coclick.utils.digest import digest
 
 # Those that the other gate and `status` read.
 OTHER_SETTINGS = {"min_coverage", "max_churn", "features", "stale_hours", "stale_model_days", "max_parity_difference"}
@@ -33,14 +42,14 @@ FILLED = {
 }
 
 
-def is_current(lake: Lake, check: Check) -> bool:
+def is_current(lake: Lake, check: LogCheck) -> bool:
     """Whether the verdict still stands, or the day must be judged again."""
     if check.day == lake.horizon:
         return True  # it was judged with the day before, which has expired
     return check.inputs == _inputs(lake, check.day)
 
 
-def check_day(lake: Lake, day: date, earlier: list[Check]) -> Check:
+def check_day(lake: Lake, day: date, earlier: list[LogCheck]) -> LogCheck:
     """Judge a day against the earlier ones that passed or were accepted."""
     settings, limits = lake.settings, lake.settings.checks
     with connect_for_tables(settings) as engine:
@@ -48,31 +57,35 @@ def check_day(lake: Lake, day: date, earlier: list[Check]) -> Check:
             engine.expose(view, view.removeprefix("earlier_"), lake.paths(partitions))
         (profile,) = engine.arrow(query_text("checks/logs"), **_parameters(lake)).to_pylist()
         bounds = [Bound(log, f"it has no {log}", least=1) for log in _required(lake, day, earlier)]
-        bounds += soundness(profile, limits) + volume(day, profile, earlier, limits) + drift(profile, earlier, limits)
+        bounds += (
+            validity_bounds(profile, limits)
+            + volume_bounds(day, profile, earlier, limits)
+            + drift_bounds(profile, earlier, limits)
+        )
         bounds += label_bounds(profile, earlier, settings)
-        unmet, results = judge(engine.local, "logs", profile, bounds, limits.logs)
+        unmet, results = validate(engine.local, "logs", profile, bounds, limits.logs)
     failures = list(unmet.values())
     write_page(settings, day, "logs", failures, results)
-    return Check(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, unmet=list(unmet))
+    return LogCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, unmet=list(unmet))
 
 
-def soundness(profile: dict[str, Any], limits: Checks) -> list[Bound]:
+def validity_bounds(profile: dict[str, Any], limits: Checks) -> list[Bound]:
     """What any day must meet, whatever came before."""
     bounds = []
     for log in EVENT_LOGS:
         rows, quarantined = profile[log], profile[f"{log}_quarantined"]
-        most = max(FEW_FAULTS, limits.max_quarantined * (rows + quarantined))
+        most = max(TOLERATED_BAD_ROWS, limits.max_quarantined * (rows + quarantined))
         message = f"{quarantined:,} of {rows + quarantined:,} {log} rows are in quarantine (checks.max_quarantined)"
         bounds.append(Bound(f"{log}_quarantined", message, most=most))
     clicks, joined = profile["clicks_by_request"], profile["joined_clicks"]
-    if clicks >= FEW and profile["page_views"]:
+    if clicks >= MIN_COUNT and profile["page_views"]:
         message = f"only {joined:,} of {clicks:,} clicks name a page that showed their item (checks.min_joined)"
         bounds.append(Bound("joined_clicks", message, least=limits.min_joined * clicks))
     message = f"one request_id shows {profile['largest_page']:,} items, and the limit is {MAX_PAGE_ITEMS:,}"
     return [*bounds, Bound("largest_page", message, most=MAX_PAGE_ITEMS)]
 
 
-def volume(day: date, profile: dict[str, Any], earlier: list[Check], limits: Checks) -> list[Bound]:
+def volume_bounds(day: date, profile: dict[str, Any], earlier: list[LogCheck], limits: Checks) -> list[Bound]:
     """A log's usual rows are those of the last week, or of this weekday where that is quieter."""
     bounds = []
     weekdays = [check for check in earlier if check.day.weekday() == day.weekday()][-USUAL_OF_WEEKS:]
@@ -82,35 +95,35 @@ def volume(day: date, profile: dict[str, Any], earlier: list[Check], limits: Che
             # An accepted outage says nothing about its weekday.
             usual = min(usual, statistics.median([day.profile[log] for day in weekdays if day.profile[log]] or [usual]))
             message = f"it has {profile[log]:,} {log} where {usual:,.0f} are usual (checks.min_volume)"
-            bounds += at_least(log, message, limits.min_volume, usual)
+            bounds += lower_bound(log, message, limits.min_volume, usual)
     return bounds
 
 
-def drift(profile: dict[str, Any], earlier: list[Check], limits: Checks) -> list[Bound]:
+def drift_bounds(profile: dict[str, Any], earlier: list[LogCheck], limits: Checks) -> list[Bound]:
     """Columns that are usually filled, logs that usually join, and the CTR."""
     bounds = []
     for part, (whole, words) in FILLED.items():
-        usual = expected(profile, earlier, part, whole)
+        usual = expected_count(profile, earlier, part, whole)
         message = f"{profile[part]:,} of {profile[whole]:,} {words} where {usual:,.0f} would be usual"
-        bounds += at_least(part, f"{message} (checks.min_filled)", limits.min_filled, usual)
-    usual, views = expected(profile, earlier, "distinct_clicks", "human_page_views"), profile["human_page_views"]
-    if usual >= FEW:
+        bounds += lower_bound(part, f"{message} (checks.min_filled)", limits.min_filled, usual)
+    usual, views = expected_count(profile, earlier, "distinct_clicks", "human_page_views"), profile["human_page_views"]
+    if usual >= MIN_COUNT:
         least, most = usual / limits.max_ctr_change, usual * limits.max_ctr_change
         message = f"its CTR is {profile['distinct_clicks'] / views:.2%} where {usual / views:.2%} is usual"
         message += " (checks.max_ctr_change)"
-        bounds.append(Bound("distinct_clicks", message, least - noise(least), most + noise(most)))
+        bounds.append(Bound("distinct_clicks", message, least - noise_margin(least), most + noise_margin(most)))
     return bounds
 
 
-def _required(lake: Lake, day: date, earlier: list[Check]) -> list[str]:
+def _required(lake: Lake, day: date, earlier: list[LogCheck]) -> list[str]:
     """A home may log clicks alone. One that logs page views must have them every day."""
     nearby = lake.select("page_views", [day] if earlier else [day, day + timedelta(days=1)])
     had_them = earlier and (earlier[-1].profile["page_views"] or _usual(earlier, "page_views"))
     return ["clicks", "page_views"] if nearby or had_them else ["clicks"]
 
 
-def _usual(earlier: list[Check], log: str) -> float:
-    return statistics.median(check.profile[log] for check in earlier[-USUAL_OF_DAYS:])
+def _usual(earlier: list[LogCheck], log: str) -> float:
+    return statistics.median(check.profile[log] for check in earlier[-BASELINE_DAYS:])
 
 
 def _inputs(lake: Lake, day: date) -> str:

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli import airflow, backups, homes, insight, queries, releases, running, serving
-from coclick.cli.terminal import Home, run_app
+from coclick.cli import airflow, backups, experiments, onboarding, pipeline, queries, releases, serving
+from coclick.cli.terminal import Home
+from coclick.utils.entry_point import run_app
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (homes, running, releases, backups, airflow, queries, serving, insight):
+for commands in (onboarding, pipeline, releases, backups, airflow, queries, serving, experiments):
     app.add_typer(commands.app)
 
 

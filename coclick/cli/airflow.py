@@ -20,8 +20,8 @@ def airflow(
 ) -> None:
     """Start an Airflow that runs this home every night, or give that Airflow a command."""
     from coclick.pipeline.local_airflow import LocalAirflow
-    from coclick.progress import log
     from coclick.settings import Settings
+    from coclick.utils.progress import log
 
     local = LocalAirflow(Settings.load(home), host, port)
     if command:

@@ -18,8 +18,8 @@ SHOWN_ROWS = 1000
 @app.command()
 def sql(query: Annotated[str, typer.Argument(help="One SELECT.")], as_json: AsJson = False, home: Home = None) -> None:
     """Query the lake: clicks, page_views, candidates, quarantine, neighbors, samples and more."""
-    from coclick.pipeline.views import query_lake
     from coclick.settings import Settings
+    from coclick.tables.query import query_lake
 
     result = query_lake(Settings.load(home), query, None if as_json else SHOWN_ROWS + 1)
     if as_json:

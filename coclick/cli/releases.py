@@ -16,7 +16,7 @@ SHOWN_RELEASES = 20
 @app.command()
 def releases(as_json: AsJson = False, home: Home = None) -> None:
     """List the latest releases, and say which can be restored."""
-    from coclick.pipeline.status import describe_releases
+    from coclick.monitoring.status import describe_releases
     from coclick.settings import Settings
 
     described = describe_releases(Settings.load(home))
@@ -54,16 +54,16 @@ def forget(
     home: Home = None,
 ) -> None:
     """Erase users from all that the home stores, for good. The logs' own files are not touched."""
-    from coclick.ingest.user_lists import users_in
-    from coclick.pipeline.forgetting import forget as erase
-    from coclick.progress import counted
+    from coclick.maintenance.user_deletion import forget as erase
+    from coclick.maintenance.user_lists import users_in
     from coclick.settings import Settings
+    from coclick.utils.progress import pluralize
 
     settings = Settings.load(home)
     users = [*(users or []), *(users_in(settings, file) if file else [])]
     if not users:
         raise CoclickError("Name the users, or give a --file that has their ids.")
     rows, models = erase(settings, users)
-    places = f"the online store, {counted(rows, 'row')} of the lake and {counted(models, 'model')}"
-    print(f"Erased {counted(len(set(users)), 'user')} from {places}.")
+    places = f"the online store, {pluralize(rows, 'row')} of the lake and {pluralize(models, 'model')}"
+    print(f"Erased {pluralize(len(set(users)), 'user')} from {places}.")
     print("Their rows in any log that is read from now on are left out, and their live clicks are dropped.")

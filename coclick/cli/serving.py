@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from coclick.cli.terminal import AsJson, Home, print_json, print_table
-from coclick.resources import cores
+from coclick.utils.resources import cores
 
 app = typer.Typer()
 
@@ -22,7 +22,7 @@ def serve(
     """Answer lookups, rankings and live events over HTTP."""
     import fastapi  # noqa: F401  so that a missing extra is named here, and not by each worker
 
-    from coclick.server import serve as run_server
+    from coclick.serving.http import serve as run_server
     from coclick.settings import Settings
 
     run_server(Settings.load(home), host, port, workers)
@@ -31,7 +31,7 @@ def serve(
 @app.command()
 def ab(as_json: AsJson = False, home: Home = None) -> None:
     """Report each A/B test's lift, from the logs that have been built."""
-    from coclick.audit.ab import ab_tests
+    from coclick.monitoring.ab_tests import ab_tests
     from coclick.report.tables import ab_caption, ab_table
     from coclick.settings import Settings
     from coclick.storage.lake import Lake

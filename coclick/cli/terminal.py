@@ -1,10 +1,6 @@
-"""What all commands share: the --home option, JSON on standard output, and one message for a failure."""
+"""What all commands share: the --home option, and printing JSON and tables."""
 
-import atexit
-import gc
 import json
-import logging
-import re
 import sys
 from datetime import date
 from decimal import Decimal
@@ -13,30 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from coclick.errors import CoclickError
-
 Home = Annotated[
     Path | None, typer.Option(help="The folder with coclick.toml. Default: COCLICK_HOME, else the current folder.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-EXTRAS = {
-    "airflow": ("airflow", "psutil"),
-    "pipeline": (
-        "alembic",
-        "duckdb",
-        "feast",
-        "filelock",
-        "great_expectations",
-        "jinja2",
-        "matplotlib",
-        "sqlalchemy",
-        "yaml",
-    ),
-    "s3": ("s3fs",),
-    "serve": ("fastapi", "prometheus_client", "uvicorn"),
-    "training": ("safetensors", "torch"),
-}
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
@@ -47,39 +23,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral() else float(value)
     return value.isoformat() if isinstance(value, date) else str(value)
-
-
-class _Lines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from coclick.progress import console
-
-        console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def run_app(app: typer.Typer) -> None:
-    # Imports make millions of objects and no garbage. Searching them for cycles, then and at exit, takes a quarter
-    # of their time.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    log = logging.getLogger("coclick")
-    log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [_Lines()], False
-    try:
-        app()
-    except CoclickError as error:
-        sys.exit(f"Error: {error}")
-    except ModuleNotFoundError as error:
-        for extra, modules in EXTRAS.items():
-            if error.name in modules:
-                sys.exit(f'Error: This needs {error.name}. Install the {extra} extra: pip install ".[{extra}]"')
-        raise
-    except Exception as error:
-        # DuckDB, SQLite, Arrow and safetensors each have an error of their own for it.
-        if re.search("No space left on device|disk is full", str(error)):
-            sys.exit("Error: The disk is full. Free some space and run again; what was stored and is live is whole.")
-        if not isinstance(error, OSError) or error.errno is None:
-            raise
-        sys.exit(f"Error: {error}")
 
 
 def print_table(header: list[str], rows: list[list[Any]]) -> None:

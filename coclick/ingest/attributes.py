@@ -4,21 +4,22 @@ import unicodedata
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-from coclick.ingest.columns import LAYOUTS, Columns, plain
+from coclick.engines.duckdb import Engine
+from coclick.engines.sql import literal
+from coclick.ingest.columns import LAYOUTS, Columns, normalize_name
 from coclick.ingest.files import LogFile
-from coclick.ingest.numbers import Survey, decimal_marks, survey
-from coclick.ingest.parsing import LONG_ID, ROUNDED_ID
+from coclick.ingest.parsing.numbers import ColumnProfile, decimal_marks, profile_columns
+from coclick.ingest.parsing.rows import LONG_ID, ROUNDED_ID
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
-from coclick.limits import MAX_ATTRIBUTES, MAX_ID_LENGTH
 from coclick.settings.logs import AttributeLog
-from coclick.storage.engine import Engine, literal
+from coclick.spec.limits import MAX_ATTRIBUTES, MAX_ID_LENGTH
+from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
-from coclick.storage.schemas import UNDATED
 
 # A few spoilt cells must not turn a price into a category from one night to the next. They become gaps.
-MOST_WORDS = 0.05
+MAX_WORDS = 0.05
 # What spreadsheets call the row that sums a table up.
 TOTAL = "(?i)((grand |sub)?totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|итого|合計|合计):?"
 
@@ -89,19 +90,19 @@ class AttributeIngest:
                 FROM standing
             )"""
 
-    def columns(self) -> list[Survey]:
+    def columns(self) -> list[ColumnProfile]:
         """What each column of the staged snapshot holds."""
         cells = "SELECT unnest(map_keys(cells)) AS name, unnest(map_values(cells)) AS value FROM standing"
-        return survey(self.engine, cells)
+        return profile_columns(self.engine, cells)
 
-    def is_numeric(self, column: Survey) -> bool:
+    def is_numeric(self, column: ColumnProfile) -> bool:
         """Whether the settings say that a column holds numbers, or else whether it plainly does."""
-        name = plain(column.name)
-        if name in map(plain, self.stated.categorical):
+        name = normalize_name(column.name)
+        if name in map(normalize_name, self.stated.categorical):
             return False
         is_code = column.padded or column.name == "id" or column.name.endswith(("_id", ".id"))
-        is_number = column.numbers > 0 and column.words <= MOST_WORDS * column.numbers and not is_code
-        return is_number or name in map(plain, self.stated.numeric)
+        is_number = column.numbers > 0 and column.words <= MAX_WORDS * column.numbers and not is_code
+        return is_number or name in map(normalize_name, self.stated.numeric)
 
     def _stage(self, file: LogFile, number: int) -> Delivery:
         delivery = file.delivery()
@@ -127,11 +128,11 @@ class AttributeIngest:
         return delivery
 
     def _parsed(self, reader: Reader, key: int, number: int) -> str:
-        ignored = {"", *map(plain, self.stated.ignore)}
+        ignored = {"", *map(normalize_name, self.stated.ignore)}
         places = {
             "_".join(unicodedata.normalize("NFC", name).lower().split()): place
             for place, name in enumerate(reader.header)
-            if place != key and plain(name) not in ignored
+            if place != key and normalize_name(name) not in ignored
         }
         cells = ", ".join(f"{literal(name)}: words(c{place})" for name, place in sorted(places.items()))
         anything = ", ".join(f"cell(c{place})" for place in range(len(reader.header)))

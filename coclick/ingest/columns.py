@@ -10,8 +10,6 @@ from coclick.ingest.files import LogFile
 from coclick.settings import Settings
 from coclick.settings.logs import EventLog
 
-EVENT_LOGS = ("clicks", "page_views", "candidates")
-ATTRIBUTE_LOGS = ("items", "users")
 MONEY = ("revenue", "order_value")
 
 
@@ -46,15 +44,15 @@ LAYOUTS = {
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A column's name without its case, spaces and punctuation, so that `User ID` and `user.id` are `user_id`."""
     return re.sub(r"[\W_]+", "", name).casefold() or name.strip()
 
 
-def place_of(name: str, header: Sequence[str]) -> int | None:
+def column_index(name: str, header: Sequence[str]) -> int | None:
     """Where a column is in a header. An exact spelling wins over a loose one."""
-    wanted = plain(name)
-    loose = [place for place, cell in enumerate(header) if wanted and plain(cell) == wanted]
+    wanted = normalize_name(name)
+    loose = [place for place, cell in enumerate(header) if wanted and normalize_name(cell) == wanted]
     return next((place for place in loose if header[place] == name), loose[0]) if loose else None
 
 
@@ -81,7 +79,7 @@ class Columns:
 
     def find(self, header: Sequence[str]) -> dict[str, int]:
         """Where each of our columns is in the header."""
-        places = {name: place_of(spelled, header) for name, spelled in self.spelled.items()}
+        places = {name: column_index(spelled, header) for name, spelled in self.spelled.items()}
         return {name: place for name, place in places.items() if place is not None}
 
     def missing(self, header: Sequence[str]) -> list[str]:
@@ -99,5 +97,5 @@ class Columns:
                 f'If it goes by another name, set {name} = "that name" under [logs.{self.log}.columns]{absent}',
             )
         for name in self.where:
-            if place_of(name, header) is None:
-                raise file.unreadable(f"it has no column {name} {has}", f"Mend logs.{self.log}.where")
+            if column_index(name, header) is None:
+                raise file.unreadable(f"it has no column {name} {has}", f"Fix logs.{self.log}.where")

@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import date
 
+from coclick.engines.duckdb import Engine
+from coclick.engines.parallel import ParallelMap
+from coclick.ingest.deduplication import KEYS, merge_day
 from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.files import LogFile
-from coclick.ingest.merging import KEYS, merge_day
-from coclick.ingest.parsing import BEFORE_START
+from coclick.ingest.parsing.rows import BEFORE_START
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.rewrites import rewritten_rows
-from coclick.ingest.spreading import Spread
 from coclick.ingest.staging import Contents, Staging
-from coclick.progress import bar, log
-from coclick.storage.engine import Engine
+from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition, Rewrite
-from coclick.storage.schemas import UNDATED
+from coclick.utils.progress import log, progress_bar
 
 # Staged rows are written out once there is one for every so many bytes of DuckDB's memory. Spilling them costs more.
 BYTES_A_ROW = 400
 # But a day that is written early and then gets more rows is written again, which must stay a small share of the work.
-MOST_REWRITTEN = 0.25
+MAX_REWRITTEN = 0.25
 
 
 class EventIngest:
@@ -40,11 +40,11 @@ class EventIngest:
         self.expired = 0  # rows of days that retention has removed
 
     def stage(
-        self, files: Sequence[LogFile], only: Mapping[str, set[date]], spread: Spread | None = None
+        self, files: Sequence[LogFile], only: Mapping[str, set[date]], parallel_map: ParallelMap | None = None
     ) -> Iterator[list[Delivery]]:
         """Parse the files, some at a time, keeping all their rows or, for those named in `only`, some days'."""
-        with bar(f"Reading {self.log}", sum(file.size for file in files)) as advance:
-            for batch in self.staging.add(dict(enumerate(files, len(self.deliveries) + 1)), spread):
+        with progress_bar(f"Reading {self.log}", sum(file.size for file in files)) as advance:
+            for batch in self.staging.add(dict(enumerate(files, len(self.deliveries) + 1)), parallel_map):
                 for number, contents in batch.items():
                     self.deliveries[number] = self._account_for(number, contents, only.get(contents.file.name))
                     advance(contents.file.size)
@@ -53,7 +53,7 @@ class EventIngest:
     def make_room(self) -> None:
         rows = self.staged.total()
         rewritten = sum(self.written[day].rows for day in self.staged.keys() & self.written.keys())
-        if rows * BYTES_A_ROW > self.engine.memory_bytes and rewritten <= MOST_REWRITTEN * rows:
+        if rows * BYTES_A_ROW > self.engine.memory_bytes and rewritten <= MAX_REWRITTEN * rows:
             self._write(self.staged)
 
     def finish(self) -> None:
@@ -67,7 +67,7 @@ class EventIngest:
             stored = None if day in self.replaced else self.lake.partitions[self.log].get(day)
             self.written[day] = partition = self._merged(day, draft or stored)
             if stored:
-                partition.basis = stored.basis  # late events
+                partition.lineage_digest = stored.lineage_digest  # late events
             self.lake.discard([draft] if draft else [])
         self.staged.clear()
         self.staging.clear()

@@ -15,12 +15,12 @@ from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import ClassVar, Self
 
-from coclick.digest import digest
+from coclick.engines.parallel import ParallelMap, map_in_parallel
 from coclick.errors import CoclickError
-from coclick.ingest.spreading import Spread, across
 from coclick.settings import Settings
 from coclick.storage.records import Delivery
-from coclick.storage.remote import TRANSFERS_AT_ONCE, download, listing
+from coclick.utils.digest import digest
+from coclick.utils.object_storage import TRANSFERS_AT_ONCE, download, list_objects
 
 # Markers, checksums, notes and uploads in progress.
 NOT_A_LOG = re.compile(
@@ -93,7 +93,7 @@ class LogFile:
         mark = " so far" if self.growing else ""
         return Delivery(log=self.log, file=self.name, content=self.content + mark, stamp=self.stamp + mark, start=None)
 
-    def unreadable(self, cause: object, remedy: str = "Mend it or move it out of the logs") -> CoclickError:
+    def unreadable(self, cause: object, remedy: str = "Fix it or move it out of the logs") -> CoclickError:
         return CoclickError(f"Cannot read {self.address}: {cause}. {remedy}, and run again; nothing was stored.")
 
 
@@ -128,9 +128,11 @@ def find_files(settings: Settings, log: str, copies: Path) -> list[LogFile]:
     return files_under(root, patterns, log) if isinstance(root, Path) else objects_under(root, patterns, log, copies)
 
 
-def hash_all(files: Sequence[LogFile], spread: Spread | None) -> None:
+def hash_all(files: Sequence[LogFile], parallel_map: ParallelMap | None) -> None:
     with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
-        for file, content in zip(files, across(spread or threads.map, attrgetter("content"), files), strict=True):
+        for file, content in zip(
+            files, map_in_parallel(parallel_map or threads.map, attrgetter("content"), files), strict=True
+        ):
             file._hash = content
 
 
@@ -140,7 +142,7 @@ def objects_under(url: str, patterns: Sequence[str], log: str, copies: Path) -> 
     for pattern in patterns:
         parts = PurePath(pattern).parts
         fixed = itertools.takewhile(lambda part: not glob.has_magic(part), parts)
-        for name, facts in listing(url, "/".join(fixed)).items():
+        for name, facts in list_objects(url, "/".join(fixed)).items():
             if _matches(name.split("/"), parts) and not any(map(NOT_A_LOG.search, name.split("/"))):
                 changed_ns = int(facts["LastModified"].timestamp() * 1e9)
                 found[name] = LogObject(
@@ -180,4 +182,4 @@ def _walk(top: Path) -> Iterator[Path]:
 
 
 def _refuse(error: OSError) -> None:
-    raise CoclickError(f"Cannot read {error.filename}: {error.strerror}. Mend it, and run again.")
+    raise CoclickError(f"Cannot read {error.filename}: {error.strerror}. Fix it, and run again.")

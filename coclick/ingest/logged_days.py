@@ -4,14 +4,14 @@ import statistics
 from datetime import date, timedelta
 from itertools import pairwise
 
-from coclick.progress import counted
 from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
+from coclick.utils.progress import pluralize
 
 # Days beyond a gap are strays if together they have under this share of an average day's rows.
 STRAY_SHARE = 0.1
 # After a shorter gap, a nearly empty last day is more likely the end of an outage.
-LEAST_GAP_AT_THE_END = timedelta(days=7)
+MIN_GAP_AT_THE_END = timedelta(days=7)
 
 
 def first_day(lake: Lake) -> date:
@@ -24,12 +24,12 @@ def logged_days(lake: Lake) -> list[date]:
     return sorted(_rows_by_day(lake).keys() - _strays(lake).keys())
 
 
-def strays_in_words(lake: Lake) -> list[str]:
+def describe_outlier_days(lake: Lake) -> list[str]:
     if not (strays := {day: rows for day, rows in _strays(lake).items() if rows}):
         return []
     days = ", ".join(map(str, sorted(strays)[:5])) + (" and other days" if len(strays) > 5 else "")
     return [
-        f"{counted(sum(strays.values()), 'row')} dated {days}, apart from the rest of the logs, will not be used. "
+        f"{pluralize(sum(strays.values()), 'row')} dated {days}, apart from the rest of the logs, will not be used. "
         "They stay in `clicks` and `page_views`."
     ]
 
@@ -49,7 +49,7 @@ def _strays(lake: Lake) -> dict[date, int]:
     few = STRAY_SHARE * statistics.fmean(rows.values(), [count + 1 for count in rows.values()])
     accepted = {each.day for each in lake.ledger.all(Acceptance) if not each.rows}
     strays: dict[date, int] = {}
-    for ordered, least_gap in ((days, timedelta(days=1)), (days[::-1], LEAST_GAP_AT_THE_END)):
+    for ordered, least_gap in ((days, timedelta(days=1)), (days[::-1], MIN_GAP_AT_THE_END)):
         outer: dict[date, int] = {}
         for day, inner in pairwise(ordered):
             outer[day] = rows[day]

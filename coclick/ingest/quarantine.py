@@ -4,12 +4,12 @@ from datetime import date
 
 import pyarrow as pa
 
+from coclick.engines.duckdb import Engine
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers import Rejected
-from coclick.storage.engine import Engine
+from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
-from coclick.storage.schemas import UNDATED
 
 
 class Quarantine:

@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 
+from coclick.engines.duckdb import Engine
 from coclick.errors import CoclickError
+from coclick.ingest.deduplication import KEYS
 from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.files import LogFile
-from coclick.ingest.merging import KEYS
-from coclick.storage.engine import Engine
 from coclick.storage.lake import Lake
-from coclick.storage.records import Check, Delivery, Partition
+from coclick.storage.records import Delivery, LogCheck, Partition
 
 # A file is rewritten if this share of its rows for a day have given way to others.
 REWRITTEN_SHARE = 0.05
 # A file that is overwritten each night brings other late rows each time. Those are a small share of their day.
-MOST_LATE = 0.2
+MAX_LATE = 0.2
 
 
 def rewritten_rows(engine: Engine, lake: Lake, file: LogFile, stored: Partition, before: int, staged: str) -> int:
     """How many of the rows that a file gave for a day `before` now have others in their place. 0 if few do."""
     is_named = file.named_day == stored.day
-    if not before or not (is_named or before >= MOST_LATE * stored.rows):
+    if not before or not (is_named or before >= MAX_LATE * stored.rows):
         return 0
     engine.expose("stored", file.log, lake.paths([stored]))
     # A file that is overwritten each hour goes on where it left off.
@@ -36,15 +36,15 @@ def require_files_of(
 ) -> None:
     """Refuse to replace a day if some of its rows came from files that are gone, and nothing has come in their place.
 
-    A file that is deleted to mend a failed day is not missed.
+    A file that is deleted to fix a failed day is not missed.
     """
     log, day = stored.table, str(stored.day)
     present = {delivery.file: delivery.days.get(day, 0) for delivery in read}
     named = {file.name for file in files if file.named_day == stored.day}
     before = deliveries.rows_by_file(log, stored.day)
-    gone = [name for name, rows in before.items() if present.get(name, 0) < MOST_LATE * rows and name not in named]
+    gone = [name for name, rows in before.items() if present.get(name, 0) < MAX_LATE * rows and name not in named]
     has_new_file = any(rows and name not in before for name, rows in present.items())
-    has_failed = any(check.failures for check in lake.ledger.all(Check, Check.day == stored.day))
+    has_failed = any(check.failures for check in lake.ledger.all(LogCheck, LogCheck.day == stored.day))
     is_emptied = not any(present.values()) and not named
     is_cut = gone and not has_new_file and not has_failed and sum(present.values()) < stored.rows
     if stored.rows and (is_emptied or is_cut):

@@ -8,15 +8,16 @@ from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from coclick.ingest import times
+from coclick.engines.duckdb import Engine, connect
+from coclick.engines.parallel import ParallelMap, map_in_parallel
+from coclick.engines.sql import file_literal, literal
 from coclick.ingest.files import LogFile
-from coclick.ingest.parsing import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_together
-from coclick.ingest.readers import Rejected, read, reported
-from coclick.ingest.spreading import Spread, across
-from coclick.ingest.times import define_parsers
+from coclick.ingest.parsing import times
+from coclick.ingest.parsing.rows import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_together
+from coclick.ingest.parsing.times import define_parsers
+from coclick.ingest.readers import Rejected, read, reporting_errors
 from coclick.settings import Settings
-from coclick.storage.engine import Engine, connect, file_literal, literal
-from coclick.storage.schemas import UNDATED
+from coclick.spec.schemas import UNDATED
 
 # Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
 MEMORY_SHARE = 0.6
@@ -64,13 +65,15 @@ class Staging:
                 0::UBIGINT AS key, 0 AS ordinal, '' AS reason, '' AS unread_time
             FROM nothing""")
 
-    def add(self, files: Batch, spread: Spread | None = None) -> Iterator[dict[int, Contents]]:
+    def add(self, files: Batch, parallel_map: ParallelMap | None = None) -> Iterator[dict[int, Contents]]:
         """Parse a batch at a time: here or, at the cost of writing its rows and reading them back, by `spread`."""
         batches = list(_batches(files))
-        if not spread:
+        if not parallel_map:
             yield from map(self.parse, batches)
             return
-        for path, parsed in across(spread, partial(_parse_apart, self.settings, self.engine.scratch), batches):
+        for path, parsed in map_in_parallel(
+            parallel_map, partial(_parse_apart, self.settings, self.engine.scratch), batches
+        ):
             rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
             self.engine.run(f"INSERT INTO {self.table} FROM {rows}")
             path.unlink()
@@ -114,7 +117,7 @@ class Staging:
     def _find_rejected(self, parsed: ParsedFile, contents: Contents, first_row: int, is_open: bool) -> None:
         ordinal = f"coalesce(ordinal - {parsed.records_before}, rowid + 1 - {first_row})"
         mine = f"FROM {self.table} WHERE delivery = {parsed.delivery}"
-        with reported(contents.file) if is_open else read(self.engine, contents.file, self.settings) as reader:
+        with reporting_errors(contents.file) if is_open else read(self.engine, contents.file, self.settings) as reader:
             if reader:
                 parsed.read_again(reader)
             if contents.rows[None, UNREADABLE_TIME]:

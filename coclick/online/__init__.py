@@ -1,19 +1,26 @@
-"""What is published: releases, their generations of features, and the online store that holds them."""
+"""The online store: features by key, live clicks, and the log of requests."""
 
-from typing import TYPE_CHECKING
+from importlib import import_module
+from pkgutil import iter_modules
+from urllib.parse import urlsplit
 
+from coclick.errors import CoclickError
+from coclick.online import stores
+from coclick.online.base import OnlineStore
 from coclick.settings import Settings
 
-if TYPE_CHECKING:
-    from coclick.online.store import OnlineStore
+EMBEDDED = "sqlite"
+ALIASES = {"rediss": "redis"}
 
 
-def open_store(settings: Settings, timeout: float | None = None) -> "OnlineStore":
-    """The kind that the settings name; only that one is imported. `timeout` is the deadline of each call."""
+def open_store(settings: Settings, timeout: float | None = None) -> OnlineStore:
+    """Calls connect() in stores/SCHEME.py, for the scheme of `online_store`. `timeout` limits each call to it."""
+    module = EMBEDDED
     if settings.online_store:
-        from coclick.online.redis import RedisStore
-
-        return RedisStore(settings, timeout)
-    from coclick.online.sqlite import SqliteStore
-
-    return SqliteStore(settings, timeout)
+        scheme = urlsplit(settings.online_store.get_secret_value()).scheme
+        known = {each.name for each in iter_modules(stores.__path__)} - {EMBEDDED} | ALIASES.keys()
+        if scheme not in known:
+            choices = " or ".join(f"{name}://" for name in sorted(known))
+            raise CoclickError(f"Bad setting online_store: it must begin with {choices}. Leave it out for SQLite.")
+        module = ALIASES.get(scheme, scheme)
+    return import_module(f"{stores.__name__}.{module}").connect(settings, timeout)

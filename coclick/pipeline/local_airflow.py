@@ -23,7 +23,7 @@ from filelock import FileLock, Timeout
 from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.storage.database import postgres_url
-from coclick.storage.files import put
+from coclick.utils.files import write_file
 
 SERVERS = {"api-server": [], "dag-processor": [], "scheduler": ["--skip-serve-logs"]}
 START_SECONDS, STOP_SECONDS = 300, 15
@@ -83,10 +83,10 @@ class LocalAirflow:
             socket.create_server((self.host, self.port), family=family).close()
         except OSError as error:
             raise CoclickError(f"Cannot listen on {self.url}: {error.strerror}. Give another --port.") from None
-        put(self.folder / "dags" / "coclick_dags.py", DAG_FILE.format(home=str(self.settings.home)).encode())
+        write_file(self.folder / "dags" / "coclick_dags.py", DAG_FILE.format(home=str(self.settings.home)).encode())
         # Left to itself, Airflow would make up a password and print it to a log.
         if not self.passwords.exists():
-            put(self.passwords, json.dumps({"admin": secrets.token_urlsafe(16)}).encode(), private=True)
+            write_file(self.passwords, json.dumps({"admin": secrets.token_urlsafe(16)}).encode(), private=True)
         if self._start("setup", "db", "migrate").wait():
             raise CoclickError(f"Airflow's database cannot be set up. See why in {self.folder / 'setup.log'}.")
         if (pool := self.settings.airflow.training_pool) and self._start("setup", "pools", "get", pool).wait():

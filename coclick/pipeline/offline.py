@@ -10,10 +10,11 @@ import pyarrow as pa
 from feast.infra.offline_stores import duckdb as stock
 from feast.infra.offline_stores.ibis import get_historical_features_ibis
 
-from coclick.features import users
+from coclick.engines.duckdb import connect
+from coclick.engines.sql import scan_query
 from coclick.settings import Settings
-from coclick.storage.engine import connect, source
 from coclick.storage.lake import Lake
+from coclick.tables import user_features
 
 DAY = timedelta(days=1)
 
@@ -53,11 +54,11 @@ def _features(lake: Lake, table: str, requests: pd.DataFrame) -> pa.Table:
     def of_day(day: date) -> str:
         asked = f"SELECT {key}::VARCHAR AS {key} FROM requests WHERE generation::VARCHAR = '{day + DAY}'"
         if is_users:
-            return users.just(lake, day, asked)
-        return f"FROM ({source(table, lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({asked})"
+            return user_features.query_for_users(lake, day, asked)
+        return f"FROM ({scan_query(table, lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({asked})"
 
-    days = users.days_with_features(lake) if is_users else lake.partitions[table]
-    queries = [source(table, []), *(of_day(day) for day in days if str(day + DAY) in generations)]
+    days = user_features.days_with_features(lake) if is_users else lake.partitions[table]
+    queries = [scan_query(table, []), *(of_day(day) for day in days if str(day + DAY) in generations)]
     with connect(lake.settings) as engine:
         engine.connection.register("requests", requests[["generation", key]])
         return engine.arrow(" UNION ALL ".join(f"({query})" for query in queries))

@@ -1,74 +1,52 @@
 """Each step does what is missing or stale and nothing else, so any of them can be run again at any time."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from datetime import date, timedelta
-from functools import partial
-from typing import Any, Literal
+from typing import Any
+
+import pyarrow as pa
 
 from coclick.checks import features as feature_gate
+from coclick.checks.calendar import (
+    BlockedDay,
+    Day,
+    built_days,
+    calendar,
+    check_days,
+    describe_hold,
+    raise_if_blocked,
+    usable_days,
+)
+from coclick.engines.configured import cluster_map
 from coclick.errors import CoclickError
-from coclick.ingest import Reingest
-from coclick.ingest import ingest as ingest_logs
-from coclick.ingest.columns import EVENT_LOGS
-from coclick.ingest.logged_days import strays_in_words
-from coclick.ingest.spreading import Spread
+from coclick.ingest.logged_days import describe_outlier_days
+from coclick.ingest.run import Reingest
+from coclick.ingest.run import ingest as ingest_logs
+from coclick.maintenance.retention import apply_retention, refuse_expired
+from coclick.monitoring.alerts import alert
+from coclick.monitoring.parity import check_parity
+from coclick.monitoring.request_logs import collect
+from coclick.monitoring.summary import describe_parity, parity_failure
 from coclick.online import open_store
-from coclick.online.layout import Release
-from coclick.pipeline.auditing import audit
-from coclick.pipeline.building import STAGES, Builder
-from coclick.pipeline.days import BlockedDay, Day, calendar, check_days, clear_days, raise_if_blocked, why_held
-from coclick.pipeline.promotion import promote_models, validate_models
-from coclick.pipeline.repair import discard_damaged_runs, drop_damaged_tables, lake_damage
-from coclick.pipeline.retention import refuse_expired, tidy
-from coclick.pipeline.retraining import is_worth_training, runs_of, train_model
-from coclick.progress import Stage, log
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.item_file import read_items
 from coclick.release.manager import manage_releases
-from coclick.release.ownership import require_owner
+from coclick.release.manifest import Release, items_file, live_release
 from coclick.release.state import ReleaseState
+from coclick.retraining.promotion import promote_models, validate_models
+from coclick.retraining.runs import discard_damaged_runs, needs_training, train_model, training_runs
 from coclick.settings import Settings
+from coclick.spec.schemas import EVENT_LOGS
+from coclick.spec.tables import STAGES
 from coclick.storage.lake import Lake
-from coclick.storage.locks import announcing, exclusive, wait_for_announced
+from coclick.storage.locks import exclusive, wait_until_finished
 from coclick.storage.records import TrainingRun, now
-
-Until = Literal["ingest", "features", "publish"]
-
-
-def run(
-    settings: Settings,
-    days: list[date] | None = None,
-    until: Until | None = None,
-    reingest: Reingest = False,
-    full_retrain: bool = False,
-) -> None:
-    """Every step, for the days named or for all. Days before a blocked one go live before it is reported."""
-    days = days or []
-    last = max(days, default=None)
-    require_owner(settings)
-    if until == "ingest":
-        ingest(settings, days, reingest)
-        check(settings, days)
-        return
-    with announcing(settings, "backfill") if until is None else nullcontext():
-        ingest(settings, days, reingest)
-        build(settings, STAGES, last)
-        if until != "features":
-            publish(settings)
-    if until != "features":
-        audit(settings)
-    if until is None:
-        retrain(settings, full_retrain)
-    if until != "features":
-        tidy(settings)
-    for note in strays_in_words(lake := Lake(settings)):
-        log.warning("%s", note)
-    if damage := lake_damage(lake):
-        raise CoclickError(damage)
-    if waiting := [day.day for day in require_clear(settings, last) if day.state == "unfinished" and not days]:
-        log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", waiting[0])
+from coclick.tables.builder import Builder
+from coclick.tables.repair import describe_damage, drop_damaged_tables
+from coclick.utils.progress import StageTimer, log
 
 
-def logs_are_in(settings: Settings, day: date, can_wait: bool) -> bool:
+def logs_have_arrived(settings: Settings, day: date, can_wait: bool) -> bool:
     """Whether the day is finished, and has each log that the day before had. If it cannot wait, it must be so."""
     if not can_wait or settings.end_of(day) > now():
         _require_finished(settings, day)
@@ -77,7 +55,7 @@ def logs_are_in(settings: Settings, day: date, can_wait: bool) -> bool:
     if settings.logs.marker:
         return True
     try:
-        ingest_logs(settings, spread=_spread(settings))  # only its rows say which days a file is about
+        ingest_logs(settings, parallel_map=cluster_map(settings))  # only its rows say which days a file is about
     except CoclickError as error:
         if not can_wait:
             raise
@@ -97,7 +75,7 @@ def ingest(settings: Settings, days: list[date], reingest: Reingest = False) -> 
         _require_finished(settings, day)
     if days:
         refuse_expired(Lake(settings), days)
-    return ingest_logs(settings, days, reingest, _spread(settings))
+    return ingest_logs(settings, days, reingest, cluster_map(settings))
 
 
 def check(settings: Settings, days: list[date]) -> dict[str, Any]:
@@ -113,20 +91,20 @@ def build(settings: Settings, stages: Iterable[str], last: date | None = None) -
     """Build the stages for the clear days, and give the number of rows written."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
-        builder = Builder(lake, clear_days(check_days(lake, built_through(lake, last))))
-        # A later stage reads an earlier one's tables, so damage is mended in order whichever stages are asked for.
+        builder = Builder(lake, usable_days(check_days(lake, last_day_to_build(lake, last))))
+        # A later stage reads an earlier one's tables, so damage is repaired in order whichever stages are asked for.
         rows = sum(map(builder.build, STAGES if lake.damaged else stages))
         drop_damaged_tables(lake)
-        lake.sweep()
+        lake.delete_retired_files()
     return rows
 
 
-def built_through(lake: Lake, last: date | None) -> date | None:
+def last_day_to_build(lake: Lake, last: date | None) -> date | None:
     """A run up to `last` also keeps up the later days that were built before."""
     return last and max([last, *lake.partitions["bots"]])
 
 
-def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
+def require_unblocked(settings: Settings, last: date | None = None) -> list[Day]:
     """Give the calendar, unless a day up to `last` failed its checks or is missing."""
     days = calendar(Lake(settings))
     raise_if_blocked(days, last)
@@ -138,11 +116,40 @@ def require_clear(settings: Settings, last: date | None = None) -> list[Day]:
     return days
 
 
-def earlier_days_wait(settings: Settings, day: date) -> bool:
+def audit(settings: Settings) -> list[dict[str, Any]]:
+    """Collect the servers' request logs, and check their sampled lookups against the lake."""
+    stage = StageTimer("parity")
+    with exclusive(settings, "audit"):
+        lake = Lake(settings)
+        collect(settings, open_store(settings), lake.forgotten_users)
+        verdicts = check_parity(lake)
+    if verdicts:
+        stage.done(describe_parity(verdicts[-1]))
+    for failure in filter(None, (parity_failure(verdict, settings) for verdict in verdicts)):
+        alert(settings, failure)
+    return verdicts
+
+
+def tidy(settings: Settings) -> dict[str, int]:
+    return apply_retention(settings)
+
+
+def finish(settings: Settings, days: list[date]) -> None:
+    """Report what the run could not do. It comes last, so that the days before a blocked one still go live."""
+    for note in describe_outlier_days(lake := Lake(settings)):
+        log.warning("%s", note)
+    if damage := describe_damage(lake):
+        raise CoclickError(damage)
+    unfinished = [day.day for day in require_unblocked(settings, max(days, default=None)) if day.state == "unfinished"]
+    if unfinished and not days:
+        log.info("%s is not finished yet. Its logs so far are stored, and a later run will build it.", unfinished[0])
+
+
+def has_unreleased_earlier_days(settings: Settings, day: date) -> bool:
     """Whether this day is blocked, while earlier ones that are not have yet to be released."""
     with exclusive(settings, "build"):
         days = check_days(lake := Lake(settings), day)
-    if not (clear := clear_days(days)) or clear[-1] == day:
+    if not (clear := usable_days(days)) or clear[-1] == day:
         return False
     live = ReleaseState.read(lake.ledger, open_store(settings)).live
     return not live or live.day < clear[-1]
@@ -155,7 +162,7 @@ def check_features(settings: Settings) -> dict[str, Any]:
 
 
 def publish(settings: Settings) -> Release | None:
-    """Release the newest features. Whether or not they may be, what is live is mended if it needs to be."""
+    """Release the newest features. Whether or not they may be, what is live is repaired if it needs to be."""
     lake, days = built_days(settings, "item_features")
     try:
         if days:
@@ -179,7 +186,7 @@ def rollback(settings: Settings, release_id: str | None = None) -> Release:
 
 def retrain(settings: Settings, full: bool = False) -> None:
     """Runs side by side retrain once: each waits for the others' days, and then only the first has work to do."""
-    wait_for_announced(settings, "backfill")
+    wait_until_finished(settings, "backfill")
     for model in settings.training.models:
         train(settings, model, full)
     validate(settings)
@@ -190,7 +197,7 @@ def train(settings: Settings, model: str, full: bool = False) -> str | None:
     lake, days = built_days(settings, "samples")
     with exclusive(settings, "gate"):
         discard_damaged_runs(lake)
-    has_news = is_worth_training(days, model, open_store(settings).live_release())
+    has_news = needs_training(days, model, live_release(settings))
     return train_model(lake, days, model, full).id if has_news else None
 
 
@@ -198,28 +205,11 @@ def validate(settings: Settings, model: str | None = None) -> dict[str, Any] | N
     """Judge every model that has been trained, and give the last verdict on the one named."""
     lake = Lake(settings)
     validate_models(lake)
-    return next((run.summary() for run in reversed(runs_of(lake, TrainingRun.model == model))), None)
+    return next((run.summary() for run in reversed(training_runs(lake, TrainingRun.model == model))), None)
 
 
 def promote(settings: Settings) -> Release | None:
     return promote_models(Lake(settings))
-
-
-def built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
-    """The lake between two builds, and its clear days that have been built as far as this table."""
-    with exclusive(settings, "build"):
-        lake = Lake(settings)
-        built = lake.partitions[table]
-        days = clear_days(check_days(lake, max(built, default=date.min)))
-    return lake, [day for day in days if day in built]
-
-
-def _spread(settings: Settings) -> Spread | None:
-    if settings.engine != "spark":
-        return None
-    from coclick.spark.tasks import spread
-
-    return partial(spread, settings)
 
 
 def _require_finished(settings: Settings, day: date) -> None:
@@ -232,16 +222,25 @@ def _require_finished(settings: Settings, day: date) -> None:
 
 
 def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:
-    stage, store = Stage("check features"), open_store(lake.settings)
+    stage, store = StageTimer("check features"), open_store(lake.settings)
     with exclusive(lake.settings, "release"):
         store.discard_if_damaged()
     live = ReleaseState.read(lake.ledger, store).last
     if live and live.day > day:
         return {}
     with exclusive(lake.settings, "build"):
-        if not (verdict := feature_gate.standing_check(lake, day)):
-            verdict = feature_gate.check_features(lake, day, live)
+        if not (verdict := feature_gate.current_feature_check(lake, day)):
+            verdict = feature_gate.check_features(
+                lake, day, live.day if live else None, _live_items(lake.settings, live)
+            )
             stage.done(f"{day}: {'failed' if verdict.failures else 'passed'}")
-    if verdict.holds:
-        raise BlockedDay(why_held(verdict))
+    if verdict.blocks_release:
+        raise BlockedDay(describe_hold(verdict))
     return verdict.profile
+
+
+def _live_items(settings: Settings, live: Release | None) -> pa.Table | None:
+    """From the release's own file, since the lake may have replaced the partition that it was made from."""
+    if not live or ArtifactStore(settings).damaged(live, path := items_file(settings, live.generation)):
+        return None
+    return read_items(path)

@@ -7,14 +7,14 @@ from typing import Any
 import sqlalchemy as sa
 import yaml
 
-from coclick.digest import digest
 from coclick.model_inputs import ONLINE_MODELS
-from coclick.online.layout import PROJECT, VIEWS
-from coclick.online.store import OnlineStore
+from coclick.online.base import OnlineStore
 from coclick.settings import Settings
-from coclick.storage.checksums import Checksum
+from coclick.spec.feature_views import PROJECT, VIEWS
 from coclick.storage.database import open_database
-from coclick.storage.files import put
+from coclick.utils.checksums import Checksum
+from coclick.utils.digest import digest
+from coclick.utils.files import write_file
 
 SHIPPED = files("coclick") / "feature_repo"
 REGISTRY = "registry.pb"
@@ -31,7 +31,7 @@ def feast_config(store: OnlineStore) -> dict[str, Any]:
     config = yaml.safe_load((SHIPPED / "feature_store.yaml").read_text(encoding="utf-8"))
     # Feast takes a SQLite registry's path from the working folder, and a file's from the repository.
     config["registry"] = {"registry_type": "sql", "path": settings.database_url()} if settings.database else REGISTRY
-    config["online_store"] = store.feast_config()
+    config["online_store"] = store.features.feast_config()
     config["offline_store"]["home"] = ".."
     return config
 
@@ -48,7 +48,7 @@ def write_repository(store: OnlineStore) -> None:
     for name, content in contents.items():
         if not (folder / name).is_file() or (folder / name).read_bytes() != content:
             has_password = name.endswith(".yaml") and (b"password=" in content or bool(database.password))
-            put(folder / name, content, private=has_password)
+            write_file(folder / name, content, private=has_password)
 
 
 def registry_version(store: OnlineStore) -> str:

@@ -7,21 +7,21 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from coclick.errors import Unavailable
-from coclick.features import USER_FEATURES
-from coclick.features.users import features_basis, features_version
-from coclick.online.items import write_items
-from coclick.online.layout import items_file
-from coclick.online.shelf import Shelf
-from coclick.online.store import OnlineStore
-from coclick.progress import bar
+from coclick.online.base import OnlineStore, Rows
+from coclick.release.artifact_store import ArtifactStore
 from coclick.release.feast_repo import feast_config, repository
-from coclick.slow_imports import import_without
-from coclick.storage.computing import write_table
+from coclick.release.item_file import write_items
+from coclick.release.manifest import items_file
 from coclick.storage.lake import Lake
 from coclick.storage.records import Generation, Partition
+from coclick.tables.inputs import inputs_of
+from coclick.tables.runner import write_table
+from coclick.tables.user_features import USER_FEATURES, features_lineage, features_version
+from coclick.utils.imports import import_without
+from coclick.utils.progress import progress_bar
 
 if TYPE_CHECKING:
-    from coclick.online.publisher import Publisher
+    from coclick.feature_repo.publisher import Publisher
 
 
 def new_id(day: date) -> str:
@@ -29,14 +29,14 @@ def new_id(day: date) -> str:
 
 
 def open_publisher(store: OnlineStore) -> "Publisher":
-    publisher = import_without("coclick.online.publisher", "torch")
+    publisher = import_without("coclick.feature_repo.publisher", "torch")
     return publisher.Publisher(store, feast_config(store), repository(store.settings))
 
 
 def write_generation(lake: Lake, store: OnlineStore, day: date) -> Generation:
     with ThreadPoolExecutor(1) as aside:
-        coming = aside.submit(write_table, lake, USER_FEATURES, day, USER_FEATURES.inputs(lake, day))
-        import_without("coclick.online.publisher", "torch")  # Feast takes seconds, and the query need not wait
+        coming = aside.submit(write_table, lake, USER_FEATURES, day, inputs_of(lake, USER_FEATURES, day))
+        import_without("coclick.feature_repo.publisher", "torch")  # Feast takes seconds, and the query need not wait
     users = coming.result()
     try:
         return write_tables(lake, store, lake.partitions["item_features"][day], users)
@@ -46,14 +46,14 @@ def write_generation(lake: Lake, store: OnlineStore, day: date) -> Generation:
 
 def write_tables(lake: Lake, store: OnlineStore, items: Partition, users: Partition) -> Generation:
     day, rows = items.day, items.rows + users.rows
-    generation = Generation(new_id(day), day, features_version(lake, day), features_basis(lake, day), rows)
-    store.prepare()
+    generation = Generation(new_id(day), day, features_version(lake, day), features_lineage(lake, day), rows)
+    store.features.prepare()
     publisher = open_publisher(store)
     publisher.make_tables()
     lake.ledger.save(generation)
     try:
-        store.start_count(generation.id)
-        with bar("Publishing", rows) as advance, ThreadPoolExecutor(1) as aside:
+        store.features.write([Rows.empty(generation.id)])
+        with progress_bar("Publishing", rows) as advance, ThreadPoolExecutor(1) as aside:
             item_file = aside.submit(write_items, lake.paths([items]), items_file(lake.settings, generation.id))
             for partition in (items, users):
                 publisher.publish(partition.table, lake.paths([partition]), generation.id, advance)
@@ -69,7 +69,7 @@ def write_tables(lake: Lake, store: OnlineStore, items: Partition, users: Partit
 def remove_generation(lake: Lake, store: OnlineStore, generation: Generation) -> None:
     items = items_file(lake.settings, generation.id)
     for path in [items, *items.parent.glob(f".{items.name}*")]:
-        Shelf(lake.settings).discard(path)
-    store.remove(generation.id)
+        ArtifactStore(lake.settings).discard(path)
+    store.features.delete_generation(generation.id)
     with lake.ledger.transaction() as session:
         session.delete(session.merge(generation))

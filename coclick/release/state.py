@@ -5,8 +5,8 @@ from datetime import timedelta
 from itertools import pairwise
 from typing import Self
 
-from coclick.online.layout import Release
-from coclick.online.store import OnlineStore
+from coclick.online.base import OnlineStore
+from coclick.release.manifest import Release, parse_pointer
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Generation, PastRelease, now
 
@@ -23,7 +23,7 @@ class ReleaseState:
     @classmethod
     def read(cls, ledger: Ledger, store: OnlineStore) -> Self:
         # The ledger learns of a generation before the store does, so it is read after.
-        pointer, stored_rows = store.live_release(), store.generations()
+        pointer, stored_rows = parse_pointer(store.pointer()), store.features.row_counts()
         history = [Release.model_validate(past.manifest) for past in ledger.all(PastRelease)]
         generations = {generation.id: generation for generation in ledger.all(Generation)}
         return cls(pointer, sorted(history, key=lambda each: each.released_at), generations, stored_rows)
@@ -37,7 +37,7 @@ class ReleaseState:
     @property
     def adopted(self) -> set[str]:
         """The generations that came with the store. They stay only until servers have left them."""
-        return {generation.id for generation in self.generations.values() if generation.basis == ADOPTED}
+        return {generation.id for generation in self.generations.values() if generation.lineage_digest == ADOPTED}
 
     @property
     def is_unrecorded(self) -> bool:
@@ -72,13 +72,13 @@ class ReleaseState:
         """
         sound = [each for each in releases if each.id not in (live.id, live.restores, *live.withdrawn)]
         earlier = [each for each in sound if each.generation != live.generation and each.day <= live.day]
-        different = [each for each in earlier if self.basis(each) != self.basis(live)]
+        different = [each for each in earlier if self.lineage_digest(each) != self.lineage_digest(live)]
         same = [each for each in sound if each.generation == live.generation and each.models not in (live.models, {})]
         return next(reversed(different or earlier or same), None)
 
-    def basis(self, release: Release) -> str:
+    def lineage_digest(self, release: Release) -> str:
         generation = self.generations.get(release.generation)
-        return (generation.basis or generation.inputs) if generation else ""
+        return generation.lineage_digest if generation else ""
 
     def needed_generations(self, grace: timedelta) -> set[str]:
         """The live one, any that a request may still be reading, and those that a rollback would go back to."""

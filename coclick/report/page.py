@@ -2,11 +2,11 @@
 
 from jinja2 import Environment, PackageLoader
 
-from coclick.online import open_store
-from coclick.pipeline.status import status
+from coclick.monitoring.status import status
+from coclick.onboarding.simulation import SIMULATED_NOTE
+from coclick.release.manifest import live_release
 from coclick.report import sections
 from coclick.settings import Settings
-from coclick.simulation import SIMULATED_NOTE
 from coclick.storage.lake import Lake
 from coclick.storage.records import TrainingRun, now
 
@@ -16,7 +16,7 @@ TEMPLATES = Environment(
 
 
 def render(settings: Settings, item: str | None = None, request: str | None = None) -> str:
-    lake, release, state = Lake(settings), open_store(settings).live_release(), status(settings)
+    lake, release, state = Lake(settings), live_release(settings), status(settings)
     runs = sorted(lake.ledger.all(TrainingRun), key=lambda run: (run.day, run.trained_at))
     return TEMPLATES.get_template("page.html").render(
         name=settings.home.name,

@@ -4,15 +4,16 @@ from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any
 
-from coclick.audit import summary
-from coclick.audit.ab import ab_tests
+from coclick.engines.duckdb import connect
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.online.layout import Release, model_folder
-from coclick.online.shelf import Shelf
-from coclick.pipeline.experiments import saved_experiments
+from coclick.monitoring import summary
+from coclick.monitoring.ab_tests import ab_tests
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.manifest import Release, model_folder
 from coclick.report import charts, tables
-from coclick.storage.engine import connect, query_text
+from coclick.retraining.experiments import saved_experiments
+from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import TrainingRun
 
@@ -110,9 +111,9 @@ def prediction(lake: Lake, release: Release | None, request: str | None) -> dict
     }
     if not release or not models:
         return None
-    from coclick.training.explaining import ciu_relevances  # torch takes seconds to import
+    from coclick.training.data.samples import read_items
+    from coclick.training.evaluation.explanations import ciu_relevances  # torch takes seconds to import
     from coclick.training.model import Model
-    from coclick.training.samples import read_items
 
     day = max(lake.partitions["samples"])
     with connect(lake.settings) as engine:
@@ -127,7 +128,7 @@ def prediction(lake: Lake, release: Release | None, request: str | None) -> dict
     if not len(page):
         return None
     model = Model.load(
-        Shelf(lake.settings).require(release, model_folder(lake.settings, next(iter(models.values())).id))
+        ArtifactStore(lake.settings).require(release, model_folder(lake.settings, next(iter(models.values())).id))
     )
     labels = page["labels"][0].as_py()
     items = read_items(lake.paths(lake.select("item_features", [day - timedelta(days=1)])))

@@ -7,7 +7,7 @@ from coclick.model_inputs import ITEM_CTR
 Table = tuple[list[str], list[list[Any]]]
 
 # Intervals are over users, so a slice with one or two would seem far surer than it is.
-FEWEST_SLICE_ROWS = 100
+MIN_SLICE_ROWS = 100
 
 METRICS = {
     "page_auc": "AUC per page",
@@ -86,7 +86,7 @@ def slice_table(slices: dict[str, Any]) -> Table:
     rows = [
         [name, part["rows"], *(with_interval(part[role][metric], signed=" - " in role) for role, metric in columns)]
         for name, part in slices.items()
-        if name != "all" and part["rows"] >= FEWEST_SLICE_ROWS
+        if name != "all" and part["rows"] >= MIN_SLICE_ROWS
     ]
     return ["", "Rows", *(f"{ROLES[role]}: {METRICS[metric]}" for role, metric in columns)], rows
 

@@ -13,15 +13,16 @@ from pydantic import ValidationError
 from coclick.errors import BadRequest, Unavailable
 from coclick.model_inputs import ITEM_CTR
 from coclick.online import open_store
-from coclick.online.layout import ReleaseSettings
-from coclick.serving.answers import Explanation, Lookup, Ranking, ReleaseInfo
-from coclick.serving.edition import Edition
-from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_fault, require_plausible
-from coclick.serving.following import Follower
-from coclick.serving.journal import Journal, fingerprints
-from coclick.serving.live import microseconds, store_events, with_live_clicks
+from coclick.release.manifest import ReleaseSettings, parse_pointer
+from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_error, require_plausible
+from coclick.serving.live_clicks import store_events, with_live_clicks
+from coclick.serving.loaded_release import LoadedRelease
+from coclick.serving.release_watcher import ReleaseWatcher
+from coclick.serving.request_log import RequestLogger, fingerprints
+from coclick.serving.responses import Explanation, Lookup, Ranking, ReleaseInfo
 from coclick.settings import Settings
 from coclick.settings.serving import AbTest
+from coclick.utils.times import epoch_microseconds
 
 Id = str | int
 
@@ -38,15 +39,15 @@ class Client:
     def __init__(self, home: str | Path | Settings | None = None, patient: bool = False) -> None:
         self.settings = home if isinstance(home, Settings) else Settings.load(home)
         self._store = open_store(self.settings, self.settings.serving.store_timeout_seconds if patient else None)
-        self._follower, self._journal = Follower(self._store, patient), Journal(self._store)
+        self._watcher, self._request_log = ReleaseWatcher(self._store, patient), RequestLogger(self._store)
 
     def lookup(self, user: Id | None, items: Iterable[Id] = (), at: datetime | None = None) -> Lookup:
         """A request's features, all from one release. `user` is None for a visitor with no id."""
         asked = _ids(items, "items")
-        edition, row = self._read(user, at)
-        found = edition.lookup(row, asked)
-        if self._journal.draws_sample():
-            self._sample(edition, found, at)
+        loaded, row = self._read(user, at)
+        found = loaded.lookup(row, asked)
+        if self._request_log.draws_sample():
+            self._sample(loaded, found, at)
         return found
 
     def rank(
@@ -71,24 +72,24 @@ class Client:
         if query is not None and not isinstance(query, str):
             raise BadRequest(f"query must be text, not {type(query).__name__}.")
         try:
-            (edition, row), is_anonymous = self._read(user, at), False
+            (loaded, row), is_anonymous = self._read(user, at), False
         except Unavailable:
             if not (fallback := self._fallback()):
                 raise
-            edition, row, is_anonymous = fallback, _row("", {}), True
+            loaded, row, is_anonymous = fallback, _row("", {}), True
         test = self.settings.serving.ab if row["user_id"] and not model else None
-        if test and not all(map(edition.release.has_model, (test.control, test.treatment))):
+        if test and not all(map(loaded.release.has_model, (test.control, test.treatment))):
             test = None
         preferred = arm_of(test, row["user_id"]) if test else self.settings.serving.model
-        model, is_substitute = edition.choose_model(model, preferred)
+        model, is_substitute = loaded.choose_model(model, preferred)
 
         if model == ITEM_CTR:
-            ranking = Ranking(edition.info(), model, None, asked, edition.item_ctrs(asked))
+            ranking = Ranking(loaded.info(), model, None, asked, loaded.item_ctrs(asked))
             ranking.explanations = [Explanation([], [], [], []) for _ in asked] if explain else None
         else:
-            ranker = edition.ranker(model)
-            request = ranker.request(row, asked, query, listed, at or _request_time(edition, row))
-            ranking = Ranking(edition.info(), model, ranker.position, asked, ranker.score(request))
+            ranker = loaded.ranker(model)
+            request = ranker.request(row, asked, query, listed, at or _request_time(loaded, row))
+            ranking = Ranking(loaded.info(), model, ranker.position, asked, ranker.score(request))
             ranking.explanations = ranker.explain(request) if explain else None
         ranking.degraded = is_anonymous or is_substitute
         if test and not is_substitute:
@@ -96,8 +97,8 @@ class Client:
             arm = "treatment" if ranking.model == test.treatment else "control"
             facts = {"test": test.name, "arm": arm, "model": ranking.model, "request_id": request_id}
             self._note("answers", ranking.release, row["user_id"], at, **facts)
-        if not is_anonymous and self._journal.draws_sample():
-            self._sample(edition, edition.lookup(row, asked), at)
+        if not is_anonymous and self._request_log.draws_sample():
+            self._sample(loaded, loaded.lookup(row, asked), at)
         return ranking
 
     def click(self, user: Id, item: Id, page: Iterable[Id] | None = None, **fields: Any) -> None:
@@ -110,47 +111,47 @@ class Client:
         try:
             checked = Events.model_validate({"events": list(islice(events, MAX_EVENTS + 1))})
         except ValidationError as error:
-            raise BadRequest(first_fault(error.errors())) from None
-        with self._follower.reaching_store():
+            raise BadRequest(first_error(error.errors())) from None
+        with self._watcher.reaching_store():
             store_events(self._store, self.release_settings(), checked.events)
 
     def release_settings(self) -> ReleaseSettings:
         """Those of the live release, which need not be loaded for this. The home's own, until there is one."""
-        edition = self._follower.edition
-        if edition and (self._follower.patient or edition.pointer == self._store.pointer()):
-            return edition.rules
-        release = self._store.live_release()
+        loaded = self._watcher.loaded
+        if loaded and (self._watcher.patient or loaded.pointer == self._store.pointer()):
+            return loaded.rules
+        release = parse_pointer(self._store.pointer())
         return (release and release.settings) or ReleaseSettings.of(self.settings)
 
     def refresh(self) -> ReleaseInfo:
         """Open the live release and warm its neighbour lists. A patient client warms its models too."""
-        edition = self._follower.catch_up()
-        edition.items.warm()
-        return edition.info()
+        loaded = self._watcher.catch_up()
+        loaded.items.warm()
+        return loaded.info()
 
     def ready(self) -> ReleaseInfo:
         """The release that a request would be answered from now."""
         try:
             return self._read(None, None)[0].info()
         except Unavailable:
-            if not (edition := self._fallback()):
+            if not (loaded := self._fallback()):
                 raise
-            return edition.info()
+            return loaded.info()
 
     def loaded(self) -> ReleaseInfo | None:
         """The release that is in memory. The store is not asked."""
-        edition = self._follower.edition
-        return edition.info() if edition else None
+        loaded = self._watcher.loaded
+        return loaded.info() if loaded else None
 
     def some_items(self) -> list[str]:
         """A few ids of the live release, to try it out with."""
-        return self._follower.catch_up().items.first(3)
+        return self._watcher.catch_up().items.first(3)
 
     def flush(self) -> None:
         """Write the sampled lookups and A/B answers now. Otherwise that is done each second, and at exit."""
-        self._journal.flush()
+        self._request_log.flush()
 
-    def _read(self, user: Id | None, at: datetime | None) -> tuple[Edition, dict[str, Any]]:
+    def _read(self, user: Id | None, at: datetime | None) -> tuple[LoadedRelease, dict[str, Any]]:
         if at is not None and not (isinstance(at, datetime) and at.tzinfo):
             raise BadRequest("at must be a datetime with a time zone.")
         try:
@@ -158,24 +159,24 @@ class Client:
         except ValueError as error:
             raise BadRequest(f"at: {error}.") from None
         user_id = "" if user is None else _ids([user], "user")[0]
-        with self._follower.reaching_store():
-            edition, found = self._follower.read_user(user_id)
+        with self._watcher.reaching_store():
+            loaded, found = self._watcher.read_user(user_id)
             row = _row(user_id, found)
-            if user_id and edition.rules.freshness == "realtime":
-                row = with_live_clicks(self._store, edition.rules, row, edition.day_end, at)
-        return edition, row
+            if user_id and loaded.rules.freshness == "realtime":
+                row = with_live_clicks(self._store, loaded.rules, row, loaded.day_end, at)
+        return loaded, row
 
-    def _fallback(self) -> Edition | None:
+    def _fallback(self) -> LoadedRelease | None:
         """The release to rank strangers from, while the store fails."""
-        return self._follower.edition if self.settings.serving.on_store_failure == "anonymous" else None
+        return self._watcher.loaded if self.settings.serving.on_store_failure == "anonymous" else None
 
-    def _sample(self, edition: Edition, found: Lookup, at: datetime | None) -> None:
+    def _sample(self, loaded: LoadedRelease, found: Lookup, at: datetime | None) -> None:
         facts = {"items": [item.id for item in found.items], "fingerprints": fingerprints(found)}
-        self._note("lookups", found.release, found.user.id, at, freshness=edition.rules.freshness, **facts)
+        self._note("lookups", found.release, found.user.id, at, freshness=loaded.rules.freshness, **facts)
 
     def _note(self, kind: str, release: ReleaseInfo, user: str, at: datetime | None, **facts: Any) -> None:
-        time = microseconds(at or _now())
-        self._journal.add(kind, release=release.id, release_day=release.day, user_id=user, event_time=time, **facts)
+        time = epoch_microseconds(at or _now())
+        self._request_log.add(kind, release=release.id, release_day=release.day, user_id=user, event_time=time, **facts)
 
 
 def arm_of(test: AbTest, user: str) -> str:
@@ -187,9 +188,9 @@ def _row(user: str, found: dict[str, Any]) -> dict[str, Any]:
     return {"user_id": user, "history": [], "history_times": [], "context": [], **found}
 
 
-def _request_time(edition: Edition, user: dict[str, Any]) -> datetime:
+def _request_time(loaded: LoadedRelease, user: dict[str, Any]) -> datetime:
     """A stale release ranks as at the end of the day that it was made for, or at the user's last live click."""
-    latest = max([edition.day_end + timedelta(days=1).total_seconds(), *(t / 1000 for t in user["history_times"])])
+    latest = max([loaded.day_end + timedelta(days=1).total_seconds(), *(t / 1000 for t in user["history_times"])])
     return min(_now(), datetime.fromtimestamp(latest, UTC))
 
 

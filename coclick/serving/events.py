@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from coclick.limits import CLOCK_SKEW, MAX_ID_LENGTH
+from coclick.spec.limits import CLOCK_SKEW, MAX_ID_LENGTH
 
 MAX_ITEMS = 10_000
 MAX_EVENTS = 1000
@@ -93,7 +93,7 @@ class Events(Strict):
     events: Annotated[list[Event], Field(max_length=MAX_EVENTS, fail_fast=True)]
 
 
-def first_fault(errors: Any) -> str:
+def first_error(errors: Any) -> str:
     """Names the field, and repeats nothing of its value."""
     place = ".".join(str(part)[:50] for part in errors[0]["loc"] if part != "body")
     return f"{place or 'body'}: {errors[0]['msg'].removeprefix('Value error, ')[:200]}"

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from coclick.serving.answers import Explanation, Influence
-from coclick.training.explaining import influences
+from coclick.serving.responses import Explanation, Influence
+from coclick.training.evaluation.explanations import influences
 from coclick.training.model import Model
 
 IDS = pa.list_(pa.string())

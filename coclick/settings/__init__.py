@@ -19,11 +19,11 @@ from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
 from coclick.settings.retention import Retention
-from coclick.settings.serving import RedisUrl, Serving
+from coclick.settings.serving import Serving, StoreUrl
 from coclick.settings.spark import Spark
 from coclick.settings.storage import Storage
 from coclick.settings.tables import Features, Graph
-from coclick.storage.remote import is_there
+from coclick.utils.object_storage import object_exists
 
 SETTINGS_FILE = "coclick.toml"
 
@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     engine: Literal["duckdb", "spark"] = "duckdb"
     memory: Annotated[str, Field(pattern=r"(?i)^\d+(\.\d+)? ?[MGT]i?B$")] | None = None
     database: SecretStr | None = None
-    online_store: RedisUrl | None = None
+    online_store: StoreUrl | None = None
     logs: Logs = Logs()
     checks: Checks = Checks()
     graph: Graph = Graph()
@@ -50,7 +50,7 @@ class Settings(BaseSettings):
 
     _home: Path
     # A dry run reads object storage, and must write nothing there.
-    _is_rehearsal: bool = False
+    _is_dry_run: bool = False
 
     @classmethod
     def load(cls, home: str | Path | None = None) -> Self:
@@ -68,7 +68,7 @@ class Settings(BaseSettings):
             raise CoclickError(f"{file} is not valid TOML: {error}") from None
         except ValidationError as error:
             problems = "; ".join(_explain(problem) for problem in error.errors())
-            raise CoclickError(f"{problems}. Mend {file} or the COCLICK_ variables.") from None
+            raise CoclickError(f"{problems}. Fix {file} or the COCLICK_ variables.") from None
         except SettingsError as error:
             raise CoclickError(f"A COCLICK_ variable cannot be read ({error}). Write lists as JSON.") from None
         settings._home = folder
@@ -113,7 +113,7 @@ class Settings(BaseSettings):
     def logs_have(self, name: str = "") -> bool:
         """Whether something of this name is under logs.path or, with none, whether that is there itself."""
         path = self.logs_path
-        return (path / name).exists() if isinstance(path, Path) else is_there(f"{path}/{name}")
+        return (path / name).exists() if isinstance(path, Path) else object_exists(f"{path}/{name}")
 
     def database_url(self) -> str:
         """SQLAlchemy's URL for the ledger, with the driver that Coclick installs."""
@@ -142,7 +142,7 @@ def _plain_keys(table: dict[str, Any], file: Path) -> dict[str, Any]:
     # BaseSettings would take `_env_file` and its like as instructions.
     for key in table:
         if key.startswith("_"):
-            raise CoclickError(f"Unknown setting {key}. Mend {file}.")
+            raise CoclickError(f"Unknown setting {key}. Fix {file}.")
     return table
 
 

@@ -9,5 +9,5 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def names_loopback(url: str) -> bool:
+def is_loopback_url(url: str) -> bool:
     return is_loopback(urlsplit(url).hostname or "localhost")

@@ -20,8 +20,7 @@ def _trained(names: list[str]) -> list[str]:
 
 
 ModelName = Annotated[str, AfterValidator(_known_model)]
-# Left out where it is not set, so that models and training runs are recorded as they were before it existed.
-HashedRows = Annotated[int | None, Field(gt=0, le=10**9, exclude_if=lambda rows: rows is None)]
+HashedRows = Annotated[int | None, Field(gt=0, le=10**9)]
 
 
 class Network(Section):

@@ -9,17 +9,17 @@ from coclick.settings.learning import ModelName
 from coclick.settings.section import Section, Share
 
 
-def _redis_url(secret: SecretStr) -> SecretStr:
+def _store_url(secret: SecretStr) -> SecretStr:
     try:
         url = urlsplit(secret.get_secret_value())
-        if url.scheme in ("redis", "rediss") and url.hostname and url.port != 0 and (url.path[1:] or "0").isdigit():
+        if url.scheme and url.hostname and url.port != 0:
             return secret
     except ValueError:
         pass
     raise ValueError("write it as redis://:PASSWORD@HOST:PORT/DB or rediss://..., with the password percent-encoded")
 
 
-RedisUrl = Annotated[SecretStr, AfterValidator(_redis_url)]
+StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]
 
 
 class AbTest(Section):

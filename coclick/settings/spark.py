@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SecretStr, field_validator
 
-from coclick.settings.hosts import names_loopback
+from coclick.settings.hosts import is_loopback_url
 from coclick.settings.section import Section
 
 
@@ -35,4 +35,4 @@ class Spark(Section):
     @property
     def is_on_this_machine(self) -> bool:
         master = self.master.get_secret_value()
-        return master.startswith("local") or (master.startswith(("spark:", "sc:")) and names_loopback(master))
+        return master.startswith("local") or (master.startswith(("spark:", "sc:")) and is_loopback_url(master))

@@ -47,7 +47,7 @@ def copy_sqlite(source: Path, target: Path) -> None:
         ) from None
 
 
-def named(engine: sa.Engine) -> str:
+def describe_database(engine: sa.Engine) -> str:
     url = engine.url
     if engine.name == "sqlite":
         return str(url.database)
@@ -75,4 +75,4 @@ def _refuse(engine: sa.Engine, error: BaseException) -> NoReturn:
         if engine.name == "sqlite"
         else "Check the server and the `database` setting"
     )
-    raise Unavailable(f"The ledger in {named(engine)} cannot be used: {cause}. {remedy}, and run again.")
+    raise Unavailable(f"The ledger in {describe_database(engine)} cannot be used: {cause}. {remedy}, and run again.")

@@ -8,11 +8,11 @@ from datetime import datetime
 import pyarrow as pa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from coclick.digest import user_digest
-from coclick.storage.engine import Engine
+from coclick.engines.duckdb import Engine
 from coclick.storage.records import Record, now
+from coclick.utils.digest import user_digest
 
-LOGS_OF_USERS = ("clicks", "page_views", "users")
+LOGS_WITH_USERS = ("clicks", "page_views", "users")
 ERASED = "(erased: it named a forgotten user)"
 # Where an id could begin in a line of a log: anywhere but inside a word.
 BEGINNINGS = re.compile(r"(?<![^\W_])")
@@ -33,7 +33,7 @@ class Forgotten(Record):
         return [cls(digest=user_digest(text), length=len(text)) for text in texts]
 
 
-class Erasures:
+class ForgottenUsers:
     def __init__(self, forgotten: Iterable[Forgotten]) -> None:
         lengths = {each.digest: each.length for each in forgotten}
         self.digests, self.lengths = set(lengths), set(lengths.values())
@@ -50,7 +50,10 @@ class Erasures:
             if not text[start + length : start + length + 1].isalnum()
         )
 
-    def keep_out(self, engine: Engine, table: str, query: str, **values: object) -> str:
+    def register(self, engine: Engine) -> None:
+        engine.register("forgotten", pa.table({"digest": sorted(self.digests)}))
+
+    def exclude_from(self, engine: Engine, table: str, query: str, **values: object) -> str:
         """The query of a table's rows, less those of forgotten users."""
         if self.digests and table == "quarantine":
             # A row that could not be read has no user_id, so its text is searched. Its file and line stay.
@@ -59,7 +62,7 @@ class Erasures:
             engine.register("named", pa.table({"record": pa.array(named, pa.string())}))
             erased = f"CASE WHEN record IN (FROM named) THEN '{ERASED}' ELSE record END"
             return f"SELECT DISTINCT * REPLACE ({erased} AS record) FROM ({query}) ORDER BY file, line"
-        if self.digests and table in LOGS_OF_USERS:
-            engine.register("forgotten", pa.table({"digest": sorted(self.digests)}))
+        if self.digests and table in LOGS_WITH_USERS:
+            self.register(engine)
             return f"FROM ({query}) WHERE user_id IS NULL OR sha256(user_id) NOT IN (FROM forgotten)"
         return query  # every other table is built from those

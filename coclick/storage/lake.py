@@ -9,16 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from coclick.digest import digest
+from coclick.engines.base import TableEngine
+from coclick.engines.duckdb import Engine
+from coclick.engines.sql import file_literal
 from coclick.errors import CoclickError
 from coclick.settings import Settings
-from coclick.storage.checksums import Checksum, is_readable
-from coclick.storage.engine import Engine, TableEngine, file_literal
-from coclick.storage.forgotten import Erasures, Forgotten
+from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, SCHEMAS
+from coclick.storage.forgotten import Forgotten, ForgottenUsers
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
-from coclick.storage.remote import Mirror
-from coclick.storage.schemas import SCHEMAS
+from coclick.utils.checksums import Checksum, is_readable
+from coclick.utils.digest import digest
+from coclick.utils.object_storage import Mirror
 
 
 class Lake:
@@ -27,7 +29,7 @@ class Lake:
     def __init__(self, settings: Settings, ledger: Ledger | None = None) -> None:
         self.settings = settings
         self.root = settings.home / "lake"
-        self.mirror = Mirror(self.root, settings.storage.lake, read_only=settings._is_rehearsal)
+        self.mirror = Mirror(self.root, settings.storage.lake, read_only=settings._is_dry_run)
         self.ledger = ledger or Ledger(settings)
         # The first day that retention has left, if it has removed any.
         facts = self.ledger.all(Fact, Fact.name == "horizon")
@@ -37,8 +39,8 @@ class Lake:
             self.partitions[partition.table][partition.day] = partition
 
     @cached_property
-    def erasures(self) -> Erasures:
-        return Erasures(self.ledger.all(Forgotten))
+    def forgotten_users(self) -> ForgottenUsers:
+        return ForgottenUsers(self.ledger.all(Forgotten))
 
     def select(self, table: str, days: Iterable[date] | None = None) -> list[Partition]:
         """Those of the table's partitions that exist, for the days given or for all."""
@@ -53,11 +55,11 @@ class Lake:
             (partition.table, partition.day)
             for table in self.partitions
             for partition in self.partitions[table].values()
-            if not all(self.root / file in stored or self._is_sound(partition, file) for file in partition.files)
+            if not all(self.root / file in stored or self._is_intact(partition, file) for file in partition.files)
         }
 
     def remedy(self, table: str, day: date) -> str:
-        if table not in ("clicks", "page_views", "candidates", "items", "users"):
+        if table not in EVENT_LOGS + ATTRIBUTE_LOGS:
             return "`coclick run` makes them again."
         return (
             "`coclick run` reads them again if the logs still have them. Otherwise bring those files back, or "
@@ -69,8 +71,8 @@ class Lake:
         files = [(partition, file) for partition in partitions for file in partition.files]
         self.mirror.fetch(self.root / file for _, file in files)
         for partition, file in files:
-            if not self._is_sound(partition, file):
-                if not (self.mirror.fetch_again(self.root / file) and self._is_sound(partition, file)):
+            if not self._is_intact(partition, file):
+                if not (self.mirror.fetch_again(self.root / file) and self._is_intact(partition, file)):
                     remedy = self.remedy(partition.table, partition.day)
                     raise CoclickError(f"The rows in {self.root / file} are missing or damaged. {remedy}")
             elif self.mirror.url and file in partition.checksums:
@@ -78,16 +80,12 @@ class Lake:
         return [self.root / file for _, file in files]
 
     def confirm_checksums(self) -> None:
-        """So that the next look reads no file: record those that are missing, and confirm copies of the files."""
+        """Give intact copies their originals' modification times, so that the next check reads no file."""
         for partition in (each for table in self.partitions for each in self.select(table)):
             for file, checksum in partition.checksums.items():
                 Checksum(*checksum).confirm(self.root / file)
-            is_here = partition.files and not partition.checksums and (self.root / partition.files[0]).exists()
-            if is_here and (partition.table, partition.day) not in self.damaged:
-                partition.checksums = self._checksums(self.paths([partition]))
-                self.ledger.save(partition)
 
-    def _is_sound(self, partition: Partition, file: str) -> bool:
+    def _is_intact(self, partition: Partition, file: str) -> bool:
         checksum, path = partition.checksums.get(file), self.root / file
         return Checksum(*checksum).matches(path) if checksum else is_readable(path)
 
@@ -108,7 +106,7 @@ class Lake:
         values, paths = {**values, "day": day}, []
         try:
             for number, query in enumerate(queries):
-                kept = self.erasures.keep_out(engine.local, table, query, **values)
+                kept = self.forgotten_users.exclude_from(engine.local, table, query, **values)
                 paths += engine.copy(kept, table, self.root / f"{draft}.{number}.parquet", **values)
             rows, version = self._seal(engine.local, paths)
         except BaseException:
@@ -116,11 +114,13 @@ class Lake:
             raise
         previous = self.partitions[table].get(day)
         is_same = previous and previous.version == version
-        if previous and is_same and all(self._is_sound(previous, file) for file in previous.files):
+        if previous and is_same and all(self._is_intact(previous, file) for file in previous.files):
             self._remove_draft(draft)
-            return Partition(table, day, previous.files, rows, version, basis=version, checksums=previous.checksums)
+            return Partition(
+                table, day, previous.files, rows, version, lineage_digest=version, checksums=previous.checksums
+            )
         checksums = self._checksums(paths)
-        return Partition(table, day, list(checksums), rows, version, basis=version, checksums=checksums)
+        return Partition(table, day, list(checksums), rows, version, lineage_digest=version, checksums=checksums)
 
     def _seal(self, engine: Engine, paths: list[Path]) -> tuple[int, str]:
         """The number of rows, and a digest of them that does not depend on their order or on the engine."""
@@ -170,7 +170,7 @@ class Lake:
             if self._draft_mark(file).exists():
                 self._remove_draft(_draft_of(file))
 
-    def sweep(self, at_once: bool = False) -> None:
+    def delete_retired_files(self, at_once: bool = False) -> None:
         """Remove replaced files that no reader can still be using, or all of them."""
         before = now() - timedelta(hours=0 if at_once else self.settings.retention.replaced_hours)
         with self.ledger.transaction() as session:

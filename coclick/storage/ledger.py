@@ -9,14 +9,14 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from coclick.errors import CoclickError
-from coclick.progress import log
 from coclick.settings import Settings
-from coclick.storage.database import copy_sqlite, named, open_database
+from coclick.spec.schemas import LAKE_FORMAT
+from coclick.storage.database import copy_sqlite, describe_database, open_database
+from coclick.storage.ledger_owner import LedgerOwner
 from coclick.storage.locks import exclusive
-from coclick.storage.ownership import Deed
 from coclick.storage.records import Fact, Record
-from coclick.storage.schemas import LAKE_FORMAT
-from coclick.storage.scratch import scratch_folder
+from coclick.utils.progress import log
+from coclick.utils.scratch import scratch_folder
 
 R = TypeVar("R", bound=Record)
 
@@ -29,7 +29,11 @@ SETUP_LOCK = 0xC0C11C
 
 def require_ledger(settings: Settings) -> None:
     """For commands that would otherwise make an empty one."""
-    if not settings.database and not Deed(settings).file.exists() and not _has_content(settings.home / LEDGER_FILE):
+    if (
+        not settings.database
+        and not LedgerOwner(settings).file.exists()
+        and not _has_content(settings.home / LEDGER_FILE)
+    ):
         require_unused(settings)
         raise CoclickError(f"{settings.home} has no ledger yet. Run `coclick run`.")
 
@@ -50,8 +54,8 @@ def _has_content(path: Path) -> bool:
 class Ledger:
     def __init__(self, settings: Settings, take_over: bool = False) -> None:
         """To `take_over` a database is to become its home, and to put the home's own ledger there if it has one."""
-        self.settings, self.deed = settings, Deed(settings)
-        if not settings.database and self.deed.file.exists():
+        self.settings, self.owner = settings, LedgerOwner(settings)
+        if not settings.database and self.owner.file.exists():
             raise CoclickError(
                 f"The ledger of {settings.home} is in PostgreSQL, and `database` is not set. "
                 "Set it in coclick.toml, or as COCLICK_DATABASE."
@@ -65,7 +69,7 @@ class Ledger:
         facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._is_unclaimed = bool(settings.database)
         # An empty database is claimed by the first write, so that looking into one takes nothing.
-        if settings.database and (facts or self.deed.file.exists() or self._local_file.exists()):
+        if settings.database and (facts or self.owner.file.exists() or self._local_file.exists()):
             self._claim()
             facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._check_facts(facts)
@@ -121,13 +125,15 @@ class Ledger:
         if found == newest:
             return
         if found and found > newest:
-            raise CoclickError(f"The ledger in {named(self.engine)} was written by a newer Coclick. Upgrade Coclick.")
+            raise CoclickError(
+                f"The ledger in {describe_database(self.engine)} was written by a newer Coclick. Upgrade Coclick."
+            )
 
         from alembic import command
         from alembic.config import Config
 
         with exclusive(self.settings, "migration"), self._setting_up() as connection:
-            config = Config(attributes={"connection": connection, "version_table": table})
+            config = Config(attributes={"connection": connection, "version_table": table, "home": self.settings.home})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
 
@@ -138,7 +144,7 @@ class Ledger:
                 facts = {fact.name: fact.value for fact in connection.execute(sa.select(Fact))}
                 if not (owner := facts.get("home")):
                     owner = self._take(connection, is_empty=not facts)
-            self.deed.verify(owner, named(self.engine))
+            self.owner.verify(owner, describe_database(self.engine))
             if self._local_file.exists():
                 self._local_file.replace(self._local_file.with_name("ledger.db.moved"))
         self._is_unclaimed = False
@@ -149,24 +155,26 @@ class Ledger:
                 for table in Record.metadata.sorted_tables:
                     connection.execute(table.delete())
                 self._copy_local_into(connection)
-            elif not self.deed.file.exists() and not any(self.settings.home.glob("lake/*/*/*")):
+            elif not self.owner.file.exists() and not any(self.settings.home.glob("lake/*/*/*")):
                 return  # it has nothing of its own, and no claim to another home's ledger
             connection.execute(sa.delete(Fact).where(Fact.name == "home"))
-            connection.execute(sa.insert(Fact).values(name="home", value=self.deed.draw_up()))
+            connection.execute(sa.insert(Fact).values(name="home", value=self.owner.describe_for_claim()))
 
     def _copy_local_into(self, connection: sa.Connection) -> None:
-        with scratch_folder(self.settings) as folder:
+        with scratch_folder(self.settings.home) as folder:
             copy_sqlite(self._local_file, folder / LEDGER_FILE)
             Ledger(self.settings.in_folder(folder)).copy_into(connection)
-        log.info("Moving the ledger from %s to %s", self._local_file, named(self.engine))
+        log.info("Moving the ledger from %s to %s", self._local_file, describe_database(self.engine))
 
     def _take(self, connection: sa.Connection, is_empty: bool) -> str:
-        if is_empty == self.deed.file.exists():
-            holds = "no ledger, though this home has one elsewhere" if is_empty else "the ledger of another home"
-            raise CoclickError(f"{named(self.engine)} holds {holds}. Mend the `database` setting.")
+        if is_empty == self.owner.file.exists():
+            blocks_release = (
+                "no ledger, though this home has one elsewhere" if is_empty else "the ledger of another home"
+            )
+            raise CoclickError(f"{describe_database(self.engine)} holds {blocks_release}. Fix the `database` setting.")
         if is_empty and self._local_file.exists():
             self._copy_local_into(connection)
-        owner = self.deed.draw_up()
+        owner = self.owner.describe_for_claim()
         connection.execute(sa.delete(Fact).where(Fact.name == "home"))
         connection.execute(sa.insert(Fact).values(name="home", value=owner))
         return owner

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from coclick.progress import log
 from coclick.settings import Settings
+from coclick.utils.progress import log
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def exclusive(settings: Settings, work: str) -> Iterator[None]:
 
 
 @contextmanager
-def announcing(settings: Settings, work: str) -> Iterator[None]:
+def in_progress(settings: Settings, work: str) -> Iterator[None]:
     """Do work that any number of processes may do at once, and that others can wait for."""
     name = f"{work}.{uuid.uuid4().hex}"
     with exclusive(settings, name):
@@ -36,7 +36,7 @@ def announcing(settings: Settings, work: str) -> Iterator[None]:
             (settings.home / "locks" / name).unlink(missing_ok=True)
 
 
-def wait_for_announced(settings: Settings, work: str) -> None:
+def wait_until_finished(settings: Settings, work: str) -> None:
     while announced := next((settings.home / "locks").glob(f"{work}.*"), None):
         with exclusive(settings, announced.name):
             announced.unlink(missing_ok=True)

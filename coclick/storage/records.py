@@ -85,7 +85,7 @@ class Partition(Record):
     files: Mapped[list[str]]
     rows: Mapped[int]
     version: Mapped[str]  # changes when the rows do
-    basis: Mapped[str]  # changes with anything that it descends from, except late events
+    lineage_digest: Mapped[str]  # changes with anything that it descends from, except late events
     inputs: Mapped[str] = mapped_column(default="")  # the query, its settings and its inputs' versions
     built_at: Mapped[datetime] = mapped_column(default_factory=now)
     recipe: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)  # the query and settings, to say what changed
@@ -101,7 +101,7 @@ class RetiredFile(Record):
     retired_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
-class Check(Record):
+class LogCheck(Record):
     """How a day's logs were judged."""
 
     __tablename__ = "checks"
@@ -128,7 +128,7 @@ class FeatureCheck(Record):
     unmet: Mapped[list[str]] = mapped_column(default_factory=list)
 
     @property
-    def holds(self) -> bool:
+    def blocks_release(self) -> bool:
         return bool(self.failures) and not self.accepted_because
 
 
@@ -185,7 +185,7 @@ class Generation(Record):
     id: Mapped[str] = mapped_column(primary_key=True)
     day: Mapped[date]
     inputs: Mapped[str]  # the version of its features
-    basis: Mapped[str]  # the same, but for late events
+    lineage_digest: Mapped[str]  # the same, but for late events
     rows: Mapped[int | None]  # it is whole when the store has counted this many
     created_at: Mapped[datetime] = mapped_column(default_factory=now)
 

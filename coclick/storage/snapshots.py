@@ -2,9 +2,9 @@
 
 from datetime import date, timedelta
 
+from coclick.spec.schemas import REDACTED
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
-from coclick.storage.schemas import REDACTED
 
 
 def is_dated(snapshot: Partition) -> bool:
@@ -16,15 +16,15 @@ def serves_from(snapshot: Partition) -> date:
     return snapshot.day + timedelta(days=is_dated(snapshot))
 
 
-def in_force(lake: Lake, log: str, day: date) -> Partition | None:
+def snapshot_for_day(lake: Lake, log: str, day: date) -> Partition | None:
     """The newest that serves by this day. The first also serves the days before it."""
     snapshots = lake.select(log)
     return next((each for each in reversed(snapshots) if serves_from(each) <= day), next(iter(snapshots), None))
 
 
-def seen_on(lake: Lake, log: str, day: date) -> list[Partition]:
+def visible_snapshot(lake: Lake, log: str, day: date) -> list[Partition]:
     """The snapshot in force, if there is one, without any attribute that gives the day's clicks away."""
-    if not (snapshot := in_force(lake, log, day)):
+    if not (snapshot := snapshot_for_day(lake, log, day)):
         return []
     redacted = lake.partitions[REDACTED[log]].get(snapshot.day)
     return [redacted if redacted and redacted.files and str(day) <= redacted.recipe["through"] else snapshot]

@@ -1,7 +1,5 @@
 -- One row that describes today's logs, for Great Expectations to judge. Rates leave bots out.
-WITH bots AS (
-    SELECT user_id FROM clicks GROUP BY user_id HAVING count(user_id) > $max_user_clicks
-),
+WITH bots AS ({{ tables/bots }}),
 
 human_clicks AS (
     SELECT * FROM clicks ANTI JOIN bots USING (user_id)

@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings.learning import Network
-from coclick.training.base_rates import LAST_POSITION
 from coclick.training.batches import Batch
+from coclick.training.data.base_rates import LAST_POSITION
+from coclick.training.data.dense_features import PAGE_FEATURES, ROW_FEATURES
 from coclick.training.encoding import take
 from coclick.training.models.parts import mlp
-from coclick.training.signals import PAGE_FEATURES, ROW_FEATURES
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from torch import Tensor, nn
 
 from coclick.settings.learning import Network
 from coclick.training.batches import Batch
+from coclick.training.data.dense_features import ROW_FEATURES
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import TargetAttention, bi_interaction
-from coclick.training.signals import ROW_FEATURES
 
 
 class DFN(CtrNetwork):

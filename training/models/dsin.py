@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from coclick.settings.learning import Network
 from coclick.training.batches import Batch
+from coclick.training.data.dense_features import SESSION_GAP
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import SelfAttention, TargetAttention, masked_mean, reverse
-from coclick.training.signals import VISIT_GAP
 
 SESSIONS = 10
 
@@ -25,7 +25,7 @@ class DSIN(CtrNetwork):
 
     def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
         # Sessions are numbered from the newest, and the last takes all that are older.
-        gaps = batch.ages.diff(dim=1, prepend=batch.ages[:, :1]) > VISIT_GAP
+        gaps = batch.ages.diff(dim=1, prepend=batch.ages[:, :1]) > SESSION_GAP
         session, is_click = gaps.cumsum(1).clamp(max=SESSIONS - 1), (batch.history != 0)[:, None]
         clicks = take(x.items, batch.history) + take(self.session_bias, session)
         clicks = self.within(clicks, (session[:, :, None] == session[:, None]) & is_click)

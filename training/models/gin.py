@@ -13,7 +13,7 @@ from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import TargetAttention, masked_softmax
-from coclick.training.sparse import weighted_sums
+from coclick.training.nn.sparse import weighted_sums
 
 
 class Aggregate(nn.Module):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import duckdb
 
+from coclick.engines.duckdb import Engine
 from coclick.ingest.columns import Columns
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import Reader, Rejected
@@ -16,7 +17,6 @@ from coclick.ingest.readers.json_objects import JsonArray, JsonLines
 from coclick.ingest.readers.parquet import Parquet
 from coclick.ingest.readers.text import opening_of, plain_text
 from coclick.settings import Settings
-from coclick.storage.engine import Engine
 
 __all__ = ["Reader", "Rejected", "open_file", "read", "reported"]
 
@@ -26,7 +26,7 @@ def read(engine: Engine, file: LogFile, settings: Settings) -> Iterator[Reader]:
     """Open a file that has its log's columns, or none at all."""
     columns = Columns(settings, file.log)
     encoding = settings.logs.of(file.log).encoding or settings.logs.encoding
-    with reported(file, encoding):
+    with reporting_errors(file, encoding):
         reader = open_file(engine, file, encoding, columns.find)
         if reader.header:
             columns.require(file, reader.header)
@@ -34,7 +34,7 @@ def read(engine: Engine, file: LogFile, settings: Settings) -> Iterator[Reader]:
 
 
 @contextmanager
-def reported(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
+def reporting_errors(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
     """Whatever goes wrong with the file in here is reported by its name."""
     try:
         yield

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from coclick.engines.duckdb import Engine
 from coclick.ingest.files import LogFile
-from coclick.storage.engine import Engine
 
 KEPT_CHARACTERS = 2000
 

@@ -6,11 +6,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from pathlib import Path
 
+from coclick.engines.duckdb import Engine
+from coclick.engines.sql import file_literal, literal
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.text import lacks_line_end, pick_lines
-from coclick.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
-from coclick.storage.engine import Engine, file_literal, literal
+from coclick.spec.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
 
 SEPARATORS = ",\t;|"
 BUFFER_BYTES = 96_000_000

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from coclick.storage.engine import literal
+from coclick.engines.sql import literal
 
 
 @dataclass(frozen=True, order=True)

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
+from coclick.engines.duckdb import Engine
+from coclick.engines.sql import file_literal, identifier
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.nesting import Field, fields
-from coclick.storage.engine import Engine, file_literal, identifier
 
 
 class Parquet(Reader):

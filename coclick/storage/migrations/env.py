@@ -1,7 +1,8 @@
-"""Alembic's entry point. The ledger hands it an open connection, and the name of its version table."""
+"""Alembic's entry point. The ledger hands it an open connection, the name of its version table, and the home."""
 
 from alembic import context
 
-context.configure(**context.config.attributes, render_as_batch=True)
+given = context.config.attributes
+context.configure(connection=given["connection"], version_table=given["version_table"], render_as_batch=True)
 with context.begin_transaction():
     context.run_migrations()

@@ -1,4 +1,4 @@
-"""The checksums of the lake's files, and what it takes for a generation to be whole. The next run fills them in."""
+"""The checksums of the lake's files, and each generation's row count. release/migration.py fills in the counts."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,0 +1,67 @@
+"""Commands for working on the models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coclick.cli.terminal import AsJson, Home, print_json, print_table
+
+app = typer.Typer()
+
+
+@app.command()
+def experiment(
+    studies: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[STUDY]...", help="models, neighbors, depth, ablations, k1 or k2. Default: all."),
+    ] = None,
+    models: Annotated[str, typer.Option(help="Compare just these models, such as din,gin,dcin.")] = "",
+    seeds: Annotated[int, typer.Option(min=1, help="How many times to train each variant.")] = 3,
+    as_json: AsJson = False,
+    home: Home = None,
+) -> None:
+    """Rerun the papers' studies on your logs."""
+    from coclick.report.tables import experiment_caption, study_table
+    from coclick.retraining.experiments import run_experiment
+    from coclick.settings import Settings
+
+    results = run_experiment(Settings.load(home), studies or [], models.replace(",", " ").split(), seeds)
+    if as_json:
+        print_json(results)
+        return
+    print(experiment_caption(results))
+    for name in results["studies"]:
+        print()
+        print_table(*study_table(results, name))
+
+
+@app.command()
+def samples(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to make.")],
+    model: Annotated[str, typer.Option(help="The model that it is for.")] = "gin",
+    home: Home = None,
+) -> None:
+    """Write a folder of samples, for `python -m coclick.training` on any host."""
+    from coclick.retraining.experiments import save_samples
+    from coclick.settings import Settings
+
+    save_samples(Settings.load(home), folder, model)
+    print(folder)
+
+
+@app.command()
+def report(
+    output: Annotated[Path | None, typer.Option(help="The file to write. Default: report.html in the home.")] = None,
+    item: Annotated[str | None, typer.Option(help="Whose neighbourhood to draw. Default: the most clicked.")] = None,
+    request: Annotated[str | None, typer.Option(help="The request of the last day whose CIU scores to show.")] = None,
+    home: Home = None,
+) -> None:
+    """Write one HTML page on the data, the graph and the models."""
+    from coclick.report.page import render
+    from coclick.settings import Settings
+
+    settings = Settings.load(home)
+    path = output or settings.home / "report.html"
+    path.write_text(render(settings, item, request), encoding="utf-8")
+    print(path)

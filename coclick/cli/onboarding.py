@@ -1,0 +1,120 @@
+"""Commands that make a home."""
+
+import shlex
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from textwrap import indent
+from typing import Annotated, Literal
+
+import typer
+
+from coclick.cli.terminal import print_table
+from coclick.errors import CoclickError
+
+app = typer.Typer()
+
+NewHome = Annotated[Path, typer.Argument(metavar="DIR", help="The home to make.")]
+Timezone = Annotated[str, typer.Option(help="Where days begin, such as Europe/Berlin.")]
+SHOWN_COLUMNS = 8
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The home to make.")] = Path("demo"),
+    scale: Annotated[float, typer.Option(min=0.05, help="Multiplies the shop's items, users and pages.")] = 1,
+    days: Annotated[int, typer.Option(min=1, max=365, help="How many days to simulate.")] = 8,
+) -> None:
+    """Simulate a shop's logs in a new home, and run everything on them."""
+    from coclick import Client
+    from coclick.onboarding.create_home import create_home
+    from coclick.onboarding.simulation import SIMULATED_NOTE, Shop
+    from coclick.pipeline.plan import Plan
+    from coclick.settings import SETTINGS_FILE, Settings
+    from coclick.utils.progress import StageTimer
+
+    note = folder / "logs" / SIMULATED_NOTE
+    if not note.exists() and folder.exists() and any(folder.iterdir()):
+        raise CoclickError(f"{folder} is not empty. Name a new folder for the demo.")
+    if not (folder / SETTINGS_FILE).exists():
+        stage = StageTimer("simulate")
+        sizes = {name: round(scale * getattr(Shop, name)) for name in ("items", "users", "pages_a_day")}
+        shop = Shop(**sizes, days=days)
+        shop.write(note.parent, last_day=(datetime.now(UTC) - timedelta(days=1, hours=1)).date())
+        create_home(folder, note.parent)
+        stage.done(f"a simulated shop: {days} days of {shop.pages_a_day:,} pages, {shop.items:,} items")
+    Plan(Settings.load(folder)).run()
+
+    found = Client(folder).lookup("u1")
+    items = ",".join(dict.fromkeys([*found.history[:2], "i1", "i2"]))
+    print(f"""
+Release {found.release.id} is live, on simulated logs. Try:
+
+  export COCLICK_HOME={shlex.quote(str(folder.resolve()))}
+  coclick status
+  coclick lookup --user u1 --items {items}
+  coclick rank --user u1 --items {items} --query "new shoes"
+  coclick report
+  coclick sql "SELECT * FROM neighbors ORDER BY weight DESC LIMIT 5"
+
+For your own logs: coclick init DIR --logs PATH""")
+
+
+@app.command()
+def init(
+    folder: NewHome,
+    logs: Annotated[str, typer.Option(metavar="PATH", help="The folder or s3:// URL of your logs, or one file.")],
+    timezone: Timezone = "UTC",
+    encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8, such as cp1252.")] = None,
+    time_format: Annotated[str | None, typer.Option(help='Of times that need one: "%d/%m/%Y %H:%M".')] = None,
+) -> None:
+    """Look at your logs, and write a coclick.toml that fits them."""
+    from coclick.onboarding.create_home import create_home
+    from coclick.onboarding.settings_file import assignments
+    from coclick.settings import SETTINGS_FILE
+    from coclick.utils.progress import pluralize
+
+    found = create_home(folder, logs, timezone, encoding=encoding, time_format=time_format)
+    for log, files in found.files.items():
+        proposed = {key: value for key, value in found.logs[log].items() if value}
+        print(f"{log}: {pluralize(files, 'file')}")
+        print(indent(assignments(proposed), "  "), end="")
+        if rows := found.rows.get(log):
+            header = list({name: None for row in rows for name in row})[:SHOWN_COLUMNS]
+            print_table(header, [[row.get(name) for name in header] for row in rows])
+        print()
+    print(*found.notes, f"Wrote {folder / SETTINGS_FILE}.", sep="\n")
+    if found.problems:
+        raise CoclickError(
+            f"The logs need settings that {SETTINGS_FILE} does not have yet. " + " ".join(found.problems)
+        )
+    print(f"Next: coclick run --home {shlex.quote(str(folder))}")
+
+
+@app.command("import")
+def import_(
+    form: Annotated[
+        Literal["ubi", "metarank", "avito"], typer.Argument(metavar="FORMAT", help="ubi, metarank or avito.")
+    ],
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A file, or a folder of them.")],
+    folder: NewHome,
+    timezone: Timezone = "UTC",
+    click: Annotated[
+        list[str] | None, typer.Option(help="ubi, metarank: an action that is a click. Repeatable.")
+    ] = None,
+    users: Annotated[float, typer.Option(min=0, max=1, help="avito: the share of users to keep.")] = 1,
+) -> None:
+    """Make a ready home from OpenSearch UBI, Metarank or Avito files."""
+    from coclick.onboarding.importers import import_home
+    from coclick.onboarding.importers.conversion import Options
+    from coclick.utils.progress import pluralize
+
+    if click if form == "avito" else users != 1:
+        raise CoclickError(f"{'--click' if form == 'avito' else '--users'} is not for {form}. Leave it out.")
+    clicks = tuple(action.lower() for action in click or Options.clicks)
+    imported = import_home(form, source, folder, timezone, Options(clicks, users))
+    print_table(["kind", "became", "records"], [list(each) for each in imported.tally])
+    print(f"\n{pluralize(sum(each.records for each in imported.tally), 'record')} in all.")
+    print("Rows of the logs: " + ", ".join(f"{rows:,} {name}" for name, rows in imported.rows.items()) + ".")
+    if imported.gaps:
+        print(f"Accepted as they are: {pluralize(len(imported.gaps), 'day')} with no clicks or no page views.")
+    print(f"Next: coclick run --home {shlex.quote(str(folder))}")

@@ -1,0 +1,182 @@
+"""Commands that run the pipeline and say where it stands."""
+
+from datetime import date, datetime
+from itertools import groupby
+from typing import Annotated, Any, Literal
+
+import typer
+
+from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.errors import CoclickError
+
+app = typer.Typer()
+
+DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
+SHOWN_DAYS = 14
+NONE_LIVE = "No release is live."
+
+
+@app.command()
+def run(
+    day: Annotated[datetime | None, typer.Option(help="One day.", **DAY)] = None,
+    first: Annotated[datetime | None, typer.Option("--from", help="The first day of a range.", **DAY)] = None,
+    last: Annotated[datetime | None, typer.Option("--to", help="Its last day.", **DAY)] = None,
+    until: Annotated[Literal["ingest", "features", "publish"] | None, typer.Option(help="Stop after this.")] = None,
+    reingest: Annotated[bool, typer.Option("--reingest", help="Replace the days by what the files now hold.")] = False,
+    discard_missing: Annotated[
+        bool, typer.Option("--discard-missing", help="With --reingest: delete stored rows whose files are gone.")
+    ] = False,
+    full_retrain: Annotated[bool, typer.Option("--full-retrain", help="Train from scratch.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be done and why, and do nothing.")
+    ] = False,
+    home: Home = None,
+) -> None:
+    """Do what is missing or stale, by default for every finished day in the logs."""
+    from coclick.ingest.run import Reingest
+    from coclick.pipeline.plan import Plan
+    from coclick.release.manifest import live_release
+    from coclick.settings import Settings
+
+    if (day and (first or last)) or bool(first) != bool(last):
+        raise CoclickError("Give either --day, or both --from and --to.")
+    days = _days(day or first, day or last)
+    if reingest and not days:
+        raise CoclickError("--reingest replaces days, so name them with --day, or --from and --to.")
+    if discard_missing and not reingest:
+        raise CoclickError("--discard-missing goes with --reingest.")
+    replacing: Reingest = "discard missing" if discard_missing else reingest
+    settings = Settings.load(home)
+    plan = Plan(settings, days, until, replacing, full_retrain)
+    if dry_run:
+        if actions := plan.preview():
+            print_table(["step", "would do", "because"], [list(action) for action in actions])
+        print("Nothing was changed." if actions else "There is nothing to do.")
+        return
+    plan.run()
+    live = live_release(settings)
+    print(_release_line(live.model_dump(mode="json"), live.choose_model(settings.serving.model)) if live else NONE_LIVE)
+
+
+@app.command()
+def accept(
+    day: Annotated[datetime, typer.Argument(help="The failed, missing or held day.", **DAY)],
+    reason: Annotated[str, typer.Option(help="Why; it is kept in the ledger.")],
+    last: Annotated[datetime | None, typer.Option("--to", help="The last day of a range.", **DAY)] = None,
+    home: Home = None,
+) -> None:
+    """Let the next run go on past a day that has no logs, or whose logs or features failed their checks."""
+    from coclick.checks.calendar import accept as accept_days
+    from coclick.settings import Settings
+
+    accept_days(Settings.load(home), _days(day, last or day), reason)
+    print("Accepted. Next: coclick run")
+
+
+@app.command()
+def status(
+    as_json: AsJson = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Open the release and rank, and exit with 1 if anything is wrong.")
+    ] = False,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Check, and print the result as metrics.")] = False,
+    home: Home = None,
+) -> None:
+    """Show each day's state, what blocks it, and the live release."""
+    from coclick.monitoring.status import status as read_status
+    from coclick.settings import Settings
+
+    settings = Settings.load(home)
+    if not (check or prometheus):
+        state = read_status(settings)
+        return print_json(state) if as_json else _print_status(state)
+
+    from coclick.monitoring import health
+    from coclick.storage.ledger import require_ledger
+
+    try:
+        require_ledger(settings)
+        state = read_status(settings)
+        state["problems"] = health.problems(settings, state)
+    except CoclickError as error:
+        if not prometheus:
+            raise
+        state = {"problems": [str(error)], "blocked": str(error), "ages": {}, "answering": None}
+    if prometheus:
+        print(health.prometheus(state, state["problems"]))
+    else:
+        print_json(state) if as_json else _print_status(state)
+    if check and state["problems"]:
+        raise CoclickError("\n".join(state["problems"]))
+    return None
+
+
+def _print_status(state: dict[str, Any]) -> None:
+    from coclick.monitoring.summary import describe_parity
+
+    columns = ["day", "state", "clicks", "page_views", "quarantined", "orphan_clicks", "bots"]
+    recent = state["days"][-SHOWN_DAYS:]
+    days = [day for day in state["days"] if day in recent or day["state"] != "built"]
+    rows: list[list[Any]] = []
+    for day_state, alike in groupby(days, key=lambda day: day["state"]):
+        own = [[day[column] for column in columns] for day in alike]
+        is_gap = len(own) > 2 and day_state in ("missing", "unfinished") and not any(any(row[2:]) for row in own)
+        rows += [[f"{own[0][0]} to {own[-1][0]}", *own[0][1:]]] if is_gap else own
+    print_table(columns, rows)
+    if len(days) < len(state["days"]):
+        print(f"{len(state['days']) - len(days)} earlier days are built; --json lists them.")
+    print()
+    for day in days:
+        if day["accepted_because"]:
+            print(f"{day['day']} was accepted: {day['accepted_because']}")
+    for note in state["notes"]:
+        print(note)
+    for trained in state["training"]:
+        print(f"{trained['model']} of {trained['day']}: {trained['state']}{_scores(trained)}")
+        if trained["fresh_because"] and trained["state"] != "skipped":
+            print(f"  trained from scratch: {trained['fresh_because']}")
+        for reason in trained["reasons"]:
+            print(f"  {reason}")
+    for verdict in state["parity"][-1:]:
+        print(f"Parity: {describe_parity(verdict)}.")
+    for delay in state["release_delays"][-1:]:
+        print(f"{delay['day']} went live {_duration(delay['minutes_after_midnight'])} after its end.")
+    if state["release"]:
+        print(_release_line(state["release"], state["answering"]))
+    else:
+        print("The live release is unknown." if state["outage"] or not state["stale"] else NONE_LIVE)
+    if state["damaged"]:
+        print(f"Damaged: {state['damaged']}")
+    if state["blocked"]:
+        print(f"Blocked: {state['blocked']}")
+    elif state["stale"] and state["release"]:
+        print(f"Stale: {state['stale']}")
+    elif waiting := [day for day in days if day["state"] in ("unchecked", "checked", "stale")]:
+        print(f"To do from {waiting[0]['day']} on: coclick run")
+
+
+def _duration(minutes: float) -> str:
+    return f"{minutes:,.0f} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
+
+
+def _days(first: datetime | None, last: datetime | None) -> list[date]:
+    from coclick.checks.calendar import days_between
+
+    if not first or not last:
+        return []
+    if first > last:
+        raise CoclickError(f"The range ends on {last.date()}, before it begins on {first.date()}.")
+    return days_between(first.date(), last.date())
+
+
+def _release_line(release: dict[str, Any], answering: str) -> str:
+    others = " and ".join(name for name in release["models"] if name != answering)
+    models = f"{answering} answers" + (f", and {others} on request" if others else "")
+    return f"Live: release {release['id']}, features of {release['day']}; {models}."
+
+
+def _scores(run: dict[str, Any]) -> str:
+    measures = {"page_auc": "AUC per page", "auc": "AUC", "log_loss": "log loss"}
+    pairs = [(words, run[name], run[f"baseline_{name}"]) for name, words in measures.items() if run[name]]
+    scores = ", ".join(f"{words} {own:.3f} ({baseline:.3f})" for words, own, baseline in pairs)
+    return f"; {scores}, with item CTR's in brackets" if scores else ""

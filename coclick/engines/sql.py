@@ -1,0 +1,34 @@
+"""Writing values, names and file scans into SQL."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+
+from coclick.spec.schemas import SCHEMAS
+
+
+def literal(text: str | Path) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def file_literal(path: Path) -> str:
+    """A path for DuckDB's readers, which would otherwise take `*` and `[` in it as a pattern."""
+    return literal(glob.escape(str(path)))
+
+
+def scan_query(table: str, paths: Sequence[Path]) -> str:
+    """The query of some of a table's files, or of none. It has every column, even one newer than a file."""
+    columns = {"day": "DATE", **SCHEMAS[table]}
+    empty = f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in columns.items())} WHERE false"
+    files = f"read_parquet([{', '.join(map(file_literal, paths))}], union_by_name = true, hive_partitioning = false)"
+    return f"{empty} UNION ALL BY NAME FROM {files}" if paths else empty
+
+
+def typed_query(table: str, query: str) -> str:
+    """The query's rows with the table's columns and types."""
+    columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in SCHEMAS[table].items())
+    return f"SELECT $day AS day, {columns} FROM ({query})"

@@ -1,0 +1,48 @@
+"""Writing a day of an event log without its duplicates."""
+
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from coclick.engines.duckdb import Engine
+from coclick.spec.queries import query_text
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+
+# Rows that sql/ingest/LOG.sql would merge agree in these. The odd other pair may too, and is not merged.
+KEYS = {
+    "clicks": "hash(request_id, user_id, event_time, item_id)",
+    "page_views": "hash(request_id, item_id)",
+    "candidates": "hash(request_id, item_id)",
+}
+# How many hashes are sorted at a time, outside DuckDB's memory limit.
+HASHES_AT_ONCE = 16_000_000
+
+
+def merge_day(engine: Engine, lake: Lake, log: str, day: date, rows: int) -> tuple[Partition, dict[int, int]]:
+    """Write the view `delivered`, of so many rows, and count each delivery's duplicates. Stored rows are delivery 0.
+
+    Merging is slow and duplicates are few, so only rows whose `key` is repeated go through it.
+    """
+    engine.register("repeated", pa.table({"key": _repeated(engine, rows)}))
+    engine.run("CREATE OR REPLACE TEMP TABLE repeats AS FROM delivered SEMI JOIN repeated USING (key)")
+    engine.run(f"CREATE OR REPLACE TEMP TABLE merged AS {query_text(f'ingest/{log}')}")
+    duplicates = engine.rows("""
+        SELECT delivery, sum(rows)
+        FROM (SELECT delivery, 1 AS rows FROM repeats UNION ALL SELECT delivery, -1 FROM merged)
+        WHERE delivery > 0 GROUP BY delivery""")
+    query = "FROM delivered ANTI JOIN repeated USING (key) UNION ALL BY NAME FROM merged"
+    engine.run("SET preserve_insertion_order = false")
+    partition = lake.write(engine, log, day, query)
+    engine.run("RESET preserve_insertion_order")
+    return partition, dict(duplicates)
+
+
+def _repeated(engine: Engine, rows: int) -> np.ndarray:
+    slices, found = rows // HASHES_AT_ONCE + 1, []
+    for number in range(slices):
+        keys = engine.run(f"SELECT key FROM delivered WHERE key % {slices} = {number}").fetchnumpy()["key"]
+        keys.sort()
+        found.append(keys[1:][keys[1:] == keys[:-1]])
+    return np.concatenate(found)

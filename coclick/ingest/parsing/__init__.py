@@ -1,0 +1,1 @@
+"""Turning cells of text into typed rows, numbers and times."""

@@ -1,0 +1,68 @@
+"""Making the lake's copy of the logs again from the log files, where it is missing or damaged."""
+
+from datetime import date
+
+from coclick.engines.duckdb import Engine, connect
+from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.deliveries import Deliveries
+from coclick.ingest.events import EventIngest
+from coclick.ingest.files import LogFile
+from coclick.ingest.parsing.times import define_parsers
+from coclick.ingest.quarantine import Quarantine
+from coclick.ingest.staging import MEMORY_SHARE
+from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, INGESTED_TABLES
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+from coclick.storage.snapshots import is_dated
+from coclick.utils.progress import log
+
+
+def restore_from_logs(lake: Lake, files: dict[str, list[LogFile]], but: set[date]) -> None:
+    """A partition stays damaged if the files no longer have its rows."""
+    for table, day in sorted(lake.damaged):
+        if table in INGESTED_TABLES and (day not in but or table in ATTRIBUTE_LOGS):
+            damaged = lake.partitions[table][day]
+            with connect(lake.settings, MEMORY_SHARE) as engine:
+                define_parsers(engine, lake.settings)
+                made = _made_again(engine, lake, files, damaged)
+            if made and (made.version == damaged.version or _will_do(made, damaged)):
+                if made.version == damaged.version:
+                    made.lineage_digest, made.built_at = damaged.lineage_digest, damaged.built_at
+                made.recipe = damaged.recipe
+                lake.commit([made])
+                log.warning("The lake's %s of %s were missing or damaged, and have been read again.", table, day)
+            elif made:
+                lake.discard([made])
+
+
+def _will_do(made: Partition, damaged: Partition) -> bool:
+    """A file may have grown since. The quarantine is only a record, and is worth no stopped run."""
+    return made.table == "quarantine" or (made.table in EVENT_LOGS and made.rows > damaged.rows)
+
+
+def _made_again(engine: Engine, lake: Lake, files: dict[str, list[LogFile]], damaged: Partition) -> Partition | None:
+    table, day = damaged.table, damaged.day
+    quarantine, deliveries = Quarantine(engine, lake), Deliveries(lake)
+
+    def stage(log: str, chosen: list[LogFile]) -> EventIngest:
+        events = EventIngest(engine, lake, quarantine, log, {day}, deliveries)
+        list(events.stage(chosen, {file.name: {day} for file in chosen}))
+        return events
+
+    def may_have_the_day(file: LogFile) -> bool:
+        record = deliveries.untouched(file)
+        return not record or not record.days or str(day) in record.days
+
+    if table in EVENT_LOGS:
+        events = stage(table, list(filter(may_have_the_day, files[table])))
+        events.finish()
+        return events.written[day]
+    if table in ATTRIBUTE_LOGS:
+        snapshot = by_snapshot(files[table]).get(day if is_dated(damaged) else None)
+        return AttributeIngest(engine, lake, quarantine, table).write(snapshot, day)[0] if snapshot else None
+    for log_name in EVENT_LOGS:
+        stage(log_name, files[log_name])
+    for log_name in ATTRIBUTE_LOGS:
+        for snapshot in by_snapshot(files[log_name]).values():
+            AttributeIngest(engine, lake, quarantine, log_name).stage(snapshot)
+    return lake.write(engine, table, day, "FROM turned_away WHERE day = $day ORDER BY file, line, log")

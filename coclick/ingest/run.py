@@ -1,0 +1,196 @@
+"""Ingest: log files into the lake. It only adds, and one run commits all of its files or none."""
+
+from collections.abc import Collection
+from datetime import date
+from typing import Literal
+
+from coclick.engines.duckdb import Engine, connect
+from coclick.engines.parallel import ParallelMap
+from coclick.errors import CoclickError
+from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.columns import LAYOUTS
+from coclick.ingest.deliveries import Deliveries
+from coclick.ingest.events import EventIngest
+from coclick.ingest.files import LogFile, find_files, hash_all
+from coclick.ingest.logged_days import logged_days
+from coclick.ingest.parsing.times import define_parsers
+from coclick.ingest.quarantine import Quarantine
+from coclick.ingest.repair import restore_from_logs
+from coclick.ingest.rewrites import require_files_of
+from coclick.ingest.staging import MEMORY_SHARE
+from coclick.settings import Settings
+from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, LAKE_FORMAT
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import Delivery, Fact, Partition, Rewrite
+from coclick.utils.progress import StageTimer, log, pluralize
+from coclick.utils.scratch import scratch_folder
+
+# Whether to replace the days named. Rows whose files are gone are deleted only on request.
+Reingest = bool | Literal["discard missing"]
+
+
+def ingest(
+    settings: Settings, days: Collection[date] = (), reingest: Reingest = False, parallel_map: ParallelMap | None = None
+) -> dict[str, int]:
+    """Store the rows of every new or changed file, whichever days they fall on, and count them.
+
+    `days` must each have logs. Late events of theirs then rebuild all that depends on them, however old,
+    and with `reingest` they are replaced by what the files now hold. `spread` parses the files elsewhere.
+    """
+    stage = StageTimer("ingest")
+    with exclusive(settings, "ingest"), scratch_folder(settings.home) as copies:
+        files = {name: find_files(settings, name, copies) for name in LAYOUTS}
+        lake = Lake(settings)
+        restore_from_logs(lake, files, but=set(days) if reingest else set())
+        if reingest == "discard missing":
+            lake.drop([lake.partitions[table][day] for table, day in lake.damaged if table in ATTRIBUTE_LOGS])
+        run = _Run(lake, files, set(days), reingest, parallel_map)
+        if run.has_work():
+            with connect(settings, MEMORY_SHARE) as engine:
+                run.read_and_write(engine)
+        else:
+            run.require_named_days()
+        run.commit()
+    counts = {name: sum(getattr(each, name) for each in run.read) for name in ("accepted", "duplicates", "quarantined")}
+    if run.read:
+        stage.done(
+            f"{pluralize(len(run.read), 'file')}: " + ", ".join(f"{rows:,} {name}" for name, rows in counts.items())
+        )
+    return counts
+
+
+class _Run:
+    def __init__(
+        self,
+        lake: Lake,
+        files: dict[str, list[LogFile]],
+        named: set[date],
+        reingest: Reingest,
+        parallel_map: ParallelMap | None,
+    ) -> None:
+        self.lake, self.files, self.named, self.reingest, self.parallel_map = lake, files, named, reingest, parallel_map
+        self.replaced = named if reingest else set()
+        self.rewrites: list[Rewrite] = []
+        self.settings = lake.settings
+        self.deliveries = Deliveries(lake)
+        self.days = set(logged_days(lake)) - self.replaced
+        self.partitions: list[Partition] = []
+        self.read: list[Delivery] = []
+        if not any(files[name] for name in EVENT_LOGS) and not (self.deliveries.by_stamp and self.settings.logs_have()):
+            raise CoclickError(
+                f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
+                "or point logs.path at them."
+            )
+
+    def has_work(self) -> bool:
+        records = (self.deliveries.untouched(file) for name in EVENT_LOGS for file in self.files[name])
+        is_read = all(map(self.deliveries.is_whole, records)) and not any(map(self._new_snapshots, ATTRIBUTE_LOGS))
+        return bool(self.replaced) or not is_read
+
+    def read_and_write(self, engine: Engine) -> None:
+        define_parsers(engine, self.settings)
+        quarantine = Quarantine(engine, self.lake)
+        try:
+            for name in EVENT_LOGS:
+                self._store_events(EventIngest(engine, self.lake, quarantine, name, self.replaced, self.deliveries))
+            self.require_named_days()
+            for name in ATTRIBUTE_LOGS:
+                self._store_attributes(AttributeIngest(engine, self.lake, quarantine, name))
+            self.partitions += quarantine.write(self.replaced)
+        except BaseException:
+            self.lake.discard(self.partitions)
+            raise
+
+    def require_named_days(self) -> None:
+        start = self.settings.logs.start
+        if missing := sorted(self.named - self.days):
+            raise CoclickError(
+                f"There are no logs for {missing[0]} in {self.settings.logs_path}"
+                + (f", or they are before logs.start ({start})" if missing[0] < start else "")
+                + ". Deliver them and run again; nothing was stored."
+            )
+
+    def commit(self) -> None:
+        changed = {(partition.table, partition.day): partition for partition in self.partitions}
+        for name in EVENT_LOGS:
+            for day in self.named:
+                partition = changed.get((name, day)) or self.lake.partitions[name].get(day)
+                if partition and partition.lineage_digest != partition.version:
+                    partition.lineage_digest = partition.version
+                    changed[name, day] = partition
+        if changed or self.deliveries.new:
+            facts = [
+                Fact(name="lake_format", value=str(LAKE_FORMAT)),
+                Fact(name="timezone", value=self.settings.timezone.key),
+            ]
+            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *self.rewrites, *facts])
+        # A day is held only while the rewritten file is there.
+        stamps = {(file.log, file.name, file.stamp) for name in EVENT_LOGS for file in self.files[name]}
+        for rewrite in self.lake.ledger.all(Rewrite):
+            if rewrite.day in self.replaced or (rewrite.log, rewrite.file, rewrite.stamp) not in stamps:
+                with self.lake.ledger.transaction() as session:
+                    session.delete(rewrite)
+
+    def _store_events(self, events: EventIngest) -> None:
+        try:
+            self._read_events(events)
+            read = list(events.deliveries.values())
+            for stored in self.lake.select(events.log, self.replaced if self.reingest is True else ()):
+                require_files_of(self.lake, self.deliveries, stored, self.files[events.log], read)
+            self.deliveries.replace_days(events.log, self.replaced, read)
+            self.rewrites += events.rewrites
+            self.days |= events.staged.keys() | events.written.keys() if events.log != "candidates" else set()
+            events.finish()
+        finally:
+            self.partitions += events.written.values()
+        if events.expired:
+            rows = f"{pluralize(events.expired, 'row')} of {events.log}"
+            log.warning("Passed over %s from before %s: retention has removed those days.", rows, self.lake.horizon)
+
+    def _read_events(self, events: EventIngest) -> None:
+        files = self.files[events.log]
+        touched = [file for file in files if not self.deliveries.untouched(file)]
+        hash_all(files if self.replaced else touched, self.parallel_map)
+        # Copies wait until their original has been read, and are then known for repeats.
+        originals = {file.content: file.name for file in reversed(touched)}
+        copies = {file.name: file for file in touched if originals[file.content] != file.name}
+        self._stage(events, [file for file in files if file.name not in copies])
+        self._stage(events, list(copies.values()))
+
+    def _stage(self, events: EventIngest, files: list[LogFile]) -> None:
+        earlier = {file.name: self.deliveries.untouched(file) or self.deliveries.repeated(file) for file in files}
+        only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_whole(record)}
+        wanted = [file for file in files if self.replaced or file.name not in only]
+        for batch in events.stage(wanted, only, self.parallel_map):
+            self.read += batch
+            for delivery in (delivery for delivery in batch if delivery.file not in only):
+                if record := earlier[delivery.file]:
+                    events.quarantine.reconsider(delivery)
+                    # The new record replaces the old one, and the rows accepted then are no duplicates.
+                    delivery.accepted += record.accepted
+                    delivery.duplicates -= record.accepted
+                self.deliveries.add(delivery)
+            events.make_room()
+
+    def _new_snapshots(self, name: str) -> dict[date | None, list[LogFile]]:
+        # Of the snapshots before the horizon, retention keeps the one that is still in force.
+        oldest = max((day for day in self.lake.partitions[name] if day < self.lake.horizon), default=date.min)
+        return {
+            day: files
+            for day, files in by_snapshot(self.files[name]).items()
+            if (day or date.max) >= oldest and (self.replaced or not all(map(self.deliveries.untouched, files)))
+        }
+
+    def _store_attributes(self, attributes: AttributeIngest) -> None:
+        for day, files in self._new_snapshots(attributes.log).items():
+            newest = max(filter(self.settings.is_finished, self.days), default=None)
+            partition, deliveries = attributes.write(files, day or attributes.in_force_from(files, newest))
+            self.read += deliveries
+            self.deliveries.new += deliveries
+            latest = self.lake.select(attributes.log)[-1:]
+            if partition and not day and latest and latest[0].version == partition.version:
+                self.lake.discard([partition])
+            elif partition:
+                partition.recipe = {"dated": bool(day)}
+                self.partitions.append(partition)

@@ -1,0 +1,1 @@
+"""Looking after stored data: retention, backups, taking over a store, and deleting users."""

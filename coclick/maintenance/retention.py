@@ -1,0 +1,117 @@
+"""Removing old days, generations and models, and what killed runs left. Nothing live or needed goes."""
+
+import shutil
+from contextlib import suppress
+from datetime import date, timedelta
+
+import sqlalchemy as sa
+
+from coclick.errors import CoclickError
+from coclick.monitoring.request_logs import served_folder
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.manager import manage_releases
+from coclick.release.manifest import Release, model_folder
+from coclick.release.state import ReleaseState
+from coclick.settings import Settings
+from coclick.spec.schemas import EVENT_LOGS, REDACTED, UNDATED
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import Acceptance, Fact, FeatureCheck, LogCheck, Partition, Rewrite, TrainingRun
+from coclick.tables.builder import DAYS_BEFORE_WINDOW
+from coclick.utils.progress import StageTimer, pluralize
+from coclick.utils.scratch import clear_scratch
+
+SNAPSHOTS = {*REDACTED, *REDACTED.values()}
+
+
+def apply_retention(settings: Settings) -> dict[str, int]:
+    stage = StageTimer("tidy")
+    with exclusive(settings, "ingest"), exclusive(settings, "build"), manage_releases(settings) as releases:
+        lake, state = releases.lake, releases.state()
+        removed = {"day": _expire_days(lake, state.last), "model": 0}
+        if state.live:
+            releases.remove_unneeded()
+            removed["model"] = _remove_old_models(lake, releases.state(), state.live)
+        lake.confirm_checksums()
+        lake.delete_retired_files()
+        lake.clear_drafts()
+        lake.offload(kept=_working_set(lake))
+        for folder in lake.root.glob("*/*"):
+            with suppress(OSError):
+                folder.rmdir()  # if it is empty
+    clear_scratch(settings.home)
+    if any(removed.values()):
+        stage.done("removed " + " and ".join(pluralize(number, noun) for noun, number in removed.items() if number))
+    return {f"{noun}s_removed": number for noun, number in removed.items()}
+
+
+def days_kept(settings: Settings) -> int | None:
+    """Never fewer than it takes to rebuild every day that training reads or late events may change."""
+    needed = _days_in_use(settings) + settings.graph.days + DAYS_BEFORE_WINDOW
+    return settings.retention.lake_days and max(settings.retention.lake_days, needed)
+
+
+def _days_in_use(settings: Settings) -> int:
+    return max(settings.training.days, settings.logs.late_days + 1)
+
+
+def _working_set(lake: Lake) -> list[Partition]:
+    """What a night reads."""
+    settings, newest = lake.settings, max(lake.partitions["samples"], default=date.min)
+    open_days = settings.logs.late_days + DAYS_BEFORE_WINDOW
+    days = dict.fromkeys([*EVENT_LOGS, "neighbors", "visitors"], open_days)
+    days |= dict.fromkeys(["samples", "item_features"], _days_in_use(settings) + 1)
+    return [
+        partition
+        for table in lake.partitions
+        for partition in lake.select(table)
+        if table in SNAPSHOTS or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
+    ]
+
+
+def refuse_expired(lake: Lake, days: list[date]) -> None:
+    first = lake.horizon + timedelta(days=lake.settings.graph.days + DAYS_BEFORE_WINDOW)
+    if days and min(days) < first:
+        raise CoclickError(
+            f"{min(days)} cannot be rebuilt: its window reaches before {lake.horizon}, and retention has removed "
+            f"those days. The first day that can be is {first}."
+        )
+
+
+def _expire_days(lake: Lake, last: Release | None) -> int:
+    settings, built = lake.settings, lake.partitions["samples"]
+    if not (kept := days_kept(settings)) or not built:
+        return 0
+    newest = min(max(built), last.day if last else date.max)
+    horizon = max(lake.horizon, newest - timedelta(days=kept - 1))
+    expired = []
+    for table in lake.partitions:
+        old = [partition for partition in lake.select(table) if partition.day < horizon]
+        # The newest of the old snapshots is still in force.
+        expired += old[:-1] if table in SNAPSHOTS else [each for each in old if each.day != UNDATED]
+    days = {partition.day for partition in expired if partition.table in ("clicks", "page_views")}
+    # The eve of the first day, alone, is no reason to close the door on a backfill.
+    if not days and lake.horizon == date.min:
+        return 0
+    lake.drop(expired, also=[Fact(name="horizon", value=str(horizon))])
+    with lake.ledger.transaction() as session:
+        for kind in (LogCheck, FeatureCheck, Acceptance, Rewrite):
+            session.execute(sa.delete(kind).where(kind.day < horizon))
+    for path in [*served_folder(settings).glob("*/????-??-??*"), *settings.home.glob("data_docs/????-??-??.*")]:
+        if path.name < str(horizon):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return len(days)
+
+
+def _remove_old_models(lake: Lake, state: ReleaseState, live: Release) -> int:
+    """A model stays while a release that can be restored has it."""
+    releases = [release for release in state.history if release.generation in state.generations]
+    needed = {model.id for release in [live, *releases] for model in release.models.values()}
+    before = live.day - timedelta(days=lake.settings.retention.model_days)
+    old = lake.ledger.all(TrainingRun, TrainingRun.day <= before, TrainingRun.state.not_in(["trained", "passed"]))
+    artifacts = ArtifactStore(lake.settings)
+    there = {path.parent for path in artifacts.stored()} | set(artifacts.folder.glob("models/*"))
+    folders = there & {model_folder(lake.settings, run.id) for run in old if run.id not in needed}
+    for folder in folders:
+        artifacts.discard(folder)
+    return len(folders)

@@ -1,0 +1,159 @@
+"""Erasing users from everything that a home stores. If it is cut short, running it again finishes it."""
+
+import re
+import shutil
+from collections import defaultdict
+from contextlib import ExitStack
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from coclick.engines.duckdb import Engine, connect
+from coclick.errors import CoclickError
+from coclick.model_inputs import MODEL_INPUTS
+from coclick.monitoring.request_logs import KINDS, collect, served_folder
+from coclick.online import open_store
+from coclick.online.base import OnlineStore
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.manager import ReleaseManager, manage_releases
+from coclick.release.manifest import model_folder
+from coclick.settings import Settings
+from coclick.spec.schemas import SCHEMAS
+from coclick.storage.forgotten import LOGS_WITH_USERS, Forgotten
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import TrainingRun
+from coclick.training.model_card import VOCABULARY, WEIGHTS, is_model_readable
+from coclick.utils.checksums import is_readable
+from coclick.utils.files import atomic_write
+from coclick.utils.progress import track
+from coclick.utils.scratch import clear_scratch
+
+# In the order that any step which holds two of them takes them. The release's lock comes last.
+LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build"]
+USER_COLUMNS = {table: "user_id" for table, columns in SCHEMAS.items() if "user_id" in columns}
+USER_COLUMNS["counts"] = "CASE WHEN entity = 'user' THEN id END"
+
+
+def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
+    """Gives the numbers of the lake's rows and of the models that had them."""
+    users = [user.strip() for user in users]
+    if not all(users):
+        raise CoclickError("A user's id cannot be empty.")
+    with manage_releases(settings) as releases:
+        releases.reconcile()
+    return erase_users(settings, users)
+
+
+def forgotten_but_stored(lake: Lake) -> list[str]:
+    """The forgotten users who are in the lake all the same, since it was restored from before they were."""
+    if not lake.forgotten_users.digests:
+        return []
+    with connect(lake.settings) as engine:
+        lake.forgotten_users.register(engine)
+        for table in LOGS_WITH_USERS:
+            lake.expose(engine, table)
+        users = " UNION ".join(f"SELECT user_id FROM {table}" for table in LOGS_WITH_USERS)
+        return [user for (user,) in engine.rows(f"FROM ({users}) WHERE sha256(user_id) IN (FROM forgotten)")]
+
+
+def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
+    with ExitStack() as locks:
+        for work in LOCKS:
+            locks.enter_context(exclusive(settings, work))
+        releases = locks.enter_context(manage_releases(settings))
+        lake = releases.lake
+        lake.ledger.save(*(spelling for user in users for spelling in Forgotten.spellings(user)))
+        releases.sync_forgotten()
+        with connect(settings) as engine:
+            engine.register("erased", pa.table({"user_id": users}))
+            _discard_damaged_models(releases)
+            models = _erase_from_models(engine, lake, users)
+            releases.renew_checksums()
+            rows = _erase_from_lake(engine, lake)
+        _erase_from_serving(lake, releases.store, users)
+    clear_scratch(settings.home)
+    for page in settings.home.glob("data_docs/*.*.html"):
+        # A user's own expectation may have shown the id among its unexpected values.
+        if not set(users).isdisjoint(re.findall(">([^<]*)<", page.read_text(encoding="utf-8", errors="replace"))):
+            page.unlink()
+    return rows, models
+
+
+def _discard_damaged_models(releases: ReleaseManager) -> None:
+    """They cannot be searched, and their new checksums would vouch for the damage."""
+    state = releases.state()
+    for release in filter(state.is_stored, state.history):
+        for model in release.models.values():
+            if releases.artifacts.damaged(release, folder := model_folder(releases.settings, model.id)):
+                releases.artifacts.discard(folder)
+
+
+def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
+    """Their ids, and the values of attributes that no one else has, such as an address."""
+    settings = lake.settings
+    # A run that has not been judged has their samples, and perhaps a checkpoint. It is simply done again.
+    with lake.ledger.transaction() as session:
+        session.query(TrainingRun).where(TrainingRun.state == "trained").delete()
+    shutil.rmtree(settings.home / "training", ignore_errors=True)
+
+    lake.expose(engine, "users")
+    values = defaultdict(set, user=set(users))
+    for key, value in engine.rows(
+        "SELECT key, value FROM (SELECT user_id, unnest(map_entries(categories), recursive := true) FROM users) "
+        "GROUP BY key, value HAVING bool_and(user_id IN (FROM erased))"
+    ):
+        values[f"user_categories/{key}"].add(value)
+    erased, artifacts = 0, ArtifactStore(settings)
+    stored = {path for path in artifacts.stored() if path.parent.parent.name == "models"}
+    artifacts.fetch(stored)
+    for folder in settings.releases_path.glob("models/*"):
+        from coclick.training.user_deletion import erase_from_model  # a home with no models needs no training extra
+
+        if is_model_readable(folder):
+            erased += erase_from_model(folder, values)
+            artifacts.upload(path for path in (folder / WEIGHTS, folder / VOCABULARY) if path in stored)
+        else:
+            shutil.rmtree(folder)
+    return erased
+
+
+def _erase_from_lake(engine: Engine, lake: Lake) -> int:
+    """What was built from their rows is then stale, as after late events."""
+    rows = 0
+    for partition in track([each for table in [*USER_COLUMNS, "quarantine"] for each in lake.select(table)], "Erasing"):
+        lake.expose(engine, partition.table, [partition.day], view="stored")
+        if partition.table == "quarantine":
+            theirs = "false"  # writing it blanks the records that name them
+            found = sum(
+                lake.forgotten_users.is_named_in(record or "") for (record,) in engine.rows("SELECT record FROM stored")
+            )
+        else:
+            theirs = f"coalesce({USER_COLUMNS[partition.table]} IN (FROM erased), false)"
+            (found,) = engine.row(f"SELECT count(*) FROM stored WHERE {theirs}")
+        if found:
+            rest = lake.write(engine, partition.table, partition.day, f"FROM stored WHERE NOT {theirs}")
+            rest.inputs, rest.lineage_digest, rest.recipe = partition.inputs, partition.lineage_digest, partition.recipe
+            lake.commit([rest])
+            rows += found
+    lake.delete_retired_files(at_once=True)
+    lake.clear_drafts()
+    return rows
+
+
+def _erase_from_serving(lake: Lake, store: OnlineStore, users: list[str]) -> None:
+    settings = lake.settings
+    # A home that has moved to Redis still has its SQLite store.
+    embedded = open_store(settings.model_copy(update={"online_store": None}))
+    for each in [store, embedded] if settings.online_store else [store]:
+        collect(settings, each, lake.forgotten_users)
+        each.delete_users(users)
+    for path in [path for kind in KINDS for path in (served_folder(settings) / kind).glob("*/*.parquet")]:
+        if not is_readable(path):
+            path.unlink()
+            continue
+        entries = pq.ParquetFile(path).read()
+        if len(rest := entries.filter(~pc.field("user_id").isin(users))) < len(entries):
+            with atomic_write(path) as draft:
+                pq.write_table(rest, draft, compression="zstd")

@@ -1,0 +1,117 @@
+"""Parity: whether a sampled lookup gave what the lake gives for the same release, feature by feature."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import date
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from coclick.engines.duckdb import Engine, connect
+from coclick.engines.slices import unsliced
+from coclick.engines.sql import file_literal
+from coclick.monitoring.request_logs import served_files, served_folder
+from coclick.serving.request_log import fingerprints
+from coclick.serving.responses import Lookup, Profile, ReleaseInfo
+from coclick.spec.feature_views import VIEWS
+from coclick.spec.queries import query_text
+from coclick.spec.tables import TABLES
+from coclick.storage.lake import Lake
+from coclick.storage.records import Generation, PastRelease
+from coclick.tables.inputs import shifted
+from coclick.tables.user_features import days_with_features, features_version, query_for_users
+from coclick.utils.checksums import is_readable
+from coclick.utils.digest import digest
+from coclick.utils.files import write_file
+
+# Enough to see a fault in one lookup of a thousand. A day's other samples are stored, but not recomputed.
+MAX_CHECKED = 5000
+
+NOBODY = Lookup(ReleaseInfo("", "", 0), Profile.of("", None, None, None, None, None), [], [], [], [], {})
+
+
+def check_parity(lake: Lake) -> list[dict[str, Any]]:
+    """Judge each day of lookups that has new ones, or whose clicks have now been built. Gives those verdicts."""
+    settings, verdicts = lake.settings, []
+    built = max(lake.partitions["behaviour"], default=date.min)
+    for day, files in served_files(settings, "lookups").items():
+        path, inputs = served_folder(settings) / "parity" / f"{day}.json", digest([f.name for f in files], day <= built)
+        if not is_readable(path) or json.loads(path.read_bytes())["inputs"] != inputs:
+            verdicts.append({"day": str(day), **_judge(lake, day, files, day <= built), "inputs": inputs})
+            write_file(path, json.dumps(verdicts[-1]).encode())
+    return verdicts
+
+
+def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[str, Any]:
+    checked, unexplained, differing, featured = 0, 0, Counter[str](), set(days_with_features(lake))
+    generations = {each.id: each for each in lake.ledger.all(Generation) if each.day in featured}
+    unchanged = {name for name, each in generations.items() if each.inputs == features_version(lake, each.day)}
+    current = {release.id for release in lake.ledger.all(PastRelease, PastRelease.generation.in_(unchanged))}
+    with connect(lake.settings) as engine:
+        distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
+        sampled = engine.arrow(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MAX_CHECKED}")
+        groups = defaultdict(list)
+        for served in sampled.to_pylist(maps_as_pydicts="strict"):
+            release_day = date.fromisoformat(served["release_day"])
+            # A lookup with live clicks must wait for the logs that have them.
+            if release_day in featured and (has_clicks or served["freshness"] == "daily"):
+                groups[release_day, served["freshness"]].append(served)
+        for (release_day, _), lookups in groups.items():
+            for served, expected in zip(lookups, _recomputed(engine, lake, release_day, day, lookups), strict=True):
+                checked += 1
+                differs = {name: each != served["fingerprints"].get(name) for name, each in expected.items()}
+                differing.update(differs)
+                # One late click moves every smoothed CTR, but only one user's history.
+                comparable = differs if served["release"] in current else VIEWS["user_behaviour"].features
+                unexplained += any(differs[name] for name in comparable)
+    shares = {name: count / checked for name, count in differing.items()}
+    counts = {"lookups": checked, "waiting": len(sampled) - checked}
+    return {**counts, "differing": shares, "unexplained": unexplained / max(checked, 1)}
+
+
+def _recomputed(
+    engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
+) -> Iterator[dict[str, int]]:
+    """By the lake's tables alone: neither the store nor the release's files are read."""
+    lake.expose(engine, "item_features", [release_day])
+    users = _users_as_sampled(engine, lake, release_day, day, lookups)
+
+    def items(ids: Iterator[str], columns: tuple[str, ...]) -> dict[str, list[Any]]:
+        engine.register("wanted", pa.table({"item_id": pa.array(set(ids), pa.string())}))
+        query = f"SELECT item_id, {', '.join(columns)} FROM wanted LEFT JOIN item_features USING (item_id)"
+        return {item: features for item, *features in engine.rows(query)}
+
+    def neighbors(ids: Iterator[str]) -> dict[str, list[str]]:
+        return {item: found or [] for item, (found,) in items(ids, ("neighbors",)).items()}
+
+    profiles = items(chain(*(served["items"] for served in lookups)), VIEWS["item_profile"].features)
+    graph = neighbors(chain(*(user["history"] for user in users)))
+    graph |= neighbors(chain(profiles, *graph.values()))
+    for served, user in zip(lookups, users, strict=True):
+        reached = chain(user["history"], served["items"], *map(graph.__getitem__, user["history"]))
+        expected = replace(
+            NOBODY,
+            user=Profile.of(served["user_id"], *map(user.get, VIEWS["user_profile"].features)),
+            **{name: user[name] for name in VIEWS["user_behaviour"].features},
+            items=[Profile.of(item, *profiles[item]) for item in served["items"]],
+            neighbors={item: graph[item] for item in reached},
+        )
+        yield fingerprints(expected)
+
+
+def _users_as_sampled(
+    engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """The user's side of each lookup, by running the samples' own query with each lookup as a page."""
+    columns = {name: [served[name] for served in lookups] for name in ("user_id", "event_time")}
+    engine.register("lookups", pa.table({**columns, "number": range(len(lookups))}))
+    lake.expose(engine, "behaviour", shifted(release_day, range(1, (day - release_day).days + 1)), "later_clicks")
+    lake.expose(engine, "candidates", [])
+    engine.run(f"CREATE OR REPLACE TABLE visitors AS {query_for_users(lake, release_day, 'FROM lookups')}")
+    samples = TABLES["samples"]
+    values = samples.query_values(lake.settings, day) | {"freshness": lookups[0]["freshness"]}
+    return engine.arrow(unsliced(query_text("monitoring/lookups_as_samples")), **values).to_pylist()

@@ -1,0 +1,73 @@
+"""The servers' journal, moved out of the online store into served/KIND/DAY/ in the home."""
+
+import hashlib
+import zlib
+from collections import defaultdict
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from coclick.online.base import OnlineStore
+from coclick.serving.events import require_plausible
+from coclick.serving.request_log import read_batch
+from coclick.settings import Settings
+from coclick.storage.forgotten import ForgottenUsers
+from coclick.utils.checksums import is_readable
+from coclick.utils.files import atomic_write
+from coclick.utils.progress import log
+from coclick.utils.times import from_epoch_microseconds
+
+TEXT = pa.string()
+_COMMON = {"event_time": pa.timestamp("us", "UTC"), "user_id": TEXT, "release": TEXT, "release_day": TEXT}
+KINDS = {
+    "lookups": pa.schema(
+        _COMMON | {"freshness": TEXT, "items": pa.list_(TEXT), "fingerprints": pa.map_(TEXT, pa.int32())}
+    ),
+    "answers": pa.schema(_COMMON | {"test": TEXT, "arm": TEXT, "model": TEXT, "request_id": TEXT}),
+}
+ROWS = {kind: pa.struct(schema) for kind, schema in KINDS.items()}
+BATCHES_AT_ONCE = 500
+
+
+def collect(settings: Settings, store: OnlineStore, erasures: ForgottenUsers) -> None:
+    """A run that is killed may store a batch twice, so readers take distinct rows."""
+    for batches in store.request_log.drain(BATCHES_AT_ONCE):
+        groups = defaultdict(list)
+        for entry in (entry for batch in batches for entry in _entries(batch)):
+            try:
+                require_plausible(time := from_epoch_microseconds(entry["event_time"]))
+                date.fromisoformat(entry["release_day"])
+                pa.scalar(entry, ROWS[entry["kind"]])
+                if not (erasures.digests and erasures.has(entry["user_id"])):
+                    groups[entry["kind"], time.astimezone(settings.timezone).date()].append(entry)
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+                log.warning("A server's note that cannot be read was left out.")
+        name = hashlib.sha256(b"".join(batches)).hexdigest()[:16]
+        for (kind, day), entries in groups.items():
+            with atomic_write(served_folder(settings) / kind / str(day) / f"{name}.parquet") as draft:
+                pq.write_table(pa.Table.from_pylist(entries, KINDS[kind]), draft, compression="zstd")
+
+
+def _entries(batch: bytes) -> list[Any]:
+    """Whatever can write to the store can write these, and none may stop a run."""
+    try:
+        return list(read_batch(batch))
+    except (zlib.error, TypeError, ValueError):
+        return [None]
+
+
+def served_folder(settings: Settings) -> Path:
+    return settings.home / "served"
+
+
+def served_files(settings: Settings, kind: str) -> dict[date, list[Path]]:
+    files = defaultdict(list)
+    for path in sorted((served_folder(settings) / kind).glob("*/*.parquet")):
+        if is_readable(path):
+            files[date.fromisoformat(path.parent.name)].append(path)
+        else:
+            log.warning("%s is damaged, and is left out. Delete it, or `coclick restore` a backup.", path)
+    return dict(files)

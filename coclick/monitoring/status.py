@@ -1,0 +1,136 @@
+"""Where a home stands: each day, what became of the logs' rows, the latest training runs and the live release."""
+
+from datetime import timedelta
+from typing import Any
+
+from coclick.checks.calendar import Day, calendar, describe_hold, first_blocked, held_features, usable_days
+from coclick.errors import CoclickError, Unavailable
+from coclick.ingest.logged_days import describe_outlier_days
+from coclick.monitoring.summary import parity, release_delays
+from coclick.online import open_store
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.manager import is_restorable
+from coclick.release.manifest import Release
+from coclick.release.ownership import check_owner, require_known
+from coclick.release.state import ReleaseState
+from coclick.settings import Settings
+from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS
+from coclick.storage.lake import Lake
+from coclick.storage.ledger import Ledger
+from coclick.storage.records import Acceptance, Delivery, FeatureCheck, Rewrite, TrainingRun, now
+from coclick.tables.builder import Builder
+from coclick.tables.leaks import describe_leaks
+from coclick.tables.repair import describe_damage
+
+
+def status(settings: Settings) -> dict[str, Any]:
+    lake = Lake(settings)
+    days = calendar(lake)
+    clear = usable_days(days)
+    stale = Builder(lake, clear).stale_days()
+    blocker = first_blocked(days)
+    held = held_features(lake, days)
+    reasons = {check.day: check.accepted_because for check in lake.ledger.all(FeatureCheck)}
+    reasons |= {rewrite.day: rewrite.accepted_because for rewrite in lake.ledger.all(Rewrite)}
+    accepted = {day.day for day in days if day.state == "accepted"}
+    reasons |= {each.day: each.reason for each in lake.ledger.all(Acceptance) if each.day in accepted}
+
+    def describe(day: Day) -> dict[str, Any]:
+        def rows(table: str) -> int:
+            return sum(partition.rows for partition in lake.select(table, [day.day]))
+
+        state: str = day.state
+        problem = day.problem
+        if held and held.day == day.day:
+            state, problem = "held", describe_hold(held)
+        elif day.day in clear:
+            state = "built" if day.day not in stale else "stale" if rows("samples") else "checked"
+        elif day.is_usable:
+            state = "blocked" if blocker else "checked"
+        profile = day.check.profile if day.check and rows("page_views") else None
+        return {
+            "day": str(day.day),
+            "state": state,
+            "accepted": day.state == "accepted",
+            "accepted_because": reasons.get(day.day),
+            **{log: rows(log) for log in EVENT_LOGS},
+            "quarantined": rows("quarantine"),
+            "orphan_clicks": profile and profile["clicks_by_request"] - profile["joined_clicks"],
+            "bots": rows("bots"),
+            "pages": rows("samples"),
+            "problem": problem,
+        }
+
+    deliveries = lake.ledger.all(Delivery)
+    latest = {run.model: run for run in sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)}
+    store, release, outage, refusal, damage = open_store(settings), None, None, None, describe_damage(lake)
+    try:
+        check_owner(lake.ledger, store)
+        require_known(state := ReleaseState.read(lake.ledger, store), store)
+        release = state.live
+        store.clicks.forgotten([])  # SQLite keeps live clicks in a file of their own
+    except Unavailable as error:
+        outage = str(error)
+    except CoclickError as error:
+        refusal = str(error)
+    for path in ArtifactStore(settings).damaged(release)[:1] if release and not settings.storage.releases else ():
+        damage = f"{path} of the live release is missing or damaged. `coclick run` repairs it."
+    described = [describe(day) for day in days]
+    return {
+        "home": str(settings.home),
+        "blocked": refusal or next((day["problem"] for day in described if day["problem"]), outage),
+        "damaged": damage,
+        "stale": None if outage or refusal else _staleness(settings, release),
+        "outage": outage,
+        "notes": describe_outlier_days(lake) + describe_leaks(lake),
+        "days": described,
+        "rows": {
+            log: {
+                outcome: sum(getattr(delivery, outcome) for delivery in deliveries if delivery.log == log)
+                for outcome in ("accepted", "duplicates", "quarantined")
+            }
+            for log in (*EVENT_LOGS, *ATTRIBUTE_LOGS)
+        },
+        "training": [run.summary() for run in latest.values()],
+        "release": release and release.model_dump(mode="json"),
+        "answering": release and release.choose_model(settings.serving.model),
+        "ages": ages(lake, release) if release else {},
+        "parity": parity(lake),
+        "release_delays": release_delays(lake),
+    }
+
+
+def ages(lake: Lake, release: Release) -> dict[str, float]:
+    """In seconds from the end of the last day in the features, and in each model."""
+    runs = lake.ledger.all(TrainingRun, TrainingRun.id.in_(model.id for model in release.models.values()))
+    days = {"features": release.day, **{run.model: run.day for run in runs}}
+    return {name: round((now() - lake.settings.end_of(day)).total_seconds()) for name, day in days.items()}
+
+
+def describe_releases(settings: Settings) -> list[dict[str, Any]]:
+    """Oldest first."""
+    state, artifacts = ReleaseState.read(Ledger(settings), open_store(settings)), ArtifactStore(settings)
+
+    def describe(release: Release) -> str:
+        if state.live and release.id == state.live.id:
+            return "live"
+        kept = "can be restored" if is_restorable(release, state, artifacts) else "removed"
+        return f"rolled back, {kept}" if state.last and release.id in state.last.withdrawn else kept
+
+    return [
+        release.model_dump(include={"id", "day", "generation", "released_at", "restores"})
+        | {"models": [model.id for model in release.models.values()], "state": describe(release)}
+        for release in state.history
+    ]
+
+
+def _staleness(settings: Settings, release: Release | None) -> str | None:
+    if not release:
+        return "No release is live. Run `coclick run`."
+    hours = (now() - settings.end_of(release.day)) / timedelta(hours=1)
+    if hours <= settings.checks.stale_hours:
+        return None
+    return (
+        f"The live features end with {release.day}, {hours:,.0f} hours ago (checks.stale_hours). "
+        "`coclick run --dry-run` shows whether later logs are waiting, and `coclick run` releases them."
+    )

@@ -1,0 +1,45 @@
+"""What `status` and the report say of serving. It only reads, and is quick to import."""
+
+import json
+from datetime import date
+from typing import Any
+
+from coclick.settings import Settings
+from coclick.storage.lake import Lake
+from coclick.storage.records import PastRelease
+from coclick.utils.checksums import is_readable
+
+SHOWN_DAYS = 14
+MIN_LOOKUPS = 20
+
+
+def parity(lake: Lake) -> list[dict[str, Any]]:
+    """For each day of lookups: how many were recomputed, and the share that differs in each feature."""
+    paths = filter(is_readable, sorted((lake.settings.home / "served" / "parity").glob("*.json"))[-SHOWN_DAYS:])
+    return [{key: each for key, each in json.loads(path.read_bytes()).items() if key != "inputs"} for path in paths]
+
+
+def release_delays(lake: Lake) -> list[dict[str, Any]]:
+    """How long after its end each day first went live. Until then, requests got the features of an earlier day."""
+    first: dict[str, PastRelease] = {}
+    for release in sorted(lake.ledger.all(PastRelease), key=lambda release: release.released_at):
+        first.setdefault(release.manifest["day"], release)
+    delays = {day: each.released_at - lake.settings.end_of(date.fromisoformat(day)) for day, each in first.items()}
+    return [
+        {"day": day, "release": first[day].id, "minutes_after_midnight": round(delay.total_seconds() / 60, 1)}
+        for day, delay in sorted(delays.items())[-SHOWN_DAYS:]
+    ]
+
+
+def parity_failure(verdict: dict[str, Any], settings: Settings) -> str | None:
+    if verdict["lookups"] < MIN_LOOKUPS or verdict.get("unexplained", 0) <= settings.checks.max_parity_difference:
+        return None
+    return f"Parity failed: {describe_parity(verdict)} (checks.max_parity_difference). See the manual's causes."
+
+
+def describe_parity(verdict: dict[str, Any]) -> str:
+    if not verdict["lookups"]:
+        return f"the {verdict['waiting']:,} sampled lookups of {verdict['day']} wait for that day's logs"
+    differing = ", ".join(f"{name} in {share:.1%}" for name, share in verdict["differing"].items() if share)
+    found = f"differ from the lake: {differing}" if differing else "all equal the lake"
+    return f"{verdict['lookups']:,} sampled lookups of {verdict['day']} {found}"

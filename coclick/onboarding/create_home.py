@@ -1,0 +1,62 @@
+"""Making a new home, with a coclick.toml that fits the logs."""
+
+import glob
+import tempfile
+from pathlib import Path
+
+from coclick.engines.duckdb import connect
+from coclick.errors import CoclickError
+from coclick.ingest.files import files_under, objects_under
+from coclick.ingest.parsing.times import define_parsers
+from coclick.onboarding.discovery import FileGroups, discover
+from coclick.onboarding.file_group import FileGroup
+from coclick.onboarding.findings import Findings
+from coclick.onboarding.proposal import propose
+from coclick.onboarding.settings_file import load_draft, require_no_home, write_settings
+from coclick.onboarding.trial import try_out
+from coclick.settings import Settings
+
+
+def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **stated: str | None) -> Findings:
+    """Write coclick.toml for a folder of logs, one file or a URL. `stated` are the user's own settings of [logs]."""
+    folder = folder.expanduser().resolve()
+    require_no_home(folder)
+    with tempfile.TemporaryDirectory() as name:
+        trial = Path(name)
+        findings = Findings({"path": str(logs), **{key: value for key, value in stated.items() if value}})
+
+        def so_far() -> Settings:
+            write_settings(trial, timezone, findings.logs)
+            return load_draft(trial)
+
+        place = so_far().logs.path
+        root, families = _on_disk(place, folder) if isinstance(place, Path) else _in_bucket(place, trial)
+        if not any(families.values()):
+            raise CoclickError(f"There are no files in {logs}. Point --logs at the folder that holds your logs.")
+        findings.logs["path"] = str(root)
+        with connect(settings := so_far()) as engine:
+            define_parsers(engine, settings)
+            propose([FileGroup(engine, *family, settings.logs.encoding) for family in families.items()], findings)
+            try_out(engine, so_far(), findings, copies=trial)
+    if isinstance(root, Path) and root.is_relative_to(folder):
+        findings.logs["path"] = str(root.relative_to(folder))
+    write_settings(folder, timezone, findings.logs)
+    return findings
+
+
+def _on_disk(logs: Path, home: Path) -> tuple[Path | str, FileGroups]:
+    logs = logs.expanduser().resolve()
+    if home.is_relative_to(logs):
+        raise CoclickError(
+            f"The home cannot be inside the logs, {logs}, which Coclick only reads. Name another folder."
+        )
+    if logs.is_file():
+        return logs.parent, {(pattern := glob.escape(logs.name)): files_under(logs.parent, [pattern], "")}
+    return logs, discover(files_under(logs, ["*"], ""))
+
+
+def _in_bucket(url: str, copies: Path) -> tuple[Path | str, FileGroups]:
+    parent, _, name = url.rpartition("/")
+    if (files := objects_under(url, ["*"], "", copies)) or parent == "s3:/":
+        return url, discover(files)
+    return parent, {(pattern := glob.escape(name)): objects_under(parent, [pattern], "", copies)}

@@ -1,0 +1,44 @@
+"""Sorting a folder of exports into families of files, and telling from a name which log a family may be."""
+
+import glob
+import re
+from collections import defaultdict
+
+from coclick.ingest.columns import LAYOUTS
+from coclick.ingest.files import LogFile
+
+FileGroups = dict[str, list[LogFile]]
+
+# The first that a name holds decides, so that user_clicks are clicks.
+HINTS = {
+    "candidates": r"candidate|recall|retriev|pre.?rank",
+    "page_views": r"impression|(?<!re)view|shown|exposure|serp",
+    "clicks": r"click",
+    "items": r"item|product|catalog|article|listing|movie|sku",
+    "users": r"user|customer|visitor|member|profile",
+}
+
+
+def hinted_log(name: str) -> str | None:
+    return next((log for log, words in HINTS.items() if re.search(words, name, re.IGNORECASE)), None)
+
+
+def discover(files: list[LogFile]) -> FileGroups:
+    """The files, by a pattern that will match tomorrow's too."""
+    families = defaultdict(list)
+    for file in files:
+        families[_pattern(file.name.split("/"))].append(file)
+    return families
+
+
+def _pattern(parts: list[str]) -> str:
+    """The path as far as the part that names its log, with wildcards for dates and counters."""
+    if parts[0] in LAYOUTS:
+        return parts[0]
+    hints = [hinted_log(part) for part in parts]
+    deepest = next(filter(None, reversed(hints)), None)
+    return "/".join(map(_undated, parts[: hints.index(deepest) + 1]))
+
+
+def _undated(name: str) -> str:
+    return "part-*" if name.startswith("part-") else re.sub(r"\d([-_:.T\d]*\d)?", "[0-9]*", glob.escape(name))

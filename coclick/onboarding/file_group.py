@@ -1,0 +1,104 @@
+"""A family of files, and what a glance at a few of them shows."""
+
+from contextlib import suppress
+
+from coclick.engines.duckdb import Engine
+from coclick.errors import CoclickError
+from coclick.ingest.columns import LAYOUTS
+from coclick.ingest.files import LogFile
+from coclick.ingest.parsing.times import fitting_formats
+from coclick.ingest.readers import open_file, reporting_errors
+from coclick.onboarding.discovery import hinted_log
+from coclick.onboarding.synonyms import EVENT_VALUES, ID_COLUMNS, find, known_columns
+
+GLANCED_ROWS, GLANCED_COLUMNS = 10_000, 300
+
+
+class FileGroup:
+    def __init__(self, engine: Engine, pattern: str, files: list[LogFile], encoding: str) -> None:
+        self.engine, self.pattern, self.encoding = engine, pattern, encoding
+        self.named = hinted_log(pattern.split("/")[-1])
+        self.files = [file for file in files if file.size]
+        self.values: dict[str, set[str]] = {}  # each column's, with "" for an empty cell
+        for file in self.files[:1] + self.files[1:][-1:]:  # the last may have more columns
+            self._glance(file)
+        found = known_columns(list(self.values))
+        self.time_column = found.get("event_time") or self._column_of_times(set(found.values()))
+        self.has = found.keys() - {"clicked"} | ({"event_time"} if self.time_column else set())
+        if "clicked" in found and self._holds_yes_and_no(found["clicked"]):
+            self.has.add("clicked")
+        self.is_events = all(
+            self.has & names for names in ({"event_time"}, {"item_id", "item_ids"}, {"user_id", "request_id"})
+        )
+        self.where = self._kinds_of_event(found["event"]) if self.is_events and "event" in found else {}
+
+    def columns(self, log: str) -> dict[str, str]:
+        """Its name for each of a log's columns that it seems to have."""
+        timed = {"event_time": self.time_column} if self.time_column and log not in ID_COLUMNS else {}
+        return known_columns(list(self.values), log) | timed
+
+    def logs(self) -> list[str]:
+        """The logs that it could be, by its name and its columns."""
+        if self.pattern in LAYOUTS and self.pattern != "page_views":
+            return [self.pattern]
+        if self.where:
+            return list(self.where)
+        if "clicked" in self.has and self.named != "candidates" and (self.is_events or self.named in EVENT_VALUES):
+            return ["page_views", "clicks"]
+        if self.named and not (self.is_events and self.named in ID_COLUMNS):
+            return [self.named]
+        if not self.is_events:
+            return [log for log, key in ID_COLUMNS.items() if {"user_id", "item_id", "event_time"} & self.has == {key}]
+        if "user_id" not in self.has:
+            return ["candidates"]
+        return ["page_views"] if {"position", "item_ids"} & self.has else ["clicks"]
+
+    def time_format(self) -> str | None:
+        """The format of times that need one, if some day after the 12th shows which way round they are."""
+        unseen = iter(self.files[1:-1])
+        while self.time_column and (texts := self.values[self.time_column] - {""}):
+            if len(unread := self._unusual_times(texts)) <= len(texts) / 2:
+                break
+            formats = fitting_formats(self.engine, unread[:: len(unread) // 500 + 1] + unread[-1:])
+            if len(formats) == 1:
+                return formats[0]
+            if not formats or not (file := next(unseen, None)):
+                break
+            self._glance(file)
+        return None
+
+    def _glance(self, file: LogFile) -> None:
+        # Whatever is wrong with a file that belongs to a log is reported when the settings are tried out.
+        with suppress(CoclickError), reporting_errors(file, self.encoding):
+            reader = open_file(self.engine, file, self.encoding, known_columns)
+            if header := reader.header[:GLANCED_COLUMNS]:
+                lists = ", ".join(f"list(DISTINCT coalesce(cell(c{place}), ''))" for place in range(len(header)))
+                rows = f"FROM ({reader.cells(range(len(header)))}) LIMIT {GLANCED_ROWS}"
+                for name, values in zip(header, self.engine.row(f"SELECT {lists} FROM ({rows})"), strict=True):
+                    self.values.setdefault(name, set()).update(values or ())
+
+    def _column_of_times(self, taken: set[str]) -> str | None:
+        """The one column that holds times, whatever it is called."""
+        samples = {name: set(sorted(values - {""})[:20]) for name, values in self.values.items() if name not in taken}
+        timed = [
+            name
+            for name, texts in samples.items()
+            if texts and (not (unread := self._unusual_times(texts)) or fitting_formats(self.engine, unread))
+        ]
+        return timed[0] if len(timed) == 1 else None
+
+    def _unusual_times(self, texts: set[str]) -> list[str]:
+        query = """
+            SELECT text FROM unnest($texts::VARCHAR[]) AS given(text)
+            WHERE (year(usual_time(text)) BETWEEN 2000 AND year(now())) IS NOT true"""
+        return [text for (text,) in self.engine.rows(query, texts=sorted(texts))]
+
+    def _holds_yes_and_no(self, column: str) -> bool:
+        query = "SELECT yes_or_no(cell(text)) FROM unnest($texts::VARCHAR[]) AS given(text)"
+        answers = [answer for (answer,) in self.engine.rows(query, texts=sorted(self.values[column]))]
+        return False in answers and answers.count(None) <= len(answers) / 2
+
+    def _kinds_of_event(self, column: str) -> dict[str, dict[str, str]]:
+        """Where a column tells clicks from impressions: the `where` of each log."""
+        found = {log: find(spellings, sorted(self.values[column])) for log, spellings in EVENT_VALUES.items()}
+        return {log: {column: value} for log, value in found.items() if value}

@@ -1,0 +1,69 @@
+"""Making a ready home from files in someone else's format. Each importer rewrites them as ordinary logs."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from coclick.checks.calendar import row_counts
+from coclick.engines.duckdb import connect
+from coclick.errors import CoclickError
+from coclick.ingest.logged_days import logged_days
+from coclick.ingest.parsing.times import define_parsers
+from coclick.ingest.run import ingest
+from coclick.onboarding.importers import avito, metarank, ubi
+from coclick.onboarding.importers.conversion import Conversion, Options, Tally
+from coclick.onboarding.settings_file import load_draft, write_settings
+from coclick.settings import SETTINGS_FILE, Settings
+from coclick.storage.lake import Lake
+from coclick.storage.records import Acceptance
+
+FORMATS = {"ubi": ubi.convert, "metarank": metarank.convert, "avito": avito.convert}
+FEATURES = {"avito": avito.FEATURES}
+
+
+@dataclass(frozen=True)
+class Imported:
+    tally: list[Tally]  # every record of the source, once
+    rows: dict[str, int]  # what ingest made of the logs
+    gaps: list[date]
+
+
+def import_home(
+    form: str, source: Path, folder: Path, timezone: str = "UTC", options: Options | None = None
+) -> Imported:
+    source, folder = source.expanduser().resolve(), folder.expanduser().resolve()
+    if not source.exists():
+        raise CoclickError(f"There is no {source}. Name the file or the folder to import.")
+    if folder.is_relative_to(source):
+        raise CoclickError(f"The home cannot be inside {source}, which Coclick only reads. Name another folder.")
+    if folder.exists() and any(folder.iterdir()):
+        raise CoclickError(f"{folder} is not empty. Name a new folder for the home.")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    # The settings come last, so that a failed import leaves nothing that passes for a home.
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        draft = Path(name)
+        write_settings(draft, timezone, {"path": "logs"}, FEATURES.get(form))
+        with connect(settings := load_draft(draft)) as engine:
+            define_parsers(engine, settings)
+            tally = FORMATS[form](Conversion(engine, source, draft / "logs", options or Options()))
+        if not (draft / "logs" / "clicks").exists():
+            found = "; ".join(f"{each.records:,} {each.kind} ({each.outcome})" for each in tally[:12]) or "nothing"
+            way_out = "" if form == "avito" else ", or name the action by --click"
+            raise CoclickError(f"{source} gives no clicks. It has {found}. Check the format{way_out}.")
+        for made in ("logs", SETTINGS_FILE):
+            (draft / made).rename(folder / made)
+    settings = Settings.load(folder)
+    return Imported(tally, ingest(settings), _accept_gaps(Lake(settings)))
+
+
+def _accept_gaps(lake: Lake) -> list[date]:
+    """An export's quiet days are not waiting for a delivery, and must not block the days after them."""
+    logged = logged_days(lake)
+    days = [logged[0] + timedelta(days=n) for n in range((logged[-1] - logged[0]).days + 1)] if logged else []
+    logs = [lake.partitions[log] for log in ("clicks", "page_views") if lake.partitions[log]]
+    gaps = [day for day in days if not all(day in log for log in logs)]
+    reason = "The import has no clicks or no page views for it"
+    lake.ledger.save(*(Acceptance(day, reason, row_counts(lake, day)) for day in gaps))
+    return gaps

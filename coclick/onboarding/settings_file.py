@@ -1,0 +1,58 @@
+"""Writing a commented coclick.toml."""
+
+import json
+import re
+from datetime import date
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from coclick.errors import CoclickError
+from coclick.settings import SETTINGS_FILE, Settings
+
+TEMPLATE = Template((files(__package__) / "template.toml").read_text(encoding="utf-8"))
+
+
+def require_no_home(folder: Path) -> None:
+    if (folder / SETTINGS_FILE).exists():
+        raise CoclickError(f"{folder} is a home already. Edit its {SETTINGS_FILE}, or name another folder.")
+
+
+def write_settings(folder: Path, timezone: str, logs: dict[str, Any], features: dict[str, Any] | None = None) -> None:
+    """`logs` holds the keys of [logs], and a dict for each log that has settings of its own."""
+    keys = {key: value for key, value in logs.items() if not isinstance(value, dict)}
+    tables = []
+    for log, stated in logs.items():
+        if isinstance(stated, dict):
+            own = {key: value for key, value in stated.items() if key != "columns"}
+            tables += [f"[logs.{log}]\n{assignments(own)}\n"] if own else []
+            tables += [f"[logs.{log}.columns]\n{assignments(stated.get('columns', {}))}\n"]
+    text = TEMPLATE.substitute(
+        timezone=_value(timezone), logs=assignments(keys), tables="".join(tables), features=assignments(features or {})
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / SETTINGS_FILE).write_text(text, encoding="utf-8")
+
+
+def load_draft(folder: Path) -> Settings:
+    """Settings that were just written from a command's options, in a folder that its user never sees."""
+    try:
+        return Settings.load(folder)
+    except CoclickError as error:
+        raise CoclickError(str(error).replace(str(folder.resolve() / SETTINGS_FILE), "the option")) from None
+
+
+def assignments(table: dict[str, Any], end: str = "\n") -> str:
+    return "".join(f"{_key(key)} = {_value(value)}{end}" for key, value in table.items())
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"\w+", key, re.ASCII) else _value(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + assignments(value, end=", ").removesuffix(", ") + " }"
+    # JSON's strings, numbers and lists are TOML's too.
+    return str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,0 +1,182 @@
+"""A simulated shop, for the demo, the tests and the benchmarks. None of its users, items or clicks are real.
+
+What makes a click here, and which input reveals it:
+- an item's quality (its id and statistics) and its position;
+- whether it is in one of the user's niches. No attribute names a niche, but its items are clicked together (the graph);
+- its price beside the others on offer, and the request's leaning toward a brand (the candidates);
+- the user's favourite style, which is common in their first niche (the neighbours' attributes) and which the shop
+  favours on their pages (the context of earlier clicks).
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from coclick.utils.progress import track
+
+SIMULATED_NOTE = "SIMULATED.txt"
+
+CATEGORIES = ["shoes", "lamps", "jackets", "kettles", "backpacks", "chairs", "watches", "headphones", "tents", "rugs"]
+ADJECTIVES = ["best", "new", "cheap", "small", "large", "classic"]
+BRANDS, STYLES = 8, 6
+NICHE_ITEMS = 8
+USER_NICHES = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shop:
+    items: int = 4000
+    users: int = 3000
+    pages_a_day: int = 6000
+    page_items: int = 8
+    candidates: int = 24
+    days: int = 8
+    seed: int = 0
+    signal: float = 1  # scales every cause of a click but the position
+    appeal: float = 0  # added to each click's log-odds
+    night_appeal: float = 0  # added from 18:00 to 06:00
+    # By the day's number from 1: a factor for its pages, and what is added to its log-odds.
+    unusual_days: Mapping[int, tuple[float, float]] = field(default_factory=dict, repr=False)
+
+    def write(self, logs: Path, last_day: date) -> None:
+        """Write the logs of the days that end with `last_day`."""
+        logs.mkdir(parents=True, exist_ok=True)
+        (logs / SIMULATED_NOTE).write_text("These logs are simulated. No user, item or click is real.\n")
+        world = _World(self)
+        _save(world.item_table(), logs / "items" / "items.csv")
+        _save(world.user_table(), logs / "users" / "users.csv")
+        for back in track(range(self.days - 1, -1, -1), "Simulating a shop"):
+            day = last_day - timedelta(days=back)
+            clicks, page_views, candidates = world.live(day, *self.unusual_days.get(self.days - back, (1, 0)))
+            _save(clicks, logs / "clicks" / f"{day}.csv")
+            _save(page_views, logs / "page_views" / f"{day}.csv")
+            _save(candidates, logs / "candidates" / f"{day}.parquet")
+
+
+class _World:
+    def __init__(self, shop: Shop) -> None:
+        self.shop = shop
+        self.random = random = np.random.default_rng(shop.seed)
+        self.niches = max(1, shop.items // NICHE_ITEMS)
+        items = self.niches * NICHE_ITEMS
+        self.names = random.permutation(items)  # so that an id gives nothing away
+        self.niche = np.arange(items) // NICHE_ITEMS
+        self.brand = random.integers(BRANDS, size=items)
+        niche_style = random.integers(STYLES, size=self.niches)
+        self.style = np.where(random.random(items) < 0.4, niche_style[self.niche], random.integers(STYLES, size=items))
+        self.quality = random.normal(0, 0.5, items)
+        self.log_price = random.normal(0, 0.8, self.niches)[self.niche] + random.normal(0, 0.4, items)
+        self.popularity = _skewed(self.niches, 0.6)
+        self.activity = _skewed(shop.users, 0.3)
+        self.user_niches = random.choice(self.niches, (shop.users, USER_NICHES), p=self.popularity)
+        self.user_style = niche_style[self.user_niches[:, 0]]
+        self.eagerness = random.normal(0, 0.4, shop.users)
+
+    def item_table(self) -> pa.Table:
+        return pa.table(
+            {
+                "item_id": _ids("i", self.names),
+                "category": pa.array(CATEGORIES).take(self.niche % len(CATEGORIES)),
+                "brand": _ids("brand-", self.brand),
+                "style": _ids("style-", self.style),
+                "price": np.round(30 * np.exp(self.log_price), 2),
+            }
+        )
+
+    def user_table(self) -> pa.Table:
+        users = np.arange(self.shop.users)
+        return pa.table({"user_id": _ids("u", users), "plan": np.where(self.eagerness > 0.3, "member", "guest")})
+
+    def live(self, day: date, traffic: float, day_appeal: float) -> tuple[pa.Table, pa.Table, pa.Table]:
+        """One day's clicks, page views and candidates."""
+        shop, random, pages = self.shop, self.random, round(traffic * self.shop.pages_a_day)
+        # A session is one user looking through a few pages for one of their niches.
+        session = np.sort(random.integers(max(1, pages // 2), size=pages))
+        user = random.choice(shop.users, pages, p=self.activity)[session]
+        wanted = self.user_niches[user, random.integers(USER_NICHES, size=pages)[session]]
+        turn = np.arange(pages) - np.searchsorted(session, session)
+        seconds = np.minimum(random.integers(86_400 - 600, size=pages)[session] + 75 * turn, 86_400 - 600)
+        leaning = random.integers(BRANDS, size=pages)
+
+        offered, is_distinct = self._offer(user, wanted, leaning)
+        ranking = np.argsort(
+            -(self.quality[offered] + random.normal(0, 1.5, offered.shape)) + 100 * ~is_distinct, axis=1
+        )
+        offered, is_distinct = (np.take_along_axis(array, ranking, 1) for array in (offered, is_distinct))
+        page, slot = np.nonzero(is_distinct[:, : shop.page_items])
+        item, viewer = offered[page, slot], user[page]
+        is_night = (seconds[page] + 6 * 3600) % 86_400 < 12 * 3600
+        appeal = -3.2 + shop.appeal + day_appeal + shop.night_appeal * is_night - 0.6 * np.log1p(slot)
+        appeal += shop.signal * (
+            self.quality[item]
+            + self.eagerness[viewer]
+            + 3.0 * (self.niche[item][:, None] == self.user_niches[viewer]).any(1)
+            - 0.7 * (self.log_price[item] - self.log_price[offered].mean(1)[page])
+            + 1.2 * (self.brand[item] == leaning[page])
+            + 0.8 * (self.style[item] == self.user_style[viewer])
+        )
+        clicked = random.random(len(item)) < 1 / (1 + np.exp(-appeal))
+
+        seconds = seconds + int(datetime.combine(day, time(), UTC).timestamp())
+        requests = _ids(f"r{day:%Y%m%d}-", np.arange(pages))
+        words = pa.array(ADJECTIVES).take(random.integers(len(ADJECTIVES), size=pages))
+        queries = pc.binary_join_element_wise(words, pa.array(CATEGORIES).take(wanted % len(CATEGORIES)), " ")
+        shown = pa.table(
+            {"request_id": requests.take(page), "user_id": _ids("u", viewer), "item_id": _ids("i", self.names[item])}
+        )
+        clicks = shown.append_column("event_time", _times(seconds[page] + 3 + 60 * slot // shop.page_items)).filter(
+            clicked
+        )
+        for name, column in {
+            "event_time": _times(seconds[page]),
+            "position": slot + 1,
+            "query": queries.take(page),
+        }.items():
+            shown = shown.append_column(name, pa.array(column))
+        offsets = np.append(0, is_distinct.sum(1).cumsum()).astype(np.int32)
+        lists = pa.ListArray.from_arrays(offsets, _ids("i", self.names[offered[is_distinct]]))
+        return clicks, shown, pa.table({"request_id": requests, "event_time": _times(seconds), "item_ids": lists})
+
+    def _offer(self, user: np.ndarray, wanted: np.ndarray, leaning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each request's candidates, and which of them are not repeats."""
+        random, shape = self.random, (len(user), max(self.shop.candidates, self.shop.page_items))
+        # Rival niches of the same category take as much room as the wanted one, so the list does not give it away.
+        rivals = random.choice(self.niches, (len(user), max(2, shape[1] // 6)), p=self.popularity)
+        step = len(CATEGORIES)
+        niches = np.column_stack([wanted, (rivals // step * step + (wanted % step)[:, None]) % self.niches])
+        niche = np.take_along_axis(niches, random.integers(niches.shape[1], size=shape), 1)
+        # Of a few items drawn, the shop offers the one that best fits the request and the user.
+        drawn = niche[..., None] * NICHE_ITEMS + random.integers(NICHE_ITEMS, size=(*shape, 4))
+        fit = (self.brand[drawn] == leaning[:, None, None]) * 1 + (
+            self.style[drawn] == self.user_style[user][:, None, None]
+        )
+        offered = np.sort(np.take_along_axis(drawn, fit.argmax(2)[..., None], 2)[..., 0], axis=1)
+        return offered, np.diff(offered, prepend=-1) != 0
+
+
+def _skewed(size: int, exponent: float) -> np.ndarray:
+    weights = (np.arange(size) + 10.0) ** -exponent
+    return weights / weights.sum()
+
+
+def _ids(prefix: str, numbers: np.ndarray) -> pa.Array:
+    return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
+
+
+def _times(seconds: np.ndarray) -> pa.Array:
+    return pa.array(seconds, pa.timestamp("s", "UTC"))
+
+
+def _save(table: pa.Table, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".csv":
+        pyarrow.csv.write_csv(table, path)
+    else:
+        pq.write_table(table, path)

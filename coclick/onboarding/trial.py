@@ -1,0 +1,82 @@
+"""Trying proposed settings out on the logs, as ingest would read them."""
+
+import statistics
+from collections import Counter
+from datetime import date, timedelta
+from pathlib import Path
+
+from coclick.engines.duckdb import Engine
+from coclick.errors import CoclickError
+from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.columns import LAYOUTS
+from coclick.ingest.deliveries import Deliveries
+from coclick.ingest.events import EventIngest
+from coclick.ingest.files import LogFile, find_files
+from coclick.ingest.quarantine import Quarantine
+from coclick.onboarding.findings import Findings
+from coclick.settings import Settings
+from coclick.spec.schemas import EVENT_LOGS
+from coclick.storage.lake import Lake
+from coclick.utils.progress import pluralize
+
+SHOWN_ROWS = 3
+FIRST_DAYS = 14
+
+
+def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path) -> None:
+    """Add each log's first rows and first fault, the attributes' types, and the first day of the clicks."""
+    lake = Lake(settings)
+    quarantine = Quarantine(engine, lake)
+    for log in [log for log in LAYOUTS if log in findings.logs]:
+        files = find_files(settings, log, copies)
+        findings.files[log] = len(files)
+        try:
+            if log in EVENT_LOGS:
+                _try_events(EventIngest(engine, lake, quarantine, log, set(), Deliveries(lake)), files, findings)
+            else:
+                _try_attributes(AttributeIngest(engine, lake, quarantine, log), files, findings)
+        except CoclickError as error:
+            findings.problems.append(str(error))
+    query = (
+        "SELECT log, reason, count(*), arg_min(file || ', line ' || line, (file, line)) FROM turned_away GROUP BY ALL"
+    )
+    for log, reason, rows, first in sorted(engine.rows(query)):
+        findings.notes.append(f"{pluralize(rows, 'row')} of {log} seen so far will be quarantined: {reason} ({first}).")
+
+
+def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -> None:
+    list(events.stage(_earliest(files) if events.log == "clicks" else files[:1] + files[1:][-1:], {}))
+    rows = events.engine.arrow(f"FROM {events.staging.table} WHERE reason IS NULL LIMIT {SHOWN_ROWS}")
+    shown = [name for name in LAYOUTS[events.log].names if name in rows.column_names and name != "context_only"]
+    findings.rows[events.log] = rows.select([name for name in shown if rows[name].null_count < len(rows)]).to_pylist()
+    if events.log == "clicks" and events.staged.total():
+        findings.logs["start"] = _first_real_day(+events.staged)
+
+
+def _earliest(files: list[LogFile]) -> list[LogFile]:
+    """Enough to tell when the logs start: those of the first days and the last, if their names say which."""
+    days = sorted({file.named_day for file in files if file.named_day})
+    return [file for file in files if file.named_day not in days[FIRST_DAYS:-1]]
+
+
+def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings: Findings) -> None:
+    snapshot = list(by_snapshot(files).values())[-1]
+    attributes.stage(snapshot)
+    for column in attributes.columns():
+        is_numeric = attributes.is_numeric(column)
+        findings.logs[attributes.log].setdefault("numeric" if is_numeric else "categorical", []).append(column.name)
+    rows = attributes.engine.run(f"""
+        FROM ({attributes.typed(snapshot[0])}) ORDER BY {attributes.key} LIMIT {SHOWN_ROWS}""")
+    findings.rows[attributes.log] = [
+        {attributes.key: row[attributes.key], **row["categories"], **row["numbers"]}
+        for row in rows.to_arrow_table().to_pylist(maps_as_pydicts="strict")
+    ]
+
+
+def _first_real_day(counts: Counter[date]) -> date:
+    """A few events with a gap after them are strays from a wrong clock, not the start of the logs."""
+    usual = statistics.mean(counts.values())
+    first = min(day for day, clicks in counts.items() if clicks >= usual / 2)
+    while first - timedelta(days=1) in counts:
+        first -= timedelta(days=1)
+    return first

@@ -1,0 +1,199 @@
+"""Redis as the online store: a hash for each entity, as Feast lays it out."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import mmh3
+import pyarrow as pa
+import pyarrow.compute as pc
+import redis
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from coclick.errors import CoclickError, Unavailable
+from coclick.online.base import (
+    GENERATION_KEYS,
+    MAX_LOG_BATCHES,
+    PAGE_TTL,
+    POINTER_KEY,
+    USER_KEYS,
+    USER_VIEWS,
+    KeyValueStore,
+    LiveClickStore,
+    OnlineStore,
+    RequestLogStore,
+    Rows,
+)
+from coclick.online.feast_encoding import concat_bytes, entity_id_of, key_prefix, offsets_of
+from coclick.online.redis_client import RedisClient
+from coclick.settings import Settings
+from coclick.spec.feature_views import PROJECT, VIEWS
+
+SUFFIX = PROJECT.encode()
+CLICKS, PAGE, REQUEST_LOG = f"{PROJECT}:clicks:", f"{PROJECT}:page:", f"{PROJECT}:journal"
+OWNER, FORGOTTEN = f"{PROJECT}:owner", f"{PROJECT}:forgotten"
+# Counts are fields of the pointer's hash, so whatever removes Feast's rows removes them too.
+RELEASE, COUNT = POINTER_KEY + SUFFIX, "rows:"
+
+
+def _field(view: str, feature: str) -> bytes:
+    return mmh3.hash(f"{view}:{feature}", signed=False).to_bytes(4, "little")
+
+
+USER_FIELDS = {feature: _field(view, feature) for view in USER_VIEWS for feature in VIEWS[view].features}
+READ_POINTER = ("HGET", RELEASE, _field("release", "manifest"))
+
+
+def connect(settings: Settings, timeout: float | None) -> OnlineStore:
+    assert settings.online_store
+    client = RedisClient(settings.online_store.get_secret_value(), timeout)
+    return OnlineStore(settings, client.name, RedisFeatures(client), RedisLiveClicks(client), RedisRequestLog(client))
+
+
+@dataclass(frozen=True)
+class RedisFeatures(KeyValueStore):
+    client: RedisClient
+
+    def feast_config(self) -> dict[str, Any]:
+        return self.client.feast_config()
+
+    def prepare(self) -> None:
+        try:
+            (memory,) = self.client.call(("INFO", "memory"))
+        except Unavailable as error:
+            if isinstance(error.__context__, redis.ResponseError):
+                return  # managed services often deny INFO
+            raise
+        if b"maxmemory_policy:allkeys" in memory and b"\nmaxmemory:0\r" not in memory:
+            raise CoclickError(
+                f"The online store {self.client.name} evicts keys when it is full, and a user who was evicted would "
+                "look new. Set its maxmemory-policy to noeviction."
+            )
+
+    def read(self, user_key: bytes | None = None) -> tuple[dict[str, bytes], bytes | None]:
+        if not user_key:
+            return {}, self.client.call(READ_POINTER)[0]
+        values, pointer = self.client.call(("HMGET", user_key + SUFFIX, *USER_FIELDS.values()), READ_POINTER)
+        return {name: value for name, value in zip(USER_FIELDS, values, strict=True) if value is not None}, pointer
+
+    def write(self, batches: Iterable[Rows]) -> None:
+        self.client.call(("PING",))  # replaces a connection that has gone stale
+        for rows in batches:
+            with self.client.connection() as connection:
+                count = connection.pack_command("HINCRBY", RELEASE, f"{COUNT}{rows.generation}", len(rows.keys))
+                connection.send_packed_command([_hash_sets(rows), *count])
+                for _ in range(len(rows.keys) + 1):
+                    connection.read_response()
+
+    def write_pointer(self, pointer: Rows, generation: str, min_rows: int) -> bool:
+        while int(self.client.call(("WATCH", RELEASE), ("HGET", RELEASE, COUNT + generation))[1] or -1) >= min_rows:
+            # Sent once, on the watching connection, so it fails if Redis has restarted or been emptied since.
+            with self.client.connection() as connection:
+                begin, end = (b"".join(connection.pack_command(word)) for word in ("MULTI", "EXEC"))
+                connection.send_packed_command([begin, _hash_sets(pointer), end])
+                if [connection.read_response() for _ in range(len(pointer.keys) + 2)][-1] is not None:
+                    return True
+        return False
+
+    def row_counts(self) -> dict[str, int]:
+        fields = _pairs(self.client.call(("HGETALL", RELEASE))[0]).items()
+        return {name[len(COUNT) :].decode(): int(rows) for name, rows in fields if name.startswith(COUNT.encode())}
+
+    def delete_generation(self, generation: str) -> None:
+        self.client.call(("HDEL", RELEASE, COUNT + generation))
+        for names in GENERATION_KEYS:
+            for keys in self.client.scan(key_prefix(names, generation)):
+                self.client.call(("UNLINK", *keys))
+
+    def delete_users(self, users: Sequence[str]) -> None:
+        prefix, deleted = key_prefix(USER_KEYS), set(users)
+        for keys in self.client.scan(prefix):
+            self.client.call(
+                *(("DEL", key) for key in keys if entity_id_of(key.removesuffix(SUFFIX), prefix) in deleted)
+            )
+
+    def owner(self) -> str | None:
+        (record,) = self.client.call(("GET", OWNER))
+        return record and record.decode()
+
+    def set_owner(self, record: str, replace: bool) -> None:
+        self.client.call(("SET", OWNER, record) if replace else ("SET", OWNER, record, "NX"))
+
+
+@dataclass(frozen=True)
+class RedisLiveClicks(LiveClickStore):
+    client: RedisClient
+
+    def add(self, clicks: Sequence[tuple[str, int, bytes]], keep: int) -> None:
+        added = [("ZADD", CLICKS + user, at, click) for user, at, click in clicks]
+        trimmed = {("ZREMRANGEBYRANK", CLICKS + user, 0, -keep - 1) for user, _, _ in clicks}
+        self.client.call(*added, *trimmed)
+
+    def latest(self, user: str, before: int, limit: int) -> list[bytes]:
+        return self.client.call(("ZREVRANGEBYSCORE", CLICKS + user, f"({before}", "-inf", "LIMIT", 0, limit))[0]
+
+    def expire(self, before: int) -> None:
+        for keys in self.client.scan(CLICKS.encode()):
+            self.client.call(*(("ZREMRANGEBYSCORE", key, "-inf", f"({before}") for key in keys))
+
+    def delete_users(self, users: Sequence[str]) -> None:
+        self.client.call(*(("DEL", CLICKS + user) for user in users))
+
+    def add_pages(self, pages: dict[str, bytes]) -> None:
+        seconds = int(PAGE_TTL.total_seconds())
+        self.client.call(*(("SET", PAGE + request, page, "EX", seconds) for request, page in pages.items()))
+
+    def pages(self, request_ids: Sequence[str]) -> list[bytes | None]:
+        return self.client.call(*(("GET", PAGE + request) for request in request_ids))
+
+    def add_forgotten(self, digests: dict[str, int]) -> None:
+        self.client.call(*(("HSET", FORGOTTEN, digest, length) for digest, length in digests.items()))
+
+    def forgotten(self, among: Sequence[str] | None = None) -> dict[str, int]:
+        if among is None:
+            fields = _pairs(self.client.call(("HGETALL", FORGOTTEN))[0])
+            return {digest.decode(): int(length) for digest, length in fields.items()}
+        (lengths,) = self.client.call(("HMGET", FORGOTTEN, *among)) if among else [[]]
+        return {digest: int(length) for digest, length in zip(among, lengths, strict=True) if length}
+
+
+@dataclass(frozen=True)
+class RedisRequestLog(RequestLogStore):
+    client: RedisClient
+
+    def append(self, batch: bytes) -> None:
+        self.client.call(("XADD", REQUEST_LOG, "MAXLEN", "~", MAX_LOG_BATCHES, "*", "batch", batch))
+
+    def drain(self, limit: int) -> Iterator[list[bytes]]:
+        for last, _ in self.client.call(("XREVRANGE", REQUEST_LOG, "+", "-", "COUNT", 1))[0]:
+            while batches := dict(self.client.call(("XRANGE", REQUEST_LOG, "-", last, "COUNT", limit))[0]):
+                yield [batch for _, batch in batches.values()]
+                self.client.call(("XDEL", REQUEST_LOG, *batches))
+
+
+def _pairs(words: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def _hash_sets(rows: Rows) -> memoryview:
+    now = Timestamp(seconds=int(time.time())).SerializeToString()
+    words: list[bytes | pa.Array] = [b"HSET", concat_bytes(rows.keys, SUFFIX)]
+    for view, values in rows.values.items():
+        words += [f"_ts:{view}".encode(), now]
+        for feature, column in zip(VIEWS[view].features, values, strict=True):
+            words += [_field(view, feature), column]
+    return _packed(words)
+
+
+def _packed(words: list[bytes | pa.Array]) -> memoryview:
+    """One command for each row of the columns among the words, in Redis's protocol."""
+    parts: list[bytes | pa.Array] = [b"*%d\r\n" % len(words)]
+    for word in words:
+        if isinstance(word, bytes):
+            parts[-1] += b"$%d\r\n%b\r\n" % (len(word), word)
+        else:
+            parts[-1] += b"$"
+            parts += [pc.binary_length(word).cast(pa.string()).cast(pa.binary()), b"\r\n", word, b"\r\n"]
+    commands = concat_bytes(*parts)
+    return memoryview(commands.buffers()[2])[: offsets_of(commands)[-1]]

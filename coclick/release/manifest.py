@@ -1,0 +1,106 @@
+"""A release's manifest, and the pointer in the online store that says which one is live."""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import Self
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from coclick.errors import Unavailable
+from coclick.model_inputs import ITEM_CTR
+from coclick.online import open_store
+from coclick.online.base import POINTER_KEY, OnlineStore, Rows
+from coclick.online.feast_encoding import decode, encode_values
+from coclick.settings import Settings
+from coclick.utils.checksums import Checksum
+
+
+class LiveModel(BaseModel, frozen=True):
+    id: str
+    log_loss: float  # on the newest holdout that it was judged on
+    outranked: bool = False  # whether another live model ranked clearly better there
+
+
+class ReleaseSettings(BaseModel, frozen=True):
+    """The settings that shape an answer. A serving host takes them from the release, and not from its own file."""
+
+    timezone: ZoneInfo
+    freshness: str
+    history: int
+    page_context: int
+    attribution_minutes: int
+    max_user_clicks: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        features = settings.features.model_dump(include=set(cls.model_fields))
+        return cls(timezone=settings.timezone, max_user_clicks=settings.logs.max_user_clicks, **features)
+
+
+class Release(BaseModel, frozen=True):
+    """One generation of features and the models that go with it."""
+
+    id: str
+    day: date
+    generation: str
+    models: dict[str, LiveModel]
+    released_at: datetime
+    # A release from before ledger 0006 lacks these two until the next run.
+    settings: ReleaseSettings | None = None
+    files: dict[str, Checksum] = {}  # by their paths below releases/
+    # The generation before.
+    previous: str | None = None
+    # The generations that are in the store, whole, for as long as this release is live.
+    kept: list[str] = []
+    # Goes up when a user is erased from the saved models, so that servers load them again.
+    erasures: int = 0
+    # If it is a rollback: the release that it restores.
+    restores: str | None = None
+    # The releases that have been rolled back, and the digests of their features, which are not published again.
+    withdrawn: dict[str, str] = {}
+
+    @property
+    def ranked_models(self) -> list[str]:
+        """Best first."""
+        standings = {name: (model.outranked, model.log_loss) for name, model in self.models.items()}
+        return [*sorted(standings, key=standings.__getitem__), ITEM_CTR]
+
+    @property
+    def best_model(self) -> str:
+        return self.ranked_models[0]
+
+    def choose_model(self, preferred: str | None) -> str:
+        """The gate may have retired the model that the settings prefer, and requests must still be answered."""
+        return preferred if preferred and self.has_model(preferred) else self.best_model
+
+    def has_model(self, name: str) -> bool:
+        return name in self.models or name == ITEM_CTR
+
+
+def parse_pointer(pointer: bytes | None) -> Release | None:
+    return Release.model_validate_json(decode(pointer)) if pointer else None
+
+
+def live_release(settings: Settings) -> Release | None:
+    return parse_pointer(open_store(settings).pointer())
+
+
+def move_pointer(store: OnlineStore, release: Release, rows: int) -> None:
+    """Make the release live, provided that the store still has this many rows of its generation."""
+    values = [encode_values(pa.array([text])) for text in (release.generation, release.model_dump_json())]
+    if not store.features.write_pointer(Rows(pa.array([POINTER_KEY]), {"release": values}), release.generation, rows):
+        raise Unavailable(
+            f"The online store {store.name} lost rows of {release.generation}, so it was not made live. "
+            "`coclick run` publishes it again."
+        )
+
+
+def items_file(settings: Settings, generation: str) -> Path:
+    """A generation's item features as one Arrow file, which servers hold in memory."""
+    return settings.releases_path / "generations" / f"{generation}.arrow"
+
+
+def model_folder(settings: Settings, model_id: str) -> Path:
+    return settings.releases_path / "models" / model_id

@@ -1,0 +1,118 @@
+"""Running the papers' studies on a home's samples. Nothing that is live changes."""
+
+import json
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from coclick.checks.calendar import built_days
+from coclick.engines.duckdb import connect
+from coclick.engines.sql import literal
+from coclick.errors import CoclickError
+from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS
+from coclick.retraining.sample_export import export_samples
+from coclick.settings import Settings
+from coclick.spec.queries import query_text
+from coclick.spec.schemas import row_group_rows
+from coclick.storage.lake import Lake
+from coclick.storage.records import now
+from coclick.tables.inputs import shifted
+from coclick.training.data.samples import SampleFolder
+from coclick.training.data.splitting import CannotSplit
+from coclick.utils.checksums import is_readable
+from coclick.utils.files import write_file
+from coclick.utils.progress import track
+from coclick.utils.scratch import scratch_folder
+
+EARLIER_PAGES = 5
+EARLIER_PAGE_ITEMS = 30
+
+
+def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[str], seeds: int) -> dict[str, Any]:
+    """Run the studies named (or all), the comparison with the models named (or all), and save the results."""
+    from coclick.training.evaluation.studies import STUDIES, StudyRunner, Variant
+
+    _require_known("study", studies, STUDIES)
+    _require_known("model", models, [*MODEL_INPUTS, ITEM_CTR])
+    chosen = {name: STUDIES[name] for name in studies or (() if models else STUDIES)}
+    if models:
+        chosen["models"] = {name: Variant(name) for name in models}
+    with _scratch_folder(settings, {each.model for study in chosen.values() for each in study.values()}) as folder:
+        lab = StudyRunner(folder, seeds)
+        results = {
+            "ran_at": now().isoformat(timespec="seconds"),
+            "seeds": seeds,
+            "freshness": settings.features.freshness,
+            "holdout": lab.holdout.describe(),
+            "baseline": lab.baseline(),
+            "studies": {name: lab.study(variants) for name, variants in chosen.items()},
+        }
+    write_file(settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json", json.dumps(results, indent=2).encode())
+    return results
+
+
+def save_samples(settings: Settings, destination: Path, model: str) -> None:
+    """The folder that an experiment would train the model on."""
+    _require_known("model", [model], MODEL_INPUTS)
+    if destination.exists():
+        raise CoclickError(f"{destination} exists already. Name a new folder.")
+    with _scratch_folder(settings, [model]) as folder:
+        folder.for_model(model).save()
+        shutil.copytree(folder.root, destination)
+
+
+def saved_experiments(settings: Settings) -> list[dict[str, Any]]:
+    """Oldest first."""
+    return [
+        json.loads(path.read_bytes())
+        for path in sorted((settings.home / "experiments").glob("*.json"))
+        if is_readable(path)
+    ]
+
+
+def experiment_folder(lake: Lake, days: list[date], root: Path, with_earlier_pages: bool) -> SampleFolder:
+    """A folder of samples whose holdout is the last day, or as much of it as a fifth of all pages."""
+    try:
+        folder = export_samples(lake, days, root, "dnn", seen=lake.settings.start_of(days[-1]), share=1)
+    except CannotSplit as reason:
+        raise CoclickError(f"There is too little to experiment on: {reason}. Bring more logs.") from None
+    for day in track(folder.manifest.days if with_earlier_pages else [], "Adding earlier pages"):
+        for name in day.samples:
+            _add_earlier_pages(lake, day.day, root / name)
+    return folder
+
+
+def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise CoclickError(f"There is no {kind} {name!r}. Choose from {', '.join(known)}.")
+
+
+@contextmanager
+def _scratch_folder(settings: Settings, models: Iterable[str]) -> Iterator[SampleFolder]:
+    lake, days = built_days(settings, "samples")
+    if not days:
+        raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
+    with scratch_folder(settings.home) as root:
+        yield experiment_folder(lake, days, root, any("earlier_pages" in MODEL_INPUTS.get(name, ()) for name in models))
+
+
+def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:
+    settings, draft = lake.settings, samples.with_suffix(".tmp")
+    with connect(settings) as engine:
+        engine.expose("samples", "samples", [samples])
+        for table in ("pages", "behaviour"):
+            lake.expose(engine, table, shifted(day, range(-settings.graph.days, 1)))
+        engine.run(
+            f"COPY ({query_text('experiments/earlier_pages')}) TO {literal(draft)} "
+            f"(FORMAT parquet, ROW_GROUP_SIZE {row_group_rows('samples')})",
+            day=day,
+            day_start=settings.start_of(day),
+            freshness=settings.features.freshness,
+            pages=EARLIER_PAGES,
+            page_items=EARLIER_PAGE_ITEMS,
+        )
+    draft.replace(samples)  # the link goes, and the lake's file stays as it was

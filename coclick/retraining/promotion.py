@@ -1,0 +1,92 @@
+"""Putting trained models through the gate, and releasing what it decided."""
+
+import shutil
+
+from coclick.monitoring.alerts import alert
+from coclick.release.manager import manage_releases
+from coclick.release.manifest import LiveModel, Release, model_folder
+from coclick.retraining.runs import discard_damaged_runs, live_folders, samples_folder, training_runs
+from coclick.retraining.tracking import track_run
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import TrainingRun
+from coclick.training.data.samples import SampleFolder
+from coclick.utils.progress import StageTimer, log
+
+
+def validate_models(lake: Lake) -> None:
+    """Judge all the models that have been trained, on one holdout with the live ones."""
+    settings, stage = lake.settings, StageTimer("validate")
+    with exclusive(settings, "gate"):
+        discard_damaged_runs(lake)
+        runs = training_runs(lake, TrainingRun.state.in_(["trained", "passed"]))
+        if not (trained := {run.model: run for run in runs if run.state == "trained"}):
+            return
+        from coclick.training.evaluation.gate import evaluate_models  # torch takes seconds to import
+
+        # One that has passed is as good as live.
+        live = live_folders(settings) | {
+            run.model: model_folder(settings, run.id) for run in runs if run.state == "passed"
+        }
+        new = {name: model_folder(settings, run.id) for name, run in trained.items()}
+        folders = [SampleFolder.open(samples_folder(settings, run)) for run in trained.values()]
+        newest = max(folders, key=lambda folder: folder.manifest.split.holdout.start)
+        decision = evaluate_models(newest, new, live, settings.gate, settings.training.models)
+
+        ids = {name: folder.name for name, folder in live.items()}
+        retired = {ids[name]: reason for name, reason in decision.retired.items()}
+        for name, verdict in decision.verdicts.items():
+            run = trained[name]
+            run.state = "passed" if verdict.passed else "rejected"
+            run.reasons, run.metrics = verdict.reasons, verdict.metrics
+            ids |= {name: run.id} if verdict.passed else {}
+        standings = {ids[name]: standing for name, standing in decision.standings.items()}
+        list(trained.values())[-1].decision = {"standings": standings, "retired": retired}
+        lake.ledger.save(*trained.values())
+        for folder in folders:
+            shutil.rmtree(folder.root)
+    for name, run in trained.items():
+        track_run(run, new[name])
+        stage.done(f"{name} {run.state}: {'; '.join(run.reasons)}")
+        if run.state == "rejected":
+            alert(settings, f"{run.id} was rejected, and what is live stays: {'; '.join(run.reasons)}.")
+
+
+def promote_models(lake: Lake) -> Release | None:
+    """Release the models that passed the gate, retire those that it turned out, and let the best one answer."""
+    settings, stage = lake.settings, StageTimer("promote")
+    with exclusive(settings, "gate"), manage_releases(settings, lake) as releases:
+        discard_damaged_runs(lake)
+        live = releases.state().live
+        runs = [run for run in training_runs(lake) if run.state == "passed" or run.decision]
+        if not runs or not live:
+            return live
+        passed, models = [run for run in runs if run.state == "passed"], dict(live.models)
+        for run in passed:
+            models[run.model] = LiveModel(id=run.id, log_loss=run.measured("new", "log_loss"))
+        retired = {model: reason for run in runs for model, reason in run.decision.get("retired", {}).items()}
+        # Only losses on one holdout compare, and the last decision had every model on it.
+        standings = {model: each for run in runs for model, each in run.decision.get("standings", {}).items()}
+        for name, model in list(models.items()):
+            if model.id in retired:
+                del models[name]
+                log.warning("%s no longer answers: %s.", model.id, retired[model.id])
+            elif standing := standings.get(model.id):
+                models[name] = LiveModel(id=model.id, log_loss=standing[0], outranked=standing[1])
+
+        planned = live.model_copy(update={"models": models})
+        is_changed = passed or models.keys() != live.models.keys() or planned.best_model != live.best_model
+        release = releases.promote(models) if is_changed else live
+        for run in runs:
+            run.state, run.decision = "promoted" if run in passed else run.state, {}
+        outgoing = training_runs(lake, TrainingRun.id.in_(retired))
+        for run in outgoing:
+            run.state, run.reasons, run.decision = "retired", [retired[run.id]], {}
+        lake.ledger.save(*runs, *outgoing)
+    for run in outgoing:
+        if run.model in settings.training.models:
+            alert(settings, f"{run.id} was retired, and {release.best_model} answers: {run.reasons[0]}.")
+    if is_changed:
+        news = f"{' and '.join(run.model for run in passed)} went live; " if passed else ""
+        stage.done(f"{news}{release.best_model} answers in release {release.id}")
+    return release

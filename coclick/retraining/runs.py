@@ -1,0 +1,194 @@
+"""Training a model on the newest samples: from the live one where that is safe, and otherwise afresh."""
+
+import json
+import shlex
+import shutil
+import subprocess
+from datetime import date
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from coclick.errors import CoclickError
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.manifest import Release, live_release, model_folder
+from coclick.retraining.lineage import Lineage
+from coclick.retraining.sample_export import export_samples
+from coclick.settings import Settings
+from coclick.storage.lake import Lake
+from coclick.storage.locks import exclusive
+from coclick.storage.records import TrainingRun
+from coclick.training.data.samples import SampleFolder
+from coclick.training.data.splitting import CannotSplit
+from coclick.training.model_card import CARD, ModelCard, is_model_readable
+from coclick.utils.digest import digest
+from coclick.utils.files import write_file
+from coclick.utils.progress import StageTimer, log, pluralize
+from coclick.utils.times import UNIX_EPOCH
+
+# Settings that change where or when a model is trained, but not what it learns.
+NOT_LEARNED_FROM = {"models", "device", "launcher", "checkpoint_minutes", "full_every_days"}
+ASKED_FOR = "--full-retrain asked for it"
+MAX_REJECTED = 2
+LINEAGE = "lineage.json"
+
+
+def training_runs(lake: Lake, *conditions: sa.ColumnElement[bool]) -> list[TrainingRun]:
+    """Oldest first."""
+    return sorted(lake.ledger.all(TrainingRun, *conditions), key=lambda run: run.trained_at)
+
+
+def needs_training(days: list[date], name: str, live: Release | None) -> bool:
+    """A backfill that stops short of the live day has nothing newer to teach."""
+    return bool(days) and not (live and live.day > days[-1] and name in live.models)
+
+
+def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun, bool]:
+    """The training run for the samples up to this day, and whether it has been done."""
+    settings = lake.settings
+    learned = settings.training.model_dump(exclude=NOT_LEARNED_FROM)
+    inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][day].lineage_digest)
+    earlier = training_runs(lake, TrainingRun.model == name, TrainingRun.day == day)
+    for last in earlier[-1:]:
+        # A full retrain stands for that day's ordinary one too.
+        is_same = last.inputs == inputs and (not full or last.fresh_because == ASKED_FOR)
+        if is_same and not Lineage.model_validate(last.lineage).what_changed(lake, day):
+            return last, True
+    run_id = f"{name}.{day}.{digest(inputs, len(earlier))[:8]}{'.full' if full else ''}"
+    return TrainingRun(id=run_id, model=name, day=day, inputs=inputs, state="trained"), False
+
+
+def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> TrainingRun:
+    """Train a model on the days' samples, unless that has been done. A killed run goes on from its checkpoint."""
+    settings, stage = lake.settings, StageTimer(f"train {name}")
+    with exclusive(settings, f"training-{name}"):
+        run, is_done = plan_run(lake, days[-1], name, full)
+        if is_done:
+            return run
+        _abandon_others(lake, run)
+        samples, live = samples_folder(settings, run), live_folders(settings)
+        run.fresh_because = ASKED_FOR if full else _why_fresh(lake, run, live.get(name))
+        parent = None if run.fresh_because else live[name]
+        lineage = Lineage.of(lake, days, _lineage(lake, parent) if parent else None)
+        run.lineage = lineage.model_dump(mode="json")
+        try:
+            if not any(partition.rows for partition in lake.select("page_views", days)):
+                raise CannotSplit("there are no page views, and a model must see what was shown and not clicked")
+            _export_unless_resumed(lake, days, run, parent, list(live.values()))
+        except CannotSplit as reason:
+            run.state, run.reasons = "skipped", [str(reason)]
+            shutil.rmtree(samples, ignore_errors=True)
+            stage.done(f"skipped: {reason}")
+        else:
+            card = _fit(settings, samples, model_folder(settings, run.id))
+            epochs = pluralize(len(card.validation_losses) - 1, "epoch")
+            start = "warm start" if parent else f"from scratch ({run.fresh_because})"
+            rows = pluralize(card.rows + card.replayed_rows, "row")
+            stage.done(f"{start}, {rows} in {epochs} on {card.device}; kept epoch {card.kept_epoch}")
+        lake.ledger.save(run)
+    return run
+
+
+def discard_damaged_runs(lake: Lake) -> None:
+    """A run that is not live yet is simply done again. The caller holds the gate's lock."""
+    for run in training_runs(lake, TrainingRun.state.in_(["trained", "passed"])):
+        model, samples = model_folder(lake.settings, run.id), samples_folder(lake.settings, run)
+        is_intact = is_model_readable(model)
+        if not is_intact or (run.state == "trained" and not SampleFolder.is_intact(samples)):
+            log.warning("The files of %s are missing or damaged, so it will be trained again.", run.id)
+            with lake.ledger.transaction() as session:
+                session.delete(run)
+            for folder in (model, samples):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def samples_folder(settings: Settings, run: TrainingRun) -> Path:
+    return settings.home / "training" / run.id
+
+
+def live_folders(settings: Settings) -> dict[str, Path]:
+    """Those that are not damaged."""
+    live, artifacts = live_release(settings), ArtifactStore(settings)
+    folders = {name: artifacts.model(model.id) for name, model in (live.models if live else {}).items()}
+    return {name: folder for name, folder in folders.items() if live and not artifacts.damaged(live, folder)}
+
+
+def _why_fresh(lake: Lake, run: TrainingRun, live: Path | None) -> str | None:
+    """Why the live model is no safe place to start from, or None if it is."""
+    if not live:
+        return f"no {run.model} is live"
+    settings, card = lake.settings, ModelCard.load(live)
+    if card.training.network != settings.training.network:
+        return "training.network has changed"
+    if change := _lineage(lake, live).what_changed(lake, run.day):
+        return change
+    judged = training_runs(lake, TrainingRun.model == run.model, TrainingRun.state != "skipped")
+    if sum(each.state == "rejected" and not each.fresh_because for each in judged[-MAX_REJECTED:]) == MAX_REJECTED:
+        return f"the last {MAX_REJECTED} warm starts were rejected"
+    # A fresh model that was rejected has shown that the live one is not behind.
+    age = (run.day - max([card.fresh_on, *(each.day for each in judged if each.fresh_because)])).days
+    if age >= (settings.training.full_every_days or age + 1):
+        return f"the last full training was {pluralize(age, 'day')} ago"
+    return None
+
+
+def _lineage(lake: Lake, model: Path) -> Lineage:
+    runs = lake.ledger.all(TrainingRun, TrainingRun.id == model.name)
+    return Lineage.model_validate(runs[0].lineage if runs else {})
+
+
+def _export_unless_resumed(
+    lake: Lake, days: list[date], run: TrainingRun, parent: Path | None, rivals: list[Path]
+) -> None:
+    """A killed run keeps its samples and its checkpoint, unless those samples have been corrected since."""
+    samples = samples_folder(lake.settings, run)
+    if SampleFolder.is_intact(samples) and (samples / LINEAGE).exists():
+        lineage = Lineage.model_validate_json((samples / LINEAGE).read_bytes())
+        if not lineage.what_changed(lake, run.day) and (samples / "parent").exists() == bool(parent):
+            run.lineage = lineage.model_dump(mode="json")
+            return
+    shutil.rmtree(model_folder(lake.settings, run.id), ignore_errors=True)
+    seen = max((ModelCard.load(folder).seen_until for folder in rivals), default=UNIX_EPOCH)
+    export_samples(lake, days, samples, run.model, parent, seen)
+    write_file(samples / LINEAGE, json.dumps(run.lineage).encode())
+
+
+def _abandon_others(lake: Lake, run: TrainingRun) -> None:
+    """Clear what was left of earlier runs of the model that were killed before their verdict."""
+    with exclusive(lake.settings, "gate"):
+        for earlier in training_runs(lake, TrainingRun.model == run.model, TrainingRun.state == "trained"):
+            earlier.state, earlier.reasons = "skipped", [f"{run.id} took its place before it was judged"]
+            lake.ledger.save(earlier)
+    for samples in samples_folder(lake.settings, run).parent.glob(f"{run.model}.*"):
+        if samples.name != run.id:
+            shutil.rmtree(samples)
+            if not (model_folder(lake.settings, samples.name) / CARD).exists():
+                shutil.rmtree(model_folder(lake.settings, samples.name), ignore_errors=True)
+
+
+def _fit(settings: Settings, samples: Path, destination: Path) -> ModelCard:
+    if not settings.training.launcher:
+        from coclick.training.trainer import train
+
+        folder = SampleFolder.open(samples)
+        # A resumed run keeps its samples, but the device may be just what the operator has repaired.
+        folder.manifest.training = folder.manifest.training.model_copy(update={"device": settings.training.device})
+        # One model uses every core, so two at once would only be slower.
+        with exclusive(settings, "training"):
+            return train(folder, destination)
+
+    destination.mkdir(parents=True, exist_ok=True)
+    words = [
+        word.replace("{samples}", str(samples)).replace("{model}", str(destination))
+        for word in settings.training.launcher
+    ]
+    try:
+        subprocess.run(words, cwd=settings.home, stdin=subprocess.DEVNULL, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"exit status {error.returncode}"
+        raise CoclickError(
+            f"training.launcher failed ({cause}): {shlex.quote(words[0])}. Fix it, and run again."
+        ) from None
+    if not (destination / CARD).exists():
+        raise CoclickError(f"training.launcher left no model in {destination}. It must bring {{model}} back there.")
+    return ModelCard.load(destination)

@@ -1,0 +1,48 @@
+"""The HTTP server: the client's methods behind FastAPI, in several worker processes."""
+
+import os
+import resource
+import socket
+import tempfile
+from contextlib import suppress
+
+import uvicorn
+
+from coclick.errors import CoclickError
+from coclick.serving.http.protocol import DeadlineProtocol
+from coclick.settings import Settings
+from coclick.settings.hosts import is_loopback
+
+
+def serve(settings: Settings, host: str, port: int, workers: int) -> None:
+    if not settings.serving.token and not is_loopback(host):
+        raise CoclickError(
+            f"Listening on {host or 'every address'} needs a token. "
+            "Set COCLICK_SERVING__TOKEN to a secret of 16 characters or more."
+        )
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise CoclickError(f"Cannot listen on {host}:{port}: {cause}. Give another --host or --port.") from None
+    # Idle and slow clients must not use up the descriptors that a probe needs.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536) if most_files > 0 else 10_240, most_files))
+    # The workers add up their metrics through files.
+    with tempfile.TemporaryDirectory(prefix="coclick-metrics-") as metrics:
+        os.environ |= {"COCLICK_HOME": str(settings.home), "PROMETHEUS_MULTIPROC_DIR": metrics}
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers are what runs in parallel
+        uvicorn.run(
+            "coclick.serving.http.app:create_app",
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            http=DeadlineProtocol,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            # Loading a large release can keep a worker from answering its supervisor for a while.
+            timeout_worker_healthcheck=120,
+        )

@@ -1,0 +1,141 @@
+"""One release, opened for reading."""
+
+import logging
+import threading
+import time
+from datetime import datetime, timedelta
+from functools import cache, cached_property
+from importlib.util import find_spec
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coclick.errors import BadRequest, CoclickError, Unavailable
+from coclick.model_inputs import ITEM_CTR
+from coclick.release.artifact_store import ArtifactStore
+from coclick.release.item_file import read_items
+from coclick.release.manifest import Release, ReleaseSettings, items_file, model_folder
+from coclick.serving.item_index import ItemIndex
+from coclick.serving.responses import Lookup, Profile, ReleaseInfo
+from coclick.settings import Settings
+from coclick.spec.feature_views import VIEWS
+
+if TYPE_CHECKING:
+    from coclick.serving.ranker import Ranker
+
+log = logging.getLogger("coclick")
+
+# A model that could not be loaded is not tried again for this long.
+RETRY_SECONDS = 10
+
+
+class LoadedRelease:
+    def __init__(self, settings: Settings, release: Release, pointer: bytes, before: "LoadedRelease | None") -> None:
+        self.settings, self.release, self.pointer, self._artifacts = settings, release, pointer, ArtifactStore(settings)
+        self.rules = release.settings or ReleaseSettings.of(settings)
+        midnight = datetime.combine(release.day + timedelta(days=1), datetime.min.time(), self.rules.timezone)
+        self.day_end = midnight.timestamp()
+        self._rankers: dict[str, Ranker] = {}
+        self._failures: dict[str, tuple[float, str]] = {}
+        self._loading = threading.Lock()
+        self._table: pa.Table
+        self._artifacts.get(release)
+        # A model's promotion leaves the features, and the other models, as they were.
+        if before and before.release.generation == release.generation:
+            kept = {model.id for model in release.models.values() if release.erasures == before.release.erasures}
+            self._rankers = {model: ranker for model, ranker in before._rankers.copy().items() if model in kept}
+            self._table, self.items = before._table, before.items
+        else:
+            self._table = read_items(self._artifacts.require(release, items_file(settings, release.generation)))
+
+    @cached_property
+    def items(self) -> ItemIndex:
+        return ItemIndex(self._table)
+
+    def warm(self) -> list[str]:
+        """Do now all that a first request would wait for. Gives the reason for each model that cannot be loaded."""
+        self.items.warm()
+        failures = []
+        for name in self.release.models if can_rank() else ():
+            try:
+                self.ranker(name).warm()
+            except Unavailable as error:
+                failures.append(str(error))
+        return failures
+
+    def info(self) -> ReleaseInfo:
+        return ReleaseInfo(self.release.id, str(self.release.day), round(time.time() - self.day_end, 3))
+
+    def lookup(self, user: dict[str, Any], asked: list[str]) -> Lookup:
+        first_hop = self.items.neighbors(user["history"])
+        return Lookup(
+            release=self.info(),
+            user=Profile.of(user["user_id"], *map(user.get, VIEWS["user_profile"].features)),
+            history=user["history"],
+            history_times=user["history_times"],
+            context=user["context"],
+            items=self.items.profiles(asked),
+            neighbors=self.items.neighbors(chain(first_hop, asked, *first_hop.values())),
+        )
+
+    def choose_model(self, name: str | None, preferred: str | None) -> tuple[str, bool]:
+        """The model named, else the preferred one, else the best; and whether a damaged one had to be passed over."""
+        release = self.release
+        if name and not release.has_model(name):
+            known = ", ".join([*release.models, ITEM_CTR])
+            raise BadRequest(f"Release {release.id} has no model {name[:50]!r}. Its models: {known}.")
+        if name:
+            return name, False
+        first = release.choose_model(preferred)
+        return next((each, each != first) for each in (first, *release.ranked_models) if self._can_answer(each))
+
+    def item_ctrs(self, asked: list[str]) -> list[float]:
+        return [self._overall_ctr if item.ctr is None else item.ctr for item in self.items.profiles(asked)]
+
+    def ranker(self, name: str) -> "Ranker":
+        model = self.release.models[name].id
+        if not can_rank():
+            raise Unavailable(f'Ranking with {name} needs the training extra: pip install ".[training]"')
+        if model not in self._rankers:
+            with self._loading:
+                self._load(model)
+        return self._rankers[model]
+
+    def _load(self, model: str) -> None:
+        from coclick.serving.ranker import Ranker  # lookups alone need no torch
+
+        failed_at, reason = self._failures.get(model, (-RETRY_SECONDS, ""))
+        if model in self._rankers:
+            return
+        if time.monotonic() - failed_at >= RETRY_SECONDS:
+            try:
+                folder = self._artifacts.require(self.release, model_folder(self.settings, model))
+                self._rankers[model] = Ranker(folder, self._table)
+                return
+            except (CoclickError, OSError) as error:
+                if str(error) != reason:
+                    log.warning("%s", reason := str(error))
+                self._failures[model] = time.monotonic(), reason
+        raise Unavailable(reason)
+
+    def _can_answer(self, name: str) -> bool:
+        """A host without PyTorch is set up wrongly, and must say so and not fall back for ever."""
+        if name != ITEM_CTR and can_rank():
+            try:
+                self.ranker(name)
+            except Unavailable:
+                return False
+        return True
+
+    @cached_property
+    def _overall_ctr(self) -> float:
+        """Zero where no page views are logged."""
+        clicks, impressions = (pc.sum(self._table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
+        return clicks / impressions if impressions else 0.0
+
+
+@cache
+def can_rank() -> bool:
+    return all(map(find_spec, ("torch", "safetensors")))

@@ -1,0 +1,1 @@
+"""What the tables and features are: declared once, and read by every stage."""

@@ -1,0 +1,37 @@
+"""The columns of every table in the lake. Each table also has `day`, the partition that a row is in."""
+
+from datetime import date
+
+from coclick.spec.tables import DEFAULT_ROW_GROUP_ROWS, TABLES
+
+# Raise it, with a migration, when stored files can no longer be read as they are. A new column needs neither:
+# files without it give NULL.
+LAKE_FORMAT = 1
+# The partition for rows with no day: some quarantined rows, and a first attribute snapshot without a date.
+UNDATED = date(1970, 1, 1)
+
+EVENT_LOGS = ("clicks", "page_views", "candidates")
+ATTRIBUTE_LOGS = ("items", "users")
+INGESTED_TABLES = (*EVENT_LOGS, *ATTRIBUTE_LOGS, "quarantine")
+# Copies of the attribute snapshots without the attributes that leak labels.
+REDACTED = {log: f"redacted_{log}" for log in ATTRIBUTE_LOGS}
+
+TEXT, TIME = "VARCHAR", "TIMESTAMPTZ"
+_REQUEST = {"request_id": TEXT, "user_id": TEXT, "event_time": TIME, "query": TEXT}
+_ATTRIBUTES = {"categories": "MAP(VARCHAR, VARCHAR)", "numbers": "MAP(VARCHAR, DOUBLE)"}
+
+SCHEMAS: dict[str, dict[str, str]] = {
+    "clicks": _REQUEST
+    | {"item_id": TEXT, "find_page_by_time": "BOOLEAN", "revenue": "DOUBLE", "order_value": "DOUBLE"},
+    "page_views": _REQUEST | {"item_id": TEXT, "position": "INTEGER", "context_only": "BOOLEAN"},
+    "candidates": {"request_id": TEXT, "event_time": TIME, "item_id": TEXT, "rank": "INTEGER"},
+    "items": {"item_id": TEXT, **_ATTRIBUTES},
+    "users": {"user_id": TEXT, **_ATTRIBUTES},
+    "quarantine": {"log": TEXT, "file": TEXT, "line": "BIGINT", "reason": TEXT, "record": TEXT},
+    **{name: table.gives for name, table in TABLES.items()},
+}
+SCHEMAS |= {redacted: SCHEMAS[log] for log, redacted in REDACTED.items()}
+
+
+def row_group_rows(table: str) -> int:
+    return TABLES[table].row_group_rows if table in TABLES else DEFAULT_ROW_GROUP_ROWS

@@ -1,0 +1,120 @@
+"""Building tables, and the one answer to "what is stale?"."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+from coclick.errors import CoclickError
+from coclick.spec.tables import STAGES, STORED_TABLES, Table
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+from coclick.tables.inputs import Inputs, inputs_have_expired, inputs_of
+from coclick.tables.leaks import redact_leaks
+from coclick.tables.runner import write_table
+from coclick.utils.digest import digest
+from coclick.utils.progress import StageTimer, pluralize, track
+
+# A sample reads the window before its day; that reads its clicks' pages, and those may have begun the day before.
+DAYS_BEFORE_WINDOW = 3
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """What one partition would be built from now."""
+
+    table: Table
+    day: date
+    reads: Inputs
+    recipe: dict[str, Any]
+    inputs: str
+    lineage_digest: str
+
+
+class Builder:
+    def __init__(self, lake: Lake, days: list[date]) -> None:
+        """`days` are the clear days. Nothing outside them is read, so unchecked logs reach no table."""
+        self.lake, self.settings, self.days = lake, lake.settings, days
+
+    def build(self, stage_name: str) -> int:
+        """Build a stage's stale partitions, and give the number of rows written."""
+        stage = StageTimer(stage_name)
+        built = [partition for table in STAGES[stage_name] for partition in self.update(table)]
+        rows = sum(partition.rows for partition in built)
+        if built:
+            days = {partition.day for partition in built} & set(self.days)
+            stage.done(f"{pluralize(len(days), 'day')}: {pluralize(rows, 'row')}")
+        return rows
+
+    def update(self, table: Table) -> list[Partition]:
+        """Build a table's stale partitions, oldest first."""
+        if table.snapshot:
+            redact_leaks(self.lake, table.snapshot, self.days)
+        plans = self._plans(table)
+        built = [self._build(plan) for plan in track(list(filter(self._is_stale, plans)), f"Building {table.name}")]
+        # These were rebuilt further back to the same rows, so only their record changes.
+        for plan in plans:
+            partition = self.lake.partitions[table.name][plan.day]
+            if partition.lineage_digest != plan.lineage_digest:
+                partition.lineage_digest = plan.lineage_digest
+                self.lake.commit([partition])
+        return built
+
+    def stale_days(self) -> set[date]:
+        """The days with a table that is missing, or whose inputs as they now stand have changed."""
+        return {plan.day for table in STORED_TABLES for plan in self._plans(table) if self._is_stale(plan)} & set(
+            self.days
+        )
+
+    def preview(self) -> Iterator[tuple[BuildPlan, Partition | None]]:
+        """What building would do, and what each plan would replace. The lake object then holds stand-ins for them."""
+        for table in STORED_TABLES:
+            partitions = self.lake.partitions[table.name]
+            for plan in self._plans(table):
+                if self._is_stale(plan):
+                    self._refuse_expired(plan)
+                    yield plan, partitions.get(plan.day)
+                    partitions[plan.day] = Partition(table.name, plan.day, [], 0, plan.inputs, plan.lineage_digest)
+                    self.lake.damaged.discard((table.name, plan.day))
+                partitions[plan.day].lineage_digest = plan.lineage_digest
+
+    def _plans(self, table: Table) -> list[BuildPlan]:
+        """A day whose inputs have expired stays as it is. The newest day must follow the settings."""
+        eve = [day - timedelta(days=1) for day in self.days[:1] if table.serves_next_day]
+        recipe, plans = {**table.parameter_values(self.settings), "query": digest(table.query)}, []
+        for day in eve + self.days:
+            if day == self.days[-1] or not inputs_have_expired(self.lake, table, day):
+                reads = inputs_of(self.lake, table, day, self.days[0], self.days[-1])
+                partitions = [partition for partitions in reads.values() for partition in partitions]
+                inputs = digest(recipe, [(partition.table, partition.version) for partition in partitions])
+                lineage_digest = digest(
+                    recipe, [(partition.table, partition.lineage_digest) for partition in partitions]
+                )
+                plans.append(BuildPlan(table, day, reads, recipe, inputs, lineage_digest))
+        return plans
+
+    def _is_stale(self, plan: BuildPlan) -> bool:
+        current = self.lake.partitions[plan.table.name].get(plan.day)
+        if current is None or (current.table, current.day) in self.lake.damaged:
+            return True
+        if current.inputs == plan.inputs:
+            return False
+        only_late_events = current.lineage_digest == plan.lineage_digest
+        # Features are read by the next day's samples, so they stay open as long as those do.
+        age = (self.days[-1] - plan.day).days - plan.table.serves_next_day
+        return not (only_late_events and plan.table.freezes and age > self.settings.logs.late_days)
+
+    def _refuse_expired(self, plan: BuildPlan) -> None:
+        if inputs_have_expired(self.lake, plan.table, plan.day):
+            raise CoclickError(
+                f"The window of {plan.day} reaches before {self.lake.horizon}, and retention has removed those days. "
+                f"Set graph.days to at most {(plan.day - self.lake.horizon).days - DAYS_BEFORE_WINDOW + 1}. "
+                "For a longer window, raise retention.lake_days first, and wait for the lake to fill."
+            )
+
+    def _build(self, plan: BuildPlan) -> Partition:
+        self._refuse_expired(plan)
+        partition = write_table(self.lake, plan.table, plan.day, plan.reads)
+        partition.inputs, partition.lineage_digest, partition.recipe = plan.inputs, plan.lineage_digest, plan.recipe
+        self.lake.commit([partition])
+        return partition

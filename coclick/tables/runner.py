@@ -1,0 +1,54 @@
+"""Running a table's query for one day."""
+
+import math
+import re
+from datetime import date, datetime
+
+import duckdb
+
+from coclick.engines.configured import connect_for_tables
+from coclick.engines.duckdb import Engine
+from coclick.engines.slices import slice_query, unsliced
+from coclick.engines.sql import literal, scan_query, typed_query
+from coclick.spec.tables import Table
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
+from coclick.tables.inputs import Inputs, inputs_of
+
+# Larger slices are no faster.
+SLICE_BYTES = 700_000_000
+MAX_SLICES = 4096
+SQL_TYPES = {str: "VARCHAR", int: "INTEGER", float: "DOUBLE", date: "DATE", datetime: "TIMESTAMPTZ"}
+
+
+def write_table(lake: Lake, table: Table, day: date, inputs: Inputs) -> Partition:
+    """The day's partition, not yet committed."""
+    query, values = table.query, table.query_values(lake.settings, day)
+    with connect_for_tables(lake.settings) as engine:
+        for name, partitions in inputs.items():
+            engine.expose(name, name, lake.paths(partitions))
+        if not (table.slicing and isinstance(engine, Engine)):
+            return lake.write(engine, table.name, day, unsliced(query), **values)
+        engine.run("SET parquet_metadata_cache = true")  # each slice opens the same files
+        rows = sum(partition.rows for partition in inputs[table.slicing.table])
+        count = math.ceil(rows * table.slicing.row_bytes / min(SLICE_BYTES, engine.memory_bytes / 2)) or 1
+        while True:
+            try:
+                slices = slice_query(engine, query, table.slicing, count, **values)
+                return lake.write(engine, table.name, day, *slices, **values)
+            except duckdb.OutOfMemoryException:
+                count *= 4
+                if count > min(rows, MAX_SLICES):
+                    raise
+
+
+def standalone_query(lake: Lake, table: Table, day: date, **instead: str) -> str:
+    """The day's rows as a query that needs no views or parameters. `instead` has queries to read for inputs."""
+    inputs = inputs_of(lake, table, day).items()
+    sources = {name: instead.get(name) or scan_query(name, lake.paths(partitions)) for name, partitions in inputs}
+    constants = {
+        name: f"{literal(str(value))}::{SQL_TYPES[type(value)]}"
+        for name, value in table.query_values(lake.settings, day).items()
+    }
+    query = re.sub(r"\$(\w+)", lambda name: constants[name[1]], typed_query(table.name, unsliced(table.query)))
+    return f"WITH {', '.join(f'{name} AS NOT MATERIALIZED ({text})' for name, text in sources.items())} {query}"

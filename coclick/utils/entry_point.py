@@ -1,0 +1,52 @@
+"""Running a command-line program: log lines on standard error, and one message for a failure."""
+
+import atexit
+import gc
+import logging
+import re
+import sys
+
+import typer
+
+from coclick.errors import CoclickError
+
+EXTRAS = {
+    "airflow": "airflow psutil",
+    "pipeline": "alembic duckdb feast filelock great_expectations jinja2 matplotlib sqlalchemy yaml",
+    "s3": "s3fs",
+    "serve": "fastapi prometheus_client uvicorn",
+    "training": "safetensors torch",
+}
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from coclick.utils.progress import console
+
+        console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def run_app(app: typer.Typer) -> None:
+    # Imports make millions of objects and no garbage. Searching them for cycles, then and at exit, takes a quarter
+    # of their time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    log = logging.getLogger("coclick")
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Lines()], False
+    try:
+        app()
+    except CoclickError as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        for extra, modules in EXTRAS.items():
+            if error.name in modules.split():
+                sys.exit(f'Error: This needs {error.name}. Install the {extra} extra: pip install ".[{extra}]"')
+        raise
+    except Exception as error:
+        # DuckDB, SQLite, Arrow and safetensors each have an error of their own for it.
+        if re.search("No space left on device|disk is full", str(error)):
+            sys.exit("Error: The disk is full. Free some space and run again; what was stored and is live is whole.")
+        if not isinstance(error, OSError) or error.errno is None:
+            raise
+        sys.exit(f"Error: {error}")

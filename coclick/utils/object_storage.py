@@ -1,0 +1,112 @@
+"""Object storage behind a local folder. Files are written through to it, and fetched when they are missing, so that
+every reader and every hard link still meets a plain file."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from coclick.errors import CoclickError, Unavailable
+
+TRANSFERS_AT_ONCE = 8
+
+# Each step asks again for the marker of every day.
+_SEEN: set[str] = set()
+
+
+@contextmanager
+def open_bucket(url: str) -> Iterator[Any]:
+    """The fsspec file system of a URL. Whatever goes wrong in it is reported by that name."""
+    import s3fs
+    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+    try:
+        # Other processes write there, so no listing may be remembered.
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+    except (PermissionError, NoCredentialsError, FileNotFoundError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise CoclickError(f"{url} cannot be used ({cause}). Check the URL and the AWS_ variables.") from None
+    except (BotoCoreError, ClientError, OSError) as error:
+        raise Unavailable(f"{url} cannot be reached: {error}") from None
+
+
+def list_objects(url: str, under: str = "") -> dict[str, dict[str, Any]]:
+    """What is known of each object at or below a place under the URL, by its name below the URL."""
+    with open_bucket(url) as objects:
+        found = objects.find(f"{url}/{under}".rstrip("/"), detail=True)
+    top = url.removeprefix("s3://") + "/"
+    # Consoles and file gateways keep an empty object for each folder.
+    return {
+        name.removeprefix(top): facts
+        for name, facts in found.items()
+        if facts["type"] == "file" and name.startswith(top) and not name.endswith("/")
+    }
+
+
+def object_exists(url: str) -> bool:
+    if url not in _SEEN:
+        with open_bucket(url) as objects:
+            if objects.exists(url):
+                _SEEN.add(url)
+    return url in _SEEN
+
+
+def download(url: str, path: Path) -> None:
+    """The file appears whole, however many processes fetch it at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        with open_bucket(url) as objects:
+            objects.get_file(url, str(draft))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def upload(url: str, path: Path) -> None:
+    with open_bucket(url) as objects:
+        objects.put_file(str(path), url)
+
+
+class Mirror:
+    """With no URL it is just the folder."""
+
+    def __init__(self, folder: Path, url: str | None, read_only: bool = False) -> None:
+        self.folder, self.url, self._writes = folder, url, bool(url) and not read_only
+
+    def fetch(self, paths: Iterable[Path]) -> None:
+        if self.url:
+            self._transfer(download, [path for path in paths if not path.exists()])
+
+    def fetch_again(self, path: Path) -> bool:
+        """Replace a local copy by the stored file, if there is one."""
+        if is_stored := path in self.stored(path):
+            download(self._url_of(path), path)
+        return is_stored
+
+    def upload(self, paths: Iterable[Path]) -> None:
+        if self._writes:
+            self._transfer(upload, list(paths))
+
+    def remove(self, path: Path) -> None:
+        if self._writes:
+            with open_bucket(self._url_of(path)) as objects:
+                objects.rm_file(self._url_of(path))
+        path.unlink(missing_ok=True)
+
+    def stored(self, under: Path | None = None) -> set[Path]:
+        """The files that are in object storage, by their local paths."""
+        if not self.url:
+            return set()
+        return {
+            self.folder / name for name in list_objects(self.url, str(under.relative_to(self.folder)) if under else "")
+        }
+
+    def _transfer(self, copy: Callable[[str, Path], None], paths: list[Path]) -> None:
+        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+            list(threads.map(copy, map(self._url_of, paths), paths))
+
+    def _url_of(self, path: Path) -> str:
+        return f"{self.url}/{path.relative_to(self.folder).as_posix()}"

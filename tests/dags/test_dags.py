@@ -1,0 +1,222 @@
+"""The DAGs under a real Airflow, beside PostgreSQL, Redis and the server, as docker-compose.yml arranges them.
+
+The tests that take `stack` tell one story, in order.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import urllib.error
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+
+import psutil
+import psycopg
+import pytest
+import redis
+import yaml
+
+from coclick.pipeline.local_airflow import DAG_FILE
+from coclick.storage.lake import Lake
+from tests.conftest import QUICK, SMALL_SHOP
+from tests.support.homes import Home
+from tests.support.programs import require
+from tests.support.stack import COMPOSE_FILE, Stack, compose_text, dot_env, wait_until
+
+pytestmark = pytest.mark.slow
+
+LONG = bool(os.environ.get("LONG_TESTS"))
+SETTINGS = {**QUICK, "training__models": ["dnn"], "logs__grace_minutes": 0}
+THEIR_DAG = """
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Asset
+
+with DAG("theirs", schedule=[Asset("coclick_release")]):
+    EmptyOperator(task_id="follow")
+"""
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory, webhook):
+    home = Home(tmp_path_factory.mktemp("home")).configure(
+        **SETTINGS,
+        airflow__schedule="0 0 * * *",
+        airflow__deadline_hours=25,
+        airflow__poll_seconds=10,
+        airflow__retry_minutes=0.05,
+        airflow__webhook=f"http://127.0.0.1:{webhook.server_port}",
+    )
+    with Stack(home, tmp_path_factory.mktemp("stack")) as stack:
+        (home.path / "airflow/dags").mkdir(parents=True)
+        (home.path / "airflow/dags/theirs.py").write_text(THEIR_DAG)
+        stack.up()
+        ((key,),) = wait_until(lambda: stack.rows("SELECT min(partition_key) FROM dag_run HAVING count(*) > 0"))
+        stack.last_night, stack.delivered = datetime.fromisoformat(key).date(), []
+        stack.source = tmp_path_factory.mktemp("source")
+        replace(SMALL_SHOP, pages_a_day=600, days=11).write(stack.source, stack.last_night)
+        yield stack
+
+
+def deliver(stack, days):
+    for file in [path for day in days for path in stack.source.glob(f"*/{day}.*")]:
+        name = file.relative_to(stack.source)
+        stack.home.write(name.with_suffix(".tmp"), file.read_bytes()).rename(stack.home.logs / name)
+    stack.delivered += days
+
+
+def wait_for(stack, query):
+    tasks = "SELECT run_id, task_id, state FROM task_instance WHERE state <> 'success'"
+    return wait_until(lambda: stack.rows(query), 400, lambda: stack.rows(tasks))
+
+
+def wait_for_retraining(stack):
+    ended = f"count(*) FILTER (WHERE dag_id = 'coclick_retrain' AND state = 'success') = {len(stack.delivered)}"
+    assert wait_for(stack, f"SELECT {ended} FROM dag_run HAVING {ended} OR bool_or(state = 'failed')") == [(True,)]
+
+
+def backfill(stack, count, *options):
+    """Deliver and backfill the days before the earliest so far, and give the last of them."""
+    last = min([stack.last_night, *stack.delivered]) - timedelta(days=1)
+    deliver(stack, [last - timedelta(days=back) for back in range(count)])
+    dates = ["--from-date", str(min(stack.delivered)), "--to-date", f"{last}T23:59"]
+    stack.coclick("airflow", "backfill", "create", "--dag-id", "coclick_ingest", *dates, *options)
+    wait_for_retraining(stack)
+    return last
+
+
+def live(stack):
+    return json.loads(stack.coclick("status", "--json"))["release"]
+
+
+def assert_tables_equal_those_of_a_run(stack, folder):
+    shutil.copytree(stack.home.logs, folder / "logs")
+    tables = Lake(Home(folder).configure(**SETTINGS).run().settings).partitions
+    expected = {(table, day, each.version) for table in tables for day, each in tables[table].items()}
+    assert set(stack.rows('SELECT "table", day, version FROM partitions', "coclick")) ^ expected == set()
+
+
+def test_a_file_of_a_few_lines_gives_the_dags_their_settings_and_imports_nothing_slow(home):
+    home.configure(
+        airflow__retries=5, airflow__training_queue="gpu", airflow__training_pool="cards", airflow__emails=["a@b.test"]
+    )
+    script = f"""{DAG_FILE.format(home=str(home.path))}
+import sys
+assert not {{"torch", "feast", "duckdb", "great_expectations"}} & set(sys.modules)
+assert ingest.timetable.expression == "1 1 * * *"
+tasks = [task for dag in (ingest, features, retrain) for task in dag.tasks]
+assert all(task.doc_md and task.execution_timeout and (task.retries, task.email) == (5, ["a@b.test"]) for task in tasks)
+print(*(task.task_id for task in tasks if (task.queue, task.pool) == ("gpu", "cards")))"""
+    environment = os.environ | {"AIRFLOW_HOME": str(home.path / "airflow")}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.endswith("train_gin train_dcin\n")
+
+
+def test_compose_opens_loopback_alone_and_has_no_password_of_its_own(home):
+    services = yaml.safe_load(compose_text(dot_env(home)))["services"]
+    assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service.get("ports", []))
+    assert all("healthcheck" in service for service in services.values())
+    assert services["airflow-gpu"]["environment"] == services["airflow"]["environment"] | {
+        "COCLICK_TRAINING__DEVICE": "cuda"
+    }
+    require("docker-compose")
+
+    def config(variables):
+        command = ["docker-compose", "-f", COMPOSE_FILE, "--env-file", os.devnull, "--profile", "gpu", "config", "-q"]
+        return subprocess.run(command, env=os.environ | variables, capture_output=True).returncode
+
+    assert config(dot_env(home)) == 0
+    assert all(config(dot_env(home) | {name: ""}) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN"))
+
+
+def test_last_nights_run_waits_for_its_logs_without_a_worker(stack):
+    wait_for(stack, "SELECT 1 FROM task_instance WHERE task_id = 'wait_for_logs' AND state = 'up_for_reschedule'")
+    ((kind, starts),) = stack.rows("SELECT run_type, run_after FROM dag_run")
+    assert (kind, starts.astimezone(UTC).date()) == ("scheduled", stack.last_night + timedelta(days=1))
+
+
+def test_a_backfill_in_parallel_retrains_once(stack):
+    last = backfill(stack, 5 if LONG else 2, "--max-active-runs", "5")
+    assert stack.rows("SELECT day FROM training_runs", "coclick") == [(last,)]
+    assert live(stack)["day"] == str(last)
+
+
+def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
+    deliver(stack, [day := stack.last_night])
+    wait_for_retraining(stack)
+    assert_tables_equal_those_of_a_run(stack, tmp_path)
+
+    events = [
+        extra for (extra,) in stack.rows(f"SELECT extra FROM asset_event WHERE partition_key = '{day}' ORDER BY id")
+    ]
+    assert (events[0]["pages"], events[1]["day"]) == (600, str(day)) and events[-1]["verdict"]["auc"] > 0.5
+    request = {"user": "u1", "items": ["i1", "i2"]}
+    ranked = stack.post("8000", "/v1/rank", request, stack.variables["SERVING_TOKEN"])
+    assert (ranked["release"]["day"], len(ranked["scores"])) == (str(day), 2)
+    wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'theirs' AND state = 'success'")
+
+
+@pytest.mark.skipif(not LONG, reason="set LONG_TESTS")
+def test_a_backfill_of_earlier_days_moves_nothing_back(stack, tmp_path):
+    trained = len(stack.rows("SELECT id FROM training_runs", "coclick"))
+    backfill(stack, 5, "--run-backwards")
+    assert_tables_equal_those_of_a_run(stack, tmp_path)
+    released = [day for (day,) in stack.rows("SELECT manifest ->> 'day' FROM releases ORDER BY released_at", "coclick")]
+    assert released == sorted(released) and len(stack.rows("SELECT id FROM training_runs", "coclick")) <= trained + 1
+
+
+def test_a_passing_fault_is_retried_and_a_bad_day_is_reported_at_once(stack, webhook):
+    day = date.fromisoformat(min(stack.home.logs.glob("clicks/*")).stem) - timedelta(days=1)
+    stack.home.write(f"clicks/{day}.csv", "request_id,user_id,event_time,item_id\n")
+    before = live(stack), stack.rows("SELECT count(*) FROM asset_event")
+    stack.execute("ALTER DATABASE coclick ALLOW_CONNECTIONS false")
+    stack.coclick("airflow", "dags", "trigger", "coclick_ingest", "-r", "bad", "--conf", json.dumps({"day": str(day)}))
+    wait_for(stack, "SELECT 1 FROM task_instance WHERE run_id = 'bad' AND (state = 'up_for_retry' OR try_number > 1)")
+    stack.execute("ALTER DATABASE coclick ALLOW_CONNECTIONS true")
+    wait_for(stack, "SELECT 1 FROM dag_run WHERE run_id = 'bad' AND state IN ('failed', 'success')")
+
+    last_tries = "SELECT DISTINCT ON (task_id) task_id, state, try_number > 1 FROM task_instance WHERE run_id = 'bad'"
+    tasks = stack.rows(f"{last_tries} ORDER BY task_id, try_number DESC")
+    assert tasks.pop(1) == ("earlier_days", "skipped", False)
+    assert tasks == [("check", "failed", False), ("ingest", "success", False), ("wait_for_logs", "success", True)]
+    assert (live(stack), stack.rows("SELECT count(*) FROM asset_event")) == before
+    (message,) = wait_until(lambda: [text for text in webhook.told if "was rejected" not in text], 20)
+    assert f"coclick_ingest.check failed in run bad: {day} failed its checks: it has no clicks" in message
+
+
+def test_the_days_before_one_that_fails_go_live(stack):
+    """A new home's first night, with the days before it in the logs."""
+    for name in ("lake", "releases"):
+        shutil.rmtree(stack.home.path / name)
+    with psycopg.connect(stack.postgres, dbname="coclick") as ledger:
+        ledger.execute("TRUNCATE partitions, deliveries, checks, feature_checks, training_runs, generations, releases")
+    redis.Redis.from_url(stack.services["airflow"]["environment"]["COCLICK_ONLINE_STORE"]).flushall()
+    min(stack.home.logs.glob("clicks/*")).unlink()
+    stack.home.write(f"clicks/{stack.last_night}.csv", "request_id,user_id,event_time,item_id\n")
+    day = json.dumps({"day": str(stack.last_night)})
+    stack.coclick("airflow", "dags", "trigger", "coclick_ingest", "-r", "first", "--conf", day)
+    wait_until(lambda: stack.rows("SELECT 1 FROM releases", "coclick"))
+    assert live(stack)["day"] == str(stack.last_night - timedelta(days=1))
+    assert stack.rows("SELECT state FROM dag_run WHERE run_id = 'first'") == [("failed",)]
+
+
+def test_airflow_opens_one_port_asks_for_a_password_logs_none_and_stops_whole(stack):
+    airflow = psutil.Process(stack.processes["airflow"].pid)
+    family = airflow.children(recursive=True)
+    pids = {process.pid for process in family}
+    listening = {each.laddr for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"}
+    assert listening == {("127.0.0.1", int(stack.ports["8080"]))}
+    assert "running already" in stack.exec("airflow", "coclick", "airflow").stderr
+
+    password = json.loads((stack.home.path / "airflow/passwords.json").read_text())["admin"]
+    assert stack.post("8080", "/auth/token", {"username": "admin", "password": password})["access_token"]
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        stack.post("8080", "/api/v2/pools", {"name": "mine", "slots": 1})
+    logs = "".join(path.read_text() for folder in (stack.home.path, stack.folder) for path in folder.rglob("*.log"))
+    secrets = [password, *(stack.variables[name] for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN"))]
+    assert [secret for secret in secrets if secret in logs] == []
+
+    airflow.terminate()
+    assert stack.processes["airflow"].wait(30) == 0
+    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []

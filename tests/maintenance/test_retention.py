@@ -1,0 +1,121 @@
+"""Retention, and forgetting a user."""
+
+from dataclasses import replace
+
+import pyarrow.parquet as pq
+import pytest
+import redis
+
+from coclick import Client, CoclickError
+from coclick.maintenance.user_deletion import forget
+from coclick.pipeline import steps
+from coclick.pipeline.steps import rollback
+from coclick.release.manifest import model_folder
+from coclick.storage.forgotten import ERASED, Forgotten, ForgottenUsers
+from coclick.utils.scratch import clear_scratch, scratch_folder
+from tests.conftest import QUICK, SMALL_SHOP
+from tests.support.homes import Home, march
+
+SHORT = {"graph__days": 2, "training__days": 1, "logs__late_days": 0}
+AT_ONCE = {"retention__replaced_hours": 0, "retention__generation_minutes": 0}
+USER = "jo@example.com"
+
+
+def test_old_days_go_and_what_stays_is_what_a_full_lake_has(home, tmp_path):
+    full = Home(tmp_path / "full").configure(**SHORT)
+    home.configure(**SHORT, **AT_ONCE, retention__lake_days=1).write("items/2026-03-01.csv", "item_id,brand\nA,x")
+    full.write("items/2026-03-01.csv", "item_id,brand\nA,x")
+    for days in (range(1, 9), [9]):
+        for each in (home, full):
+            for day in days:
+                each.write_day(day, items="ABCDEFGHIJK"[day:][:2] + "A")
+        home.run("publish")
+    assert home.versions().items() <= full.run().versions().items()
+    assert [(day["day"], day["state"]) for day in home.status()["days"]] == [
+        (str(march(d)), "built") for d in range(4, 10)
+    ]
+    assert {path.parent.name for path in home.path.glob("lake/*/*/*")} == {str(march(d)) for d in (1, *range(4, 10))}
+    assert Client(home.path).lookup("u0", ["A"]).items[0].attributes == {"brand": "x"}
+
+    built = home.build_times()
+    home.write_day(2, items="XYZ")
+    assert home.run("publish").build_times() == built
+    with pytest.raises(CoclickError, match="first day that can be is 2026-03-09"):
+        home.run(days=[march(8)])
+    with pytest.raises(CoclickError, match=r"graph\.days"):
+        home.configure(**SHORT | {"graph__days": 7}).run()
+
+
+ANY_MODEL = {"gate__margin": 1, "gate__ranking_margin": 1}
+
+
+def test_old_models_go_unless_a_rollback_needs_them(shop):
+    shop.configure(**QUICK, **AT_ONCE, retention__model_days=1, training__models=["dnn"], **ANY_MODEL)
+    for day in (5, 6, 7):
+        replace(SMALL_SHOP, days=day).write(shop.logs, march(day))
+        shop.run(None)
+    kept = sorted(path.name[:14] for path in shop.path.glob("releases/models/*"))
+    assert kept == ["dnn.2026-03-05", "dnn.2026-03-06", "dnn.2026-03-07"]
+    assert rollback(shop.settings).models["dnn"].id.startswith("dnn.2026-03-06")
+    assert Client(shop.path).rank("u1", ["i1"]).scores
+
+
+def test_only_scratch_folders_that_no_process_uses_are_cleared(home):
+    with scratch_folder(home.settings.home) as used:
+        (left := used.with_name("left")).mkdir()
+        clear_scratch(home.settings.home)
+        assert used.exists() and not left.exists()
+
+
+def places_of(user, home):
+    """Every file of the home that holds the id, and Redis if it does."""
+
+    def content(path):
+        return str(pq.read_table(path).to_pylist()).encode() if path.suffix == ".parquet" else path.read_bytes()
+
+    files = [path for path in home.path.rglob("*") if path.is_file() and not path.is_relative_to(home.logs)]
+    found = {path.relative_to(home.path).parts[0] for path in files if user.encode() in content(path)}
+    url = home.settings.online_store
+    return found | ({"redis"} if url and redis.Redis.from_url(url.get_secret_value()).keys(f"*{user}*") else set())
+
+
+def test_a_forgotten_user_is_nowhere_and_does_not_come_back(home, each_store):
+    home.configure(**QUICK, training__models=["dnn"], gate__margin=1, gate__calibration=1, serving__parity_sample=1)
+    replace(SMALL_SHOP, days=2).write(home.logs, march(2))
+    for path in home.logs.glob("*/*.csv"):
+        path.write_text(path.read_text().replace('"u1"', f'"{USER}"'))
+    home.write("users/users.csv", f"user_id,address\n{USER},home of {USER}\nu2,a street\n")
+    home.write("clicks/bad.csv", f"user_id,item_id,event_time\n{USER},,2026-03-02T10:00Z\nu2,,2026-03-02T10:00Z\n")
+    client = Client(home.run(None).path)
+    client.click(USER, "i1")
+    other = client.rank("u2", ["i1"]).scores
+    assert client.rank(USER, ["i1"]).scores != client.rank("stranger", ["i1"]).scores
+    client.flush()
+    steps.audit(home.settings)
+    assert places_of(USER, home) >= {"lake", "releases", "served"}
+
+    rows, models = forget(home.settings, [USER])
+    assert (places_of(USER, home), rows > 100, models) == (set(), True, 1)
+    assert not client.lookup(USER).user.known
+    assert client.rank(USER, ["i1"]).scores == client.rank("stranger", ["i1"]).scores
+    assert client.rank("u2", ["i1"]).scores == other
+
+    client.flush()
+    home.run(None, days=[march(1), march(2)], reingest=True)
+    assert places_of(USER, home) <= {"events.db-wal", "events.db"}
+    assert sorted(home.rows("SELECT record FROM quarantine")) == [(ERASED,), ("u2,,2026-03-02T10:00Z",)]
+    assert all(model_folder(home.settings, each["id"]).exists() for each in home.status()["release"]["models"].values())
+
+
+@pytest.mark.parametrize(
+    ("user", "record", "is_named"),
+    [
+        ("u1", "r1,u1,A", True),
+        ("u1", "r1,u12,menu1", False),
+        ("-7", "r1;-7", True),
+        ("é b", '{"user": "\\u00e9 b"', True),
+        ('a"b', 'r1,"a""b"', True),
+    ],
+)
+def test_a_quarantined_record_names_a_user_however_it_spells_them(user, record, is_named):
+    assert ForgottenUsers(Forgotten.spellings(user)).is_named_in(record) == is_named

@@ -1,0 +1,108 @@
+"""`init` on exports that have none of Coclick's names."""
+
+import json
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from coclick import CoclickError
+from coclick.onboarding.create_home import create_home
+from coclick.onboarding.settings_file import assignments
+from tests.support.homes import Home, march
+
+SHOWN = "SELECT day, user_id, position, item_id, query FROM page_views ORDER BY ALL"
+
+
+def init(exports, **options):
+    found = create_home(exports.path / "home", exports.logs, **options)
+    return Home(exports.path / "home"), found
+
+
+def test_a_combined_log_from_a_spreadsheet_needs_no_edits(home):
+    for day, hit in [(2, "A"), (13, "B")]:
+        rows = [f"u1;{item};{day:02}/03/2026 10:00;{slot};{int(item == hit)};red" for slot, item in enumerate("AB")]
+        home.write(
+            f"ads [1]_{march(day)}.csv",
+            "\n".join(["Report;;;;;", 'Visitor;SKU;it\'s "when";Slot;IsClick;Keywords', *rows]),
+        )
+    home.write("products.csv", "id;Price;Colour\nA;9,5;red\nB;1.299;green\n")
+    home.write("notes.txt", "Exported on Friday")
+    made, found = init(home)
+    home.write("ads [1]_2026-03-14.csv", 'Visitor;SKU;it\'s "when";Slot;IsClick\nu2;C;14/03/2026 10:00;0;0')
+    made.ingest()
+
+    assert found.problems == []
+    assert found.rows["items"][1] == {"item_id": "B", "colour": "green", "price": 1299}
+    assert (made.settings.logs.items.numeric, made.settings.logs.items.categorical) == (["price"], ["colour"])
+    assert all(words in " ".join(found.notes) for words in ("like request_id", "No candidates", "Not used: notes.txt"))
+    shown = [(march(day), "u1", position, item, "red") for day in (2, 13) for position, item in enumerate("AB", 1)]
+    assert made.rows(SHOWN) == [*shown, (march(14), "u2", 1, "C", None)]
+    assert made.rows("SELECT day, item_id FROM clicks ORDER BY 1") == [(march(2), "A"), (march(13), "B")]
+
+
+def test_one_stream_of_nested_events_needs_no_edits(home):
+    common = {"ts": 1772359200000, "context": {"user": {"id": 7}, "search_id": "s"}}
+    events = [
+        {"type": "impression", "results": [{"id": "A"}, {"id": "B"}]},
+        {"type": "click", "product": {"id": "B"}},
+        {"type": "purchase", "product": {"id": "A"}},
+    ]
+    home.write("dt=2026-03-01/part-0.json", "\n".join(json.dumps(common | event) for event in events))
+    made, _ = init(home)
+    assert made.ingest() == {"accepted": 3, "duplicates": 0, "quarantined": 0}
+    assert made.rows(SHOWN) == [(march(1), "7", 1, "A", None), (march(1), "7", 2, "B", None)]
+    assert made.rows("SELECT request_id, user_id, item_id FROM clicks") == [("s", "7", "B")]
+
+
+def test_clicks_alone_are_told_what_is_left_out(home):
+    home.write("user_clicks/1.csv", "uid,product,timestamp,label\nu,A,1772359200,Buy now")
+    home.write("orders/1.csv", "uid,product,timestamp\nu,B,1772359200")
+    made, found = init(home)
+    made.ingest()
+    assert found.files == {"clicks": 1}
+    assert "No page views" in found.notes[0]
+    assert made.rows("SELECT user_id, item_id FROM clicks") == [("u", "A")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "option"),
+    [
+        (
+            "uid,sku,ts\nu,A,01/03/2026 10:00",
+            '"%d/%m/%Y %H:%M" if the day comes first',
+            {"time_format": "%d/%m/%Y %H:%M"},
+        ),
+        ("uid,sku,ts\nu,é,1772359200", r"logs.encoding", {"encoding": "cp1252"}),
+        ("who,sku,ts\nu,A,1772359200", 'set user_id = "that name" under [logs.clicks.columns]', None),
+    ],
+)
+def test_what_cannot_be_worked_out_is_named(home, content, cause, option):
+    home.write("clicks.csv", content.encode("cp1252"))
+    made, found = init(home)
+    (problem,) = found.problems
+    assert cause in problem
+    with pytest.raises(CoclickError):
+        made.ingest()
+    if option:
+        assert create_home(home.path / "again", home.logs, **option).logs["start"] == march(1)
+
+
+def test_a_bad_option_is_named_and_makes_no_home(home):
+    with pytest.raises(CoclickError, match=r"invalid timezone: Berlin\. Fix the option"):
+        init(home, timezone="Berlin")
+    assert not (home.path / "home").exists()
+
+
+def test_of_dated_files_the_first_days_and_the_last_are_read(home):
+    for day in range(1, 18):
+        home.write(f"clicks/{march(day)}.csv", f"user_id,item_id,event_time\nu,{'A' * (day != 16)},{march(day)} 10:00")
+    _, found = init(home)
+    assert (found.logs["start"], found.files) == (march(1), {"clicks": 17})
+    assert not any("quarantined" in note for note in found.notes)
+
+
+@given(st.dictionaries(st.text(), st.text() | st.lists(st.text()) | st.dictionaries(st.text(), st.text()) | st.dates()))
+def test_any_name_is_only_text_in_the_settings(table):
+    assert tomllib.loads(assignments(table)) == table

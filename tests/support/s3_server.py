@@ -1,0 +1,54 @@
+"""moto's S3 server on loopback."""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+
+import pytest
+
+from tests.support.ports import free_port, is_listening
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while not is_listening(port):
+                assert server.poll() is None, "moto's server did not start"
+                time.sleep(0.05)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def s3(s3_endpoint, monkeypatch):
+    """The URL of a new bucket. The environment points this process and its children at the server, and at no other."""
+    import s3fs  # slow, and most tests do without it
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    for name, value in {
+        "AWS_ENDPOINT_URL": s3_endpoint,
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    forget_connections()
+    url = f"s3://{uuid.uuid4().hex}"
+    s3fs.S3FileSystem().mkdir(url)
+    return url
+
+
+def forget_connections():
+    """fsspec keeps its file systems, each with the environment that it first met."""
+    sys.modules["s3fs"].S3FileSystem.clear_instance_cache()

@@ -1,0 +1,255 @@
+"""Fitting, from a folder of samples."""
+
+from datetime import timedelta
+from itertools import pairwise
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from coclick import Client, CoclickError
+from coclick.checks.calendar import built_days
+from coclick.release.item_file import read_items
+from coclick.release.manifest import items_file, model_folder
+from coclick.retraining.sample_export import export_samples
+from coclick.serving.ranker import Ranker
+from coclick.settings.learning import Gate
+from coclick.training.batches import downsample_negatives
+from coclick.training.data import streaming
+from coclick.training.data.build_vocabulary import build_vocabulary
+from coclick.training.data.samples import Period, SampleDay, SampleFolder
+from coclick.training.data.splitting import split_pages
+from coclick.training.data.vocabulary import FieldValues, Vocabulary
+from coclick.training.evaluation.gate import evaluate_models
+from coclick.training.evaluation.holdout import Holdout
+from coclick.training.model import WEIGHTS, Model
+from coclick.training.optimizer import Optimizer
+from coclick.training.trainer import CHECKPOINT, prepare, train
+from coclick.utils.arrow import Index
+from coclick.utils.digest import digest
+from tests.conftest import QUICK
+from tests.support.homes import march
+
+
+@pytest.fixture(scope="module")
+def samples(live_shop, tmp_path_factory):
+    return export_samples(*built_days(live_shop.settings, "samples"), tmp_path_factory.mktemp("samples"), "dnn")
+
+
+def job(samples, model="dnn", network=None, **training):
+    folder = samples.for_model(model, **network or {})
+    folder.manifest.training = folder.manifest.training.model_copy(update=training)
+    return folder
+
+
+def weights(folder, destination):
+    train(folder, destination)
+    return digest((destination / WEIGHTS).read_bytes())
+
+
+def test_the_split_is_in_time_order_and_leaves_out_unsettled_pages(samples, live_shop):
+    split = samples.manifest.split
+    assert split.training.end == split.validation.start < split.validation.end == split.holdout.start
+    assert split.holdout.end == live_shop.settings.end_of(march(4)) - timedelta(minutes=30)
+    assert Holdout(samples).describe()["clicks"] >= 500
+
+
+def test_the_holdout_knows_its_baseline_and_who_is_new(samples, live_shop):
+    folder, end = job(samples), live_shop.settings.end_of(march(2))
+    two_days = Period(start=live_shop.settings.start_of(march(1)) + timedelta(hours=20), end=end)
+    folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": two_days})
+    holdout = Holdout(folder)
+    expected = live_shop.sql(f"""
+        SELECT coalesce(item_impressions, 0) = 0 AS "new items", coalesce(user_impressions, 0) = 0 AS "new users",
+            len(history) BETWEEN 1 AND 4 AS "history 1-4", item_ctr
+        FROM (SELECT *, unnest(item_ids) AS item_id, unnest(positions) AS position FROM sample_pages) AS shown
+        LEFT JOIN item_features ON shown.item_id = item_features.item_id AND shown.day = item_features.day + 1
+        WHERE event_time >= '{two_days.start}' AND event_time < '{end}' ORDER BY event_time, request_id, position""")
+    for part in ("new items", "new users", "history 1-4"):
+        np.testing.assert_array_equal(holdout.slices[part], [row[part] for row in expected])
+    # The first day has no statistics, and there the baseline is the rate of the earlier pages.
+    usual = holdout.earlier.outcomes.labels.mean()
+    np.testing.assert_allclose(holdout.item_ctr().served, [row["item_ctr"] or usual for row in expected])
+
+
+@pytest.mark.parametrize("model", ["gin", "dcin"])
+def test_the_same_seed_gives_the_same_model(samples, tmp_path, model):
+    first, again, other = (
+        weights(job(samples, model, seed=seed), tmp_path / name) for name, seed in zip("abc", (1, 1, 2), strict=True)
+    )
+    assert first == again != other
+    assert {path.suffix for path in (tmp_path / "a").iterdir()} == {".json", ".safetensors"}
+
+
+@pytest.mark.parametrize("network", [{"neighbors": 2}, {"neighbors": 2, "hashed_items": 100}], ids=["listed", "hashed"])
+def test_the_items_that_samples_reach_score_as_all_of_them_do(samples, live_shop, monkeypatch, network):
+    folder, start = job(samples, "gdcin", network), live_shop.settings.start_of(march(4))
+    model = prepare(folder)[0].model
+    # A few pages of a day with features, and of the first day, which has none.
+    periods = [Period(start=each, end=each + timedelta(minutes=10)) for each in (start - timedelta(days=3), start)]
+    chunks = [chunk for period in periods for chunk in folder.chunks(period)]
+    wholly = list(streaming.Stream(folder, model)(chunks))
+    monkeypatch.setattr(streaming, "MAX_ITEMS_WHOLE", -1)
+    partly = list(streaming.Stream(folder, model)(chunks))
+
+    assert len(partly[1][1].neighbors) < 0.8 * len(wholly[1][1].neighbors)
+    for part, everything in zip(partly, wholly, strict=True):
+        assert torch.equal(model.logits(*part), model.logits(*everything))
+
+
+def test_a_day_in_several_files_reads_as_it_does_in_one(samples, tmp_path):
+    def in_parts(name):
+        table = pq.read_table(samples.root / name)
+        cuts = [0, len(table) // 3, len(table) // 3, len(table)]  # the middle file is empty
+        for number, (first, last) in enumerate(pairwise(cuts)):
+            pq.write_table(table[first:last], tmp_path / f"{number}.{name}")
+        return [f"{number}.{name}" for number in range(3)]
+
+    days = [
+        SampleDay(day=day.day, samples=in_parts(*day.samples), items=in_parts(*day.items))
+        for day in samples.manifest.days
+    ]
+    split = samples.manifest.split
+    assert split_pages(tmp_path, days, split.holdout.end, Gate().holdout) == split
+    folders = (
+        job(samples, "gin"),
+        job(SampleFolder(tmp_path, samples.manifest.model_copy(update={"days": days})), "gin"),
+    )
+    whole, parted = (Holdout(folder).scores(prepare(folder)[0].model) for folder in folders)
+    np.testing.assert_allclose(parted, whole, rtol=1e-5)
+
+
+def test_a_killed_fit_resumes_to_the_same_model(samples, tmp_path, monkeypatch):
+    folder = job(samples, network={"dropout": 0.3}, epochs=2, checkpoint_minutes=0, negatives=0.8)
+    steps, learn = [], Optimizer.step
+
+    def counted(optimizer, *batch):
+        steps.append(None)
+        if len(steps) == fatal_step:
+            raise KeyboardInterrupt
+        learn(optimizer, *batch)
+
+    monkeypatch.setattr(Optimizer, "step", counted)
+    fatal_step = None
+    undisturbed, all_steps = weights(folder, tmp_path / "whole"), len(steps)
+    fatal_step = all_steps * 7 // 4
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, tmp_path / "killed")
+    steps.clear()
+    assert weights(folder, tmp_path / "killed") == undisturbed
+    assert len(steps) < all_steps / 2
+    assert not (tmp_path / "killed" / CHECKPOINT).exists()
+
+
+def test_an_epoch_that_worsens_the_validation_loss_is_not_kept(samples, tmp_path):
+    card = train(job(samples, epochs=20, embedding_learning_rate=0.3), tmp_path / "long")
+    assert card.validation_losses[-1] > card.validation_losses[card.kept_epoch] == min(card.validation_losses)
+    stopped = weights(job(samples, epochs=card.kept_epoch, embedding_learning_rate=0.3), tmp_path / "short")
+    assert stopped == digest((tmp_path / "long" / WEIGHTS).read_bytes())
+
+
+def test_dropping_negatives_keeps_the_probabilities_true(samples, tmp_path):
+    whole, thinned = (train(job(samples, negatives=share), tmp_path / str(share)) for share in (1, 0.25))
+    holdout = Holdout(samples)
+    assert thinned.rows < whole.rows / 2
+    assert holdout.measure(holdout.scores(Model.load(tmp_path / "0.25")))["calibration"].value == pytest.approx(
+        1, abs=0.15
+    )
+
+
+def test_dropping_negatives_changes_no_candidates_label(samples):
+    folder = job(samples, "cim")
+    model = prepare(folder)[0].model
+    pages, catalog = next(streaming.Stream(folder, model)(folder.chunks(folder.manifest.split.holdout)))
+    thinned = downsample_negatives(pages, 0.3, np.random.default_rng(0))
+    chosen = thinned.sizes.nonzero().squeeze(1)
+    whole, part = (model.batch(each, chosen, catalog) for each in (pages, thinned))
+    assert (part.targets != 0).sum() < 0.6 * (whole.targets != 0).sum()
+    torch.testing.assert_close(*(model.network.auxiliary_loss(each, model.vectors(each)) for each in (whole, part)))
+
+
+def test_the_vocabulary_admits_by_count_and_evicts_by_age(samples):
+    today = march(4).toordinal()
+    earlier = Vocabulary({"item": FieldValues(Index(["gone", "resting"]), np.array([today - 60, today - 59]))}, {})
+
+    def items(min_count):
+        found = build_vocabulary(job(samples, min_count=min_count), samples.manifest.split.learned, earlier)
+        return set(found.vocabulary.words["item"].index.values.to_pylist())
+
+    assert {"resting"} < items(300) < items(2)
+    assert "gone" not in items(2)
+
+
+def test_a_holdout_of_one_class_or_already_seen_promotes_nothing(samples, tmp_path):
+    train(job(samples), tmp_path)
+    split = samples.manifest.split
+    tiny = Period(start=split.holdout.start, end=split.holdout.start + timedelta(microseconds=1))
+    for holdout, cause in [(tiny, "too small"), (split.validation, "already seen")]:
+        folder = job(samples)
+        folder.manifest.split = split.model_copy(update={"holdout": holdout})
+        verdict = evaluate_models(folder, {"dnn": tmp_path}, {}, Gate(), []).verdicts["dnn"]
+        assert not verdict.passed and cause in verdict.reasons[0] and "slices" not in verdict.metrics
+
+
+def test_weights_of_a_network_that_has_since_changed_are_refused(samples, tmp_path):
+    model = prepare(job(samples))[0].model
+    model.network.dropped_since = torch.nn.Linear(1, 1)
+    model.save(tmp_path)
+    with pytest.raises(CoclickError, match=r"do not fit training/models/dnn\.py"):
+        Model.load(tmp_path)
+
+
+def test_the_gate_turns_down_scores_that_are_all_too_high(samples, tmp_path):
+    train(job(samples), tmp_path)
+    model = Model.load(tmp_path)
+    model.network.position_bias.data += 0.6
+    model.save(tmp_path)
+    verdict = evaluate_models(samples, {"dnn": tmp_path}, {}, Gate(margin=1), []).verdicts["dnn"]
+    assert not verdict.passed and "clicks for each real one" in verdict.reasons[0]
+
+
+def write_pages(home, chance, order, pages=2500, days=3):
+    """Pages of six of twelve items. `order` ranks them, and `chance` gives each slot's chance of a click."""
+    random, views, clicks = np.random.default_rng(0), [], []
+    for page in range(pages * days):
+        time, user = 1772323200 + page * 86_400 // pages, f"u{random.integers(200)}"
+        for position, item in enumerate(order(random)[:6], 1):
+            views.append((page, user, time, item, position))
+            if random.random() < chance(item, position):
+                clicks.append((page, user, time + random.integers(-2, 3) * (page > 0), item))
+    home.write_csv("page_views/a.csv", "request_id,user_id,event_time,item_id,position", views)
+    home.write_csv("clicks/a.csv", "request_id,user_id,event_time,item_id", clicks)
+
+
+def test_random_labels_cannot_be_learned(home):
+    write_pages(home, lambda item, position: 0.2, lambda random: random.permutation(12))
+    home.configure(**QUICK, features__freshness="realtime", training__models=["gdcin"]).run(None)
+    assert home.status()["training"][0]["auc"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_being_shown_first_is_not_mistaken_for_being_good(home):
+    # All items are equally good, but the shop mostly shows the small numbers first.
+    write_pages(
+        home, lambda item, position: 0.5 / position, lambda random: np.argsort(np.arange(12) + random.normal(0, 3, 12))
+    )
+    home.configure(**QUICK, training__models=["dnn"]).run(None)
+    client = Client(home.path)
+    first, last = (client.lookup("u1", [item]).items[0].ctr for item in (0, 7))
+    assert first > 1.7 * last
+    # It is no better than a constant, so it is not live.
+    folder = model_folder(home.settings, home.status()["training"][0]["id"])
+    ranker = Ranker(folder, read_items(items_file(home.settings, home.status()["release"]["generation"])))
+    user = {"user_id": "u1", "history": [], "history_times": []}
+    request = ranker.request(user, list("01234567"), None, [], home.settings.end_of(march(3)))
+    assert ranker.score(request) == pytest.approx([0.5] * 8, abs=0.07)
+
+
+def test_a_new_item_is_scored_by_its_attributes(home):
+    write_pages(
+        home, lambda item, position: 0.4 if item % 2 else 0.05, lambda random: random.choice(3000, 6, replace=False)
+    )
+    colours = [(item, "red" if item % 2 else "grey") for item in range(3002)]
+    home.write_csv("items/items.csv", "item_id,colour", colours)
+    home.configure(**QUICK, training__models=["dnn"]).run(None)
+    assert Client(home.path).rank("u1", [3000, 3001]).scores == pytest.approx([0.05, 0.4], abs=0.08)

@@ -1,0 +1,1 @@
+"""Samples on disk, and reading them as a stream of encoded chunks."""

@@ -1,0 +1,110 @@
+"""One quick pass over the samples before any is learned, which chooses the vocabulary."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coclick.graph.terms import query_terms
+from coclick.training.data.samples import Period, SampleFolder
+from coclick.training.data.vocabulary import FieldValues, Vocabulary
+from coclick.utils.arrow import Column, Index, as_array, split_by_key, to_floats
+
+NUMBER_BUCKETS = 16
+# The buckets' edges are quantiles of about this many values.
+ENOUGH_NUMBERS = 1_000_000
+# An attribute value that only one item or user has would say no more than its id.
+MIN_SHARERS = 2
+
+
+class ValueCounts:
+    """How often each value was met, and last on which day. Its size follows the distinct values, not the samples."""
+
+    def __init__(self) -> None:
+        self.parts: list[pa.Table] = []
+
+    def add(self, values: Column, day: date | np.ndarray, counts: np.ndarray | None = None) -> None:
+        values = as_array(values)
+        if pa.types.is_dictionary(values.type):
+            values, counts = values.dictionary, np.bincount(values.indices, minlength=len(values.dictionary))
+        counts = np.ones(len(values), np.int64) if counts is None else counts.astype(np.int64)
+        days = np.full(len(values), day.toordinal()) if isinstance(day, date) else day
+        self.parts.append(pa.table({"value": values, "count": counts, "day": days}).filter(counts > 0).drop_null())
+        if sum(map(len, self.parts[1:])) > max(len(self.parts[0]), 200_000):
+            self.parts = [self.totals()]
+
+    def totals(self) -> pa.Table:
+        totals = pa.concat_tables(self.parts).group_by("value").aggregate([("count", "sum"), ("day", "max")])
+        return totals.rename_columns({"count_sum": "count", "day_max": "day"}).select(["value", "count", "day"])
+
+
+@dataclass(frozen=True)
+class SampleSummary:
+    vocabulary: Vocabulary
+    rows: int
+    clicks: int
+    top_position: int
+    has_candidates: bool
+
+
+def build_vocabulary(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> SampleSummary:
+    """Admit the values met at least `min_count` times, and evict those not met for `evict_days`."""
+    settings = folder.manifest.training
+    buckets = settings.network.hashed
+    tallies: dict[str, ValueCounts] = defaultdict(ValueCounts)
+    numbers: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))
+    rows, clicks, top_position, has_candidates = 0, 0, 2**31 - 1, False
+
+    def note(field: str, values: Column, day: date | np.ndarray, counts: np.ndarray | None = None) -> None:
+        if field not in buckets:
+            tallies[field].add(values, day, counts)
+
+    def note_attributes(entity: str, table: pa.Table, day: date) -> None:
+        for column in (f"{entity}_categories", f"{entity}_numbers"):
+            for key, (_, values) in split_by_key(as_array(table[column])).items():
+                if column.endswith("categories"):
+                    note(f"{column}/{key}", values, day)
+                elif len(values) and len(kept := numbers[f"{column}/{key}"]) < ENOUGH_NUMBERS:
+                    numbers[f"{column}/{key}"] = np.append(kept, to_floats(values))
+
+    columns = ["item_ids", "positions", "labels", "history", "query", "user_id", "user_impressions"]
+    chunks = folder.chunks(period)
+    for chunk in chunks:
+        day = chunk.day.day
+        pages = chunk.read([*columns, "user_categories", "user_numbers", *([] if has_candidates else ["candidates"])])
+        labels = as_array(pages["labels"]).flatten()
+        rows, clicks = rows + len(labels), clicks + labels.true_count
+        top_position = int(as_array(pages["positions"]).flatten().to_numpy().min(initial=top_position))
+        has_candidates = has_candidates or len(as_array(pages["candidates"]).flatten()) > 0
+        for column in ("item_ids", "history"):
+            note("item", as_array(pages[column]).flatten(), day)
+        # A user is counted by pages, with those of the window before, or a light user would never be admitted.
+        earlier_pages = np.nan_to_num(to_floats(pages["user_impressions"])) * len(pages) / max(len(labels), 1)
+        note("user", pages["user_id"], day, np.where(earlier_pages >= settings.min_count, settings.min_count, 1))
+        note("term", query_terms(pages["query"])[0], day)
+        note_attributes("user", pages, day)
+
+    today = chunks[-1].day.day
+    for items in folder.item_batches(
+        chunks[-1].day, ["item_id", "item_impressions", "item_categories", "item_numbers"]
+    ):
+        note("item", items["item_id"], today, to_floats(items["item_impressions"]))
+        note_attributes("item", items, today)
+
+    for field, known in earlier.words.items() if earlier else ():
+        note(field, known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
+    words = {}
+    for field, tally in tallies.items():
+        fewest = MIN_SHARERS if "/" in field else settings.min_count
+        is_kept = (pc.field("count") >= fewest) & (pc.field("day") > today.toordinal() - settings.evict_days)
+        if len(kept := tally.totals().filter(is_kept).sort_by("value")):
+            words[field] = FieldValues(Index(as_array(kept["value"])), kept["day"].to_numpy())
+
+    # Buckets keep their edges once they have vectors.
+    quantiles = np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS
+    edges = {field: np.unique(np.quantile(values, quantiles)).tolist() for field, values in numbers.items()}
+    vocabulary = Vocabulary(words, edges | (earlier.edges if earlier else {}), buckets)
+    return SampleSummary(vocabulary, rows, clicks, top_position, has_candidates)

@@ -1,0 +1,165 @@
+"""A folder of samples: Parquet files by day, and samples.json, which says what to learn from them and how."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic import BaseModel
+
+from coclick.errors import CoclickError
+from coclick.settings.learning import Training
+from coclick.settings.tables import Features
+from coclick.training.data.base_rates import BaseRates
+from coclick.training.model_card import MODEL_FILES
+from coclick.utils.checksums import is_readable
+from coclick.utils.files import write_file
+from coclick.utils.times import UNIX_EPOCH
+
+MANIFEST = "samples.json"
+
+# Read as dictionaries, so that each distinct id is looked up once for a whole row group.
+ITEM_LISTS = {"item_ids", "history", "candidates", "context", "earlier_items", "neighbors"}
+# Up to this many items, loading all of a day's is quicker than finding out which are needed.
+MAX_ITEMS_WHOLE = 1_000_000
+# A warm start's second epoch goes over about this many rows that its parent has learned.
+REPLAYED_ROWS = 40_000
+
+
+class SampleDay(BaseModel):
+    day: date
+    samples: list[str]
+    items: list[str]  # the item features of the day before
+
+
+class Period(BaseModel, frozen=True):
+    """Pages timed from `start`, and before `end`."""
+
+    start: datetime
+    end: datetime
+
+
+class Split(BaseModel, frozen=True):
+    training: Period
+    validation: Period  # chooses the epoch, and is then learned too
+    holdout: Period  # only the gate reads it
+
+    @property
+    def earlier(self) -> Period:
+        """What the parent of a warm start has learned."""
+        return Period(start=UNIX_EPOCH, end=self.training.start)
+
+    @property
+    def learned(self) -> Period:
+        return Period(start=self.training.start, end=self.validation.end)
+
+
+class Manifest(BaseModel):
+    model: str
+    parent: str | None = None  # the folder of the model to warm-start from
+    days: list[SampleDay]
+    split: Split
+    base_rates: BaseRates = BaseRates()
+    replays: bool = False  # whether a warm start tries a second epoch
+    features: Features
+    training: Training
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The pages of one row group that fall in a period: as much as training holds in memory at once."""
+
+    day: SampleDay
+    path: Path
+    row_group: int
+    period: Period
+    # Of the whole row group, so upper bounds.
+    at_most: int
+    rows: int
+
+    def read(self, columns: list[str]) -> pa.Table:
+        with pq.ParquetFile(self.path, read_dictionary=_id_lists(self.path)) as file:
+            pages = file.read_row_group(self.row_group, list(dict.fromkeys(["event_time", *columns])))
+        times = pages["event_time"]
+        inside = pc.and_(pc.greater_equal(times, self.period.start), pc.less(times, self.period.end))
+        return pages if pc.all(inside).as_py() else pages.filter(inside)
+
+
+def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
+    """The chunks that hold a period's pages, oldest first."""
+    found = []
+    for day in days:
+        for path in (root / name for name in day.samples):
+            metadata = pq.read_metadata(path)
+            columns = [column.path.split(".")[0] for column in metadata.schema]
+            for number in range(metadata.num_row_groups):
+                group = metadata.row_group(number)
+                times = group.column(columns.index("event_time")).statistics
+                rows = group.column(columns.index("labels")).num_values
+                if group.num_rows and times.min < period.end and times.max >= period.start:
+                    found.append(Chunk(day, path, number, period, group.num_rows, rows))
+    return found
+
+
+def read_items(paths: list[Path], columns: list[str] | None = None) -> pa.Table:
+    return pa.concat_tables(pq.ParquetFile(path, read_dictionary=_id_lists(path)).read(columns) for path in paths)
+
+
+def _id_lists(path: Path) -> list[str]:
+    return [column.path for column in pq.read_metadata(path).schema if column.path.split(".")[0] in ITEM_LISTS]
+
+
+@dataclass(frozen=True)
+class SampleFolder:
+    root: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, root: Path) -> "SampleFolder":
+        if not (root / MANIFEST).is_file():
+            raise CoclickError(f"{root} is not a folder of samples: it has no {MANIFEST}.")
+        return cls(root, Manifest.model_validate_json((root / MANIFEST).read_bytes()))
+
+    @classmethod
+    def is_intact(cls, root: Path) -> bool:
+        if not is_readable(root / MANIFEST):
+            return False
+        manifest = cls.open(root).manifest
+        names = [name for day in manifest.days for name in day.samples + day.items]
+        names += [f"{manifest.parent}/{name}" for name in MODEL_FILES if manifest.parent]
+        return all(map(is_readable, [*map(root.joinpath, names), *root.glob("*.json")]))
+
+    def save(self) -> None:
+        write_file(self.root / MANIFEST, self.manifest.model_dump_json(indent=2).encode())
+
+    def chunks(self, period: Period) -> list[Chunk]:
+        return chunks(self.root, self.manifest.days, period)
+
+    def item_paths(self, day: SampleDay) -> list[Path]:
+        return [self.root / name for name in day.items]
+
+    def items(self, day: SampleDay, columns: list[str] | None = None) -> pa.Table:
+        return read_items(self.item_paths(day), columns)
+
+    def item_count(self, day: SampleDay) -> int:
+        return sum(pq.read_metadata(path).num_rows for path in self.item_paths(day))
+
+    def item_batches(self, day: SampleDay, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        for path in self.item_paths(day):
+            with pq.ParquetFile(path) as file:
+                yield from file.iter_batches(MAX_ITEMS_WHOLE, columns=columns)
+
+    def for_model(self, name: str, seed: int | None = None, **network: object) -> "SampleFolder":
+        """The same samples, for another model that starts from scratch, with some network settings changed."""
+        settings = self.manifest.training
+        changes = {
+            "network": settings.network.model_copy(update=network),
+            "seed": settings.seed if seed is None else seed,
+        }
+        training = settings.model_copy(update=changes)
+        return SampleFolder(
+            self.root, self.manifest.model_copy(update={"model": name, "parent": None, "training": training})
+        )

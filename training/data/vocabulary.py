@@ -1,0 +1,96 @@
+"""Which ids, terms and attribute values have a vector of their own, and in which row of the one embedding table."""
+
+import itertools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from coclick.utils.arrow import Column, Index, chunks_of, hash_buckets, split_by_key, to_floats
+
+
+@dataclass(frozen=True)
+class FieldValues:
+    """The values of an id or a category that have a row, and the day (as an ordinal) on which each was last met."""
+
+    index: Index
+    last_seen: np.ndarray
+
+
+class Vocabulary:
+    """Row 0 is padding. Then each field has one row for all its unknown values, followed by those of its known ones.
+
+    Fields are `item`, `user`, `term`, and attributes such as `item_categories/brand` and `user_numbers/age`.
+    A field in `buckets` lists no values: they are hashed into that many rows.
+    """
+
+    def __init__(
+        self, words: dict[str, FieldValues], edges: dict[str, list[float]], buckets: dict[str, int] | None = None
+    ) -> None:
+        self.words = {name: FieldValues(Index([]), np.empty(0, np.int64)) for name in ("item", "user", "term")} | words
+        self.edges, self.buckets = edges, buckets or {}
+        sizes = {name: len(field.index) for name, field in self.words.items()}
+        sizes |= {name: len(edges) + 1 for name, edges in self.edges.items()}
+        self.sizes = dict(sorted((sizes | self.buckets).items()))
+        *starts, self.rows = itertools.accumulate((size + 1 for size in self.sizes.values()), initial=1)
+        self.unknown = dict(zip(self.sizes, starts, strict=True))
+
+    def rows_of(self, field: str, values: Column) -> np.ndarray:
+        if field in self.buckets:
+            return self.unknown[field] + 1 + hash_buckets(values, self.buckets[field])
+        if field in self.words:
+            return self.unknown[field] + 1 + self.words[field].index.find(values)
+        numbers = to_floats(values)
+        buckets = np.searchsorted(self.edges[field], numbers, side="right")
+        return self.unknown[field] + np.where(np.isnan(numbers), 0, 1 + buckets)
+
+    def fields_of(self, entity: str) -> list[str]:
+        return [entity, *(name for name in self.sizes if name.startswith(f"{entity}_"))]
+
+    def bags(self, entity: str, table: pa.Table) -> np.ndarray:
+        """For each item or user, the rows whose sum is its vector: its id's, then its attributes'."""
+        places = {field: place for place, field in enumerate(self.fields_of(entity))}
+        bags = np.tile(np.array([self.unknown[field] for field in places], np.int32), (len(table), 1))
+        bags[:, 0] = self.rows_of(entity, table[f"{entity}_id"])
+        if entity in self.buckets:
+            # One that has never been shown would get a stranger's vector, or one that has learned nothing.
+            bags[~(to_floats(table[f"{entity}_impressions"]) > 0), 0] = self.unknown[entity]
+        for column in {field.partition("/")[0] for field in places} - {entity}:
+            first = 0
+            for maps in chunks_of(table[column]):
+                for key, (rows, values) in split_by_key(maps).items():
+                    if (field := f"{column}/{key}") in places:
+                        bags[first + rows, places[field]] = self.rows_of(field, values)
+                first += len(maps)
+        return bags
+
+    def rows_in(self, earlier: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
+        """Where each row was in an earlier vocabulary, and whether it is new. A new one stood as unknown, or as 0."""
+        rows, new = np.zeros(self.rows, np.int64), np.ones(self.rows, bool)
+        new[0] = False
+        for field in self.sizes.keys() & earlier.sizes.keys():
+            own = slice(self.unknown[field], self.unknown[field] + 1 + self.sizes[field])
+            if field in self.words and field not in self.buckets:
+                places = np.append(-1, earlier.words[field].index.find(self.words[field].index.values))
+            else:
+                places = np.arange(-1, self.sizes[field])
+            rows[own], new[own] = earlier.unknown[field] + 1 + places, np.append(False, places[1:] < 0)
+        return rows, new
+
+    def save(self, path: Path) -> None:
+        words = {
+            name: {"values": field.index.values.to_pylist(), "last_seen": field.last_seen.tolist()}
+            for name, field in self.words.items()
+        }
+        path.write_text(json.dumps({"words": words, "edges": self.edges, "buckets": self.buckets}), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> "Vocabulary":
+        saved = json.loads(path.read_bytes())
+        words = {
+            name: FieldValues(Index(field["values"]), np.array(field["last_seen"], np.int64))
+            for name, field in saved["words"].items()
+        }
+        return cls(words, saved["edges"], saved.get("buckets"))

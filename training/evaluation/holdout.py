@@ -1,0 +1,142 @@
+"""The held-out pages, and scoring them so that no contender gains by what a server cannot know."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from coclick.graph.subgraph import read_item_rows
+from coclick.training.data.base_rates import logit, sigmoid
+from coclick.training.data.samples import Period, SampleFolder
+from coclick.training.data.streaming import Stream
+from coclick.training.encoding import COUNT_COLUMNS, overall_ctr
+from coclick.training.evaluation.metrics import Measured, Outcomes, Scores, measure
+from coclick.training.model import Model
+from coclick.utils.arrow import Index, as_array, factorize, list_lengths, to_floats
+
+HISTORY_LENGTHS = {"0": (0, 0), "1-4": (1, 4), "5-9": (5, 9), "10-19": (10, 19), "20+": (20, np.inf)}
+PAGE_COLUMNS = ["user_id", "item_ids", "positions", "labels", "history_times", "user_impressions"]
+
+
+@dataclass(frozen=True)
+class Impressions:
+    """The items shown in a period, in order. Each array has a value for each."""
+
+    outcomes: Outcomes
+    time_terms: np.ndarray
+    position_terms: np.ndarray
+    item_ctr: np.ndarray  # NaN on the first day, which has no statistics
+    slices: dict[str, np.ndarray]
+
+
+class Holdout:
+    def __init__(self, folder: SampleFolder) -> None:
+        self.folder, split = folder, folder.manifest.split
+        self.periods = split.validation, split.holdout
+        self.earlier, self.held = (read_impressions(folder, period) for period in self.periods)
+        self.outcomes, self.slices = self.held.outcomes, self.held.slices
+
+    def constant(self) -> Scores:
+        """The same score for every item."""
+        earlier, held = (np.zeros(len(rows.item_ctr)) for rows in (self.earlier, self.held))
+        return self._scores(earlier, held, at_logged_positions=self.held.position_terms)
+
+    def item_ctr(self) -> Scores:
+        usual = self.earlier.outcomes.labels.mean()
+        earlier, held = (logit(np.nan_to_num(rows.item_ctr, nan=usual)) for rows in (self.earlier, self.held))
+        return self._scores(earlier, held, at_logged_positions=held)
+
+    def scores(self, model: Model) -> Scores:
+        stream = Stream(self.folder, model)
+        earlier, held = (
+            np.concatenate([model.served_logits_of(*chunk).double().cpu().numpy() for chunk in stream(chunks)])
+            for chunks in map(self.folder.chunks, self.periods)
+        )
+        return self._scores(earlier, held, at_logged_positions=held + model.position_terms(self.outcomes.positions))
+
+    def measure(self, scores: Scores, part: str = "all") -> Measured:
+        chosen = self.slices[part]
+        return measure(self.outcomes.where(chosen), scores.where(chosen))
+
+    def describe(self) -> dict[str, Any]:
+        labels, period = self.outcomes.labels, self.folder.manifest.split.holdout.model_dump(mode="json")
+        pages = int(self.outcomes.pages.max(initial=-1)) + 1
+        return {**period, "pages": pages, "rows": len(labels), "clicks": int(labels.sum())}
+
+    def _scores(self, earlier: np.ndarray, held: np.ndarray, at_logged_positions: np.ndarray) -> Scores:
+        """From the logits that a server would give, for the earlier pages and for the held-out ones."""
+        if not (np.isfinite(earlier).all() and np.isfinite(held).all()):
+            return Scores(*np.full((3, len(held)), np.nan))
+        centre, fitted_on = earlier.mean(), self.earlier
+        terms = fit_terms(earlier - centre, fitted_on.position_terms, fitted_on.time_terms, fitted_on.outcomes.labels)
+        adjusted = terms @ [held - centre, self.held.position_terms, np.ones(len(held))] + self.held.time_terms
+        return Scores(sigmoid(held), sigmoid(adjusted), sigmoid(at_logged_positions + self.held.time_terms))
+
+
+def fit_terms(logits: np.ndarray, position_terms: np.ndarray, time_terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The weights of a contender's logits, of the position terms and of a constant, by logistic regression.
+
+    The first is kept from 0 to 1. A contender may be found too sure of itself, as item CTR is where it only repeats
+    the position. It is never made surer, since it may have learned these pages.
+    """
+    inputs, start = np.stack([logits, position_terms, np.ones(len(logits))]), np.array([0.0, 1, 0])
+    weights = _logistic_regression(inputs, time_terms, labels, start)
+    if 0 <= weights[0] <= 1:
+        return weights
+    bound = float(weights[0] > 1)
+    return np.append(bound, _logistic_regression(inputs[1:], time_terms + bound * logits, labels, start[1:]))
+
+
+def _logistic_regression(inputs: np.ndarray, offsets: np.ndarray, labels: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """By Newton's method. A weak prior at `start` settles weights that the labels do not."""
+    weights = start
+    for _ in range(30):
+        rate = sigmoid(weights @ inputs + offsets)
+        curvature = (inputs * rate * (1 - rate)) @ inputs.T + np.eye(len(start))
+        step = np.linalg.solve(curvature, inputs @ (labels - rate) - (weights - start))
+        weights = weights + step / max(1, np.abs(step @ inputs).mean())
+        if np.abs(step).max() < 1e-6:
+            break
+    return weights
+
+
+def read_impressions(folder: SampleFolder, period: Period) -> Impressions:
+    rates, users, of_pages, of_rows = folder.manifest.base_rates, [], [], []
+    for day, chunks in groupby(folder.chunks(period), key=lambda chunk: chunk.day):
+        pages = pa.concat_tables(chunk.read(PAGE_COLUMNS) for chunk in chunks)
+        shown = as_array(pages["item_ids"])
+        ids = shown.flatten().unique().cast(pa.string())
+        items = pa.concat_tables(
+            read_item_rows(folder.item_paths(day), ids, ["item_id", "item_impressions", "item_ctr"])
+        )
+        places = Index(as_array(items["item_id"])).find(shown.flatten())
+        # An item with no row is at place -1: it has no impressions, and the overall rate.
+        impressions = np.append(to_floats(items["item_impressions"]), 0)
+        ctr = np.append(to_floats(items["item_ctr"]), overall_ctr(folder.item_batches(day, COUNT_COLUMNS)))
+        users.append(as_array(pages["user_id"]))
+        of_pages.append(
+            [
+                list_lengths(shown),
+                np.full(len(pages), day.day.toordinal()),
+                rates.time_terms(day.day, pages),
+                list_lengths(as_array(pages["history_times"])),
+                to_floats(pages["user_impressions"]),
+            ]
+        )
+        logged = (to_floats(as_array(pages[name]).flatten()) for name in ("labels", "positions"))
+        of_rows.append([*logged, ctr[places], impressions[places]])
+
+    sizes, *by_page = np.concatenate(of_pages, axis=1)
+    page = np.repeat(np.arange(len(sizes)), sizes.astype(int))
+    days, time_terms, clicks, user_impressions = (values[page] for values in by_page)
+    labels, positions, ctr, item_impressions = np.concatenate(of_rows, axis=1)
+    outcomes = Outcomes(labels > 0, page, factorize(pa.concat_arrays(users))[page], positions.astype(int), days)
+    slices = {
+        "all": np.ones(len(page), bool),
+        **{f"history {name}": (low <= clicks) & (clicks <= high) for name, (low, high) in HISTORY_LENGTHS.items()},
+        "new users": ~(user_impressions > 0),
+        "new items": item_impressions == 0,
+    }
+    return Impressions(outcomes, time_terms, rates.position_terms(outcomes.positions), ctr, slices)

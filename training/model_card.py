@@ -1,0 +1,57 @@
+"""model.json: what a saved model is, and what it learned from. It is written last, and marks a whole folder."""
+
+import json
+from datetime import date, datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from coclick.errors import CoclickError
+from coclick.settings.learning import Training
+from coclick.settings.tables import Features
+from coclick.utils.checksums import is_readable
+from coclick.utils.files import write_file
+
+CARD, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "vocabulary.json"
+MODEL_FILES = CARD, VOCABULARY, WEIGHTS
+# Raised, with a migration, whenever a model saved before could no longer be loaded as it is.
+MODEL_FORMAT = 1
+
+
+def is_model_readable(folder: Path) -> bool:
+    return all(is_readable(folder / name) for name in MODEL_FILES)
+
+
+class ModelCard(BaseModel):
+    format: int = MODEL_FORMAT
+    name: str
+    training: Training
+    features: Features
+    days: list[date]
+    # The watermark: it has learned from, or chosen its epoch by, no page from this time on.
+    seen_until: datetime
+    has_candidates: bool
+    # The position that ranking scores are for: the top of a page, however the logs number it.
+    reference_position: int
+    # The last day of the full training that it descends from by warm starts.
+    fresh_on: date
+    warm_started: bool = False
+    # The loss before any epoch, then after each.
+    validation_losses: list[float | None] = []
+    kept_epoch: int = 0
+    rows: int = 0
+    replayed_rows: int = 0  # beside those, the rows that a warm start went over again
+    seconds: float = 0
+    device: str = "cpu"
+
+    def save(self, folder: Path) -> None:
+        write_file(folder / CARD, self.model_dump_json(indent=2).encode())
+
+    @classmethod
+    def load(cls, folder: Path) -> "ModelCard":
+        if not (folder / CARD).is_file():
+            raise CoclickError(f"{folder} is not a saved model: it has no {CARD}.")
+        saved = json.loads((folder / CARD).read_bytes())
+        if saved["format"] > MODEL_FORMAT:
+            raise CoclickError(f"The model in {folder} was saved by a newer Coclick. Upgrade Coclick.")
+        return cls.model_validate(saved)

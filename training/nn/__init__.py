@@ -1,0 +1,1 @@
+"""The embedding table, and the sparse kernels that it and the graph layers use."""
