@@ -17,7 +17,7 @@ MODEL_INPUTS: dict[str, set[str]] = {
     "gdcin": {"neighbors", "context", "candidates"},
 }
 
-# Each item's smoothed CTR needs no training. Every release has it, and it answers where no other is live.
+# Each item's smoothed CTR needs no training. Every release has it, as the fallback when no model is live.
 ITEM_CTR = "item_ctr"
 
 # A user's earlier pages are not in the online store, so the models that read them are for experiments only.

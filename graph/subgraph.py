@@ -1,4 +1,4 @@
-"""The part of a day's items that some samples reach, read a row group at a time so that the rest is never held."""
+"""The subgraph of a day's items that some samples reach, read one row group at a time to bound memory."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,34 +10,34 @@ import pyarrow.parquet as pq
 from coclick.utils.arrow import Column, as_array
 
 
-def subgraph_ids(paths: list[Path], named: pa.Array, clicked: pa.Array, depth: int, neighbors: int) -> pa.Array:
-    """The ids named, and those within `depth` hops of the ones clicked."""
+def subgraph_ids(paths: list[Path], included: pa.Array, clicked: pa.Array, depth: int, neighbors: int) -> pa.Array:
+    """The `included` ids, plus those within `depth` hops of the `clicked` ones."""
     reached = clicked
     for _ in range(depth):
         lists = (
             pc.list_slice(rows["neighbors"], 0, neighbors) for rows in read_item_rows(paths, reached, ["neighbors"])
         )
         reached = distinct_ids([reached, distinct_ids(lists)])
-    return distinct_ids([named, reached])
+    return distinct_ids([included, reached])
 
 
 def read_item_rows(paths: list[Path], ids: pa.Array, columns: list[str]) -> Iterator[pa.Table]:
-    """Their rows, in order. The first table is empty, so that there always is one."""
+    """The rows of these items, in file order. The first table is empty, so there is always at least one."""
     yield pq.read_schema(paths[0]).empty_table().select(columns)
     for path in paths:
         with pq.ParquetFile(path) as file:
             for group in range(file.num_row_groups):
-                held = as_array(file.read_row_group(group, ["item_id"])["item_id"])
-                # The row group is hashed and not the ids, which may be many more.
-                if len(places := pc.index_in(ids, held).drop_null().sort()):
-                    yield file.read_row_group(group, columns).take(places)
+                group_ids = as_array(file.read_row_group(group, ["item_id"])["item_id"])
+                # Hash the row group rather than `ids`, which may be far larger.
+                if len(rows := pc.index_in(ids, group_ids).drop_null().sort()):
+                    yield file.read_row_group(group, columns).take(rows)
 
 
 def distinct_ids(columns: Iterable[Column]) -> pa.Array:
-    """Of columns of ids, or of lists of them at any depth."""
-    found = [pa.array([], pa.string())]
+    """The columns may hold ids, or lists of ids nested to any depth."""
+    parts = [pa.array([], pa.string())]
     for column in map(as_array, columns):
         while pa.types.is_list(column.type):
             column = column.flatten()
-        found.append(column.unique().cast(pa.string()))
-    return pa.concat_arrays(found).unique()
+        parts.append(column.unique().cast(pa.string()))
+    return pa.concat_arrays(parts).unique()

@@ -1,4 +1,4 @@
-"""What a query term is. Both patterns are RE2, which DuckDB (sessions) and Arrow (model inputs) share."""
+"""Splitting queries into terms. Both patterns are RE2, which DuckDB (sessions) and Arrow (model inputs) share."""
 
 import re
 
@@ -14,14 +14,14 @@ SEPARATORS = r"[^\p{L}\p{M}\p{N}]+"
 
 
 def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:
-    """Every query's terms in a row, and how many each query has."""
+    """All the queries' terms as one flat array, and the number of terms in each query."""
     if len(queries) == 1 and (query := queries[0].as_py() or "").isascii():
         # Arrow compiles its patterns on each call, which takes longer than the rest of a request's encoding.
-        found = re.findall("[a-z0-9]+", query.lower())
-        return pa.array(found, pa.string()), np.array([len(found)])
+        terms = re.findall("[a-z0-9]+", query.lower())
+        return pa.array(terms, pa.string()), np.array([len(terms)])
     distinct = as_array(queries).fill_null("").dictionary_encode()
     spaced = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), UNSPACED, r" \1 ")
-    words = pc.split_pattern_regex(spaced, SEPARATORS).take(distinct.indices)
-    filled = pc.not_equal(words.flatten(), "")
-    owners = pc.list_parent_indices(words).filter(filled).to_numpy()
-    return words.flatten().filter(filled), np.bincount(owners, minlength=len(words))
+    tokens = pc.split_pattern_regex(spaced, SEPARATORS).take(distinct.indices)
+    is_term = pc.not_equal(tokens.flatten(), "")
+    query_rows = pc.list_parent_indices(tokens).filter(is_term).to_numpy()
+    return tokens.flatten().filter(is_term), np.bincount(query_rows, minlength=len(tokens))

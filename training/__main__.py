@@ -1,4 +1,4 @@
-"""`python -m coclick.training SAMPLES MODEL`: the whole job of a training host, alone or under torchrun."""
+"""`python -m coclick.training SAMPLES MODEL`: a training host's entry point, alone or under torchrun."""
 
 from pathlib import Path
 
@@ -17,8 +17,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def main(samples: Path, model: Path) -> None:
     """Train on the folder SAMPLES, and save the model in the folder MODEL."""
     folder = SampleFolder.open(samples)
-    with process_group(choose_device(folder.manifest.training.device)) as ranks:
-        train(folder, model, ranks)
+    with process_group(choose_device(folder.manifest.training.device)) as group:
+        train(folder, model, group)
 
 
 run_app(app)

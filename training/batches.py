@@ -1,4 +1,4 @@
-"""A batch is whole pages, over the distinct items that they reach: each is embedded once, however often it appears.
+"""A batch holds complete pages and the distinct items that they refer to, so each item is embedded only once.
 
 Shapes: U distinct items, P pages, T shown items a page; the rest as in encoding.py.
 """
@@ -26,13 +26,13 @@ class Batch:
     context: Tensor  # [P, S, X]
     candidates: Tensor  # [P, C]
     earlier_items: Tensor  # [P, earlier pages, their items]
-    earlier_clicks: Tensor  # likewise
-    # Items are numbered outward from the clicks, so those within h hops of one are the first reach[h].
+    earlier_clicks: Tensor  # same shape
+    # Items are numbered outward from the clicks, so those within h hops of a click are the first reach[h].
     reach: list[int]
     neighbors: Tensor  # [reach[-1], K]
     page_features: Tensor  # [P, PAGE_FEATURES]
     row_features: Tensor  # [P, T, ROW_FEATURES]
-    rows: Tensor  # [P, T] places in Pages.shown
+    rows: Tensor  # [P, T] indices into Pages.shown
     positions: Tensor  # [P, T]
     labels: Tensor  # [P, T]
     time_terms: Tensor  # [P]
@@ -40,22 +40,22 @@ class Batch:
 
 
 class Numbering:
-    """Gives the catalog's rows consecutive numbers as they are added. A mark for each row is quicker than a sort."""
+    """Numbers catalog rows consecutively as they are added. A mask over all the rows is faster than sorting."""
 
     def __init__(self, catalog: Catalog) -> None:
         self.numbers = catalog.bags.new_zeros(len(catalog.bags))
-        self.waiting = torch.ones_like(self.numbers, dtype=torch.bool)
-        self.waiting[PADDING] = False
+        self.unnumbered = torch.ones_like(self.numbers, dtype=torch.bool)
+        self.unnumbered[PADDING] = False
         self.added = [self.numbers.new_zeros(1).long()]
         self.count = 1
 
     def add(self, *groups: Tensor) -> Tensor:
-        """Number the rows that have no number yet, and give those rows."""
-        marks = torch.zeros_like(self.waiting)
+        """Number the rows that have no number yet, and return them."""
+        marks = torch.zeros_like(self.unnumbered)
         for rows in groups:
             marks.index_fill_(0, rows.flatten().long(), True)
-        new = marks.logical_and_(self.waiting).nonzero().squeeze(1)
-        self.waiting.index_fill_(0, new, False)
+        new = marks.logical_and_(self.unnumbered).nonzero().squeeze(1)
+        self.unnumbered.index_fill_(0, new, False)
         numbers = torch.arange(self.count, self.count + len(new), dtype=torch.int32, device=new.device)
         self.numbers.index_copy_(0, new, numbers)
         self.added.append(new)
@@ -66,39 +66,39 @@ class Numbering:
         return take(self.numbers, rows).long()
 
 
-def gather_batch(pages: Pages, chosen: Tensor, catalog: Catalog, with_co_clicks: bool) -> Batch:
-    """A batch whose items are numbered as in the catalog, which suits a server: it has embedded them all."""
-    sizes = take(pages.sizes, chosen)[:, None]
+def gather_batch(pages: Pages, page_rows: Tensor, catalog: Catalog, with_co_clicks: bool) -> Batch:
+    """A batch that keeps the catalog's item numbers. A server uses it as is, having embedded every item."""
+    sizes = take(pages.sizes, page_rows)[:, None]
     slots = torch.arange(int(sizes.max()), device=sizes.device)
     is_shown = slots < sizes
-    rows = (take(pages.starts, chosen)[:, None] + slots) * is_shown
+    rows = (take(pages.starts, page_rows)[:, None] + slots) * is_shown
     targets = take(pages.shown, rows) * is_shown
-    history, ages = take(pages.history, chosen), take(pages.ages, chosen)
+    history, ages = take(pages.history, page_rows), take(pages.ages, page_rows)
     return Batch(
         item_bags=catalog.bags,
-        user_bags=take(pages.user_bags, chosen),
-        terms=take(pages.terms, chosen),
+        user_bags=take(pages.user_bags, page_rows),
+        terms=take(pages.terms, page_rows),
         targets=targets,
         history=history,
         ages=ages,
-        context=take(pages.context, chosen),
-        candidates=take(pages.candidates, chosen),
-        earlier_items=take(pages.earlier_items, chosen),
-        earlier_clicks=take(pages.earlier_clicks, chosen),
+        context=take(pages.context, page_rows),
+        candidates=take(pages.candidates, page_rows),
+        earlier_items=take(pages.earlier_items, page_rows),
+        earlier_clicks=take(pages.earlier_clicks, page_rows),
         reach=[],
         neighbors=catalog.neighbors,
-        page_features=page_features(take(pages.user_statistics, chosen), history, ages, catalog),
+        page_features=page_features(take(pages.user_statistics, page_rows), history, ages, catalog),
         row_features=row_features(targets, history, catalog, with_co_clicks),
         rows=rows,
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),
-        time_terms=take(pages.time_terms, chosen),
-        dropped_candidates=take(pages.dropped_candidates, chosen),
+        time_terms=take(pages.time_terms, page_rows),
+        dropped_candidates=take(pages.dropped_candidates, page_rows),
     )
 
 
 def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Tensor]:
-    """The batch over just the items that it reaches, and their rows in the catalog."""
+    """Renumber the batch over only the items that it reaches. Also returns those items' catalog rows."""
     numbering, reached, reach, neighbors = Numbering(catalog), batch.history, [], [catalog.neighbors[:1]]
     for _ in range(depth):
         reached = take(catalog.neighbors, numbering.add(reached))
@@ -121,7 +121,7 @@ def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Ten
 
 
 def make_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:
-    """Which pages go together: those of like size, to save padding, and a user's own, which share their clicks."""
+    """Group pages by similar size, to save padding, and then by user, since a user's pages share their clicks."""
     sizes = pages.sizes.cpu().numpy()
     users = pages.users.cpu().numpy()
     if random is not None:
@@ -130,25 +130,25 @@ def make_batches(pages: Pages, batch_rows: int, random: np.random.Generator | No
     order = order[np.lexsort((users[order], np.ceil(2 * np.log2(sizes[order]))))]
     ends = np.cumsum(sizes[order])
     total = int(ends[-1]) if len(ends) else 0
-    numbers = (ends - 1) * max(1, round(total / batch_rows)) // max(total, 1)
-    batches = torch.from_numpy(order).to(pages.sizes.device).split(np.unique_counts(numbers).counts.tolist())
-    return list(batches) if random is None else [batches[place] for place in random.permutation(len(batches))]
+    batch_numbers = (ends - 1) * max(1, round(total / batch_rows)) // max(total, 1)
+    batches = torch.from_numpy(order).to(pages.sizes.device).split(np.unique_counts(batch_numbers).counts.tolist())
+    return list(batches) if random is None else [batches[index] for index in random.permutation(len(batches))]
 
 
 def downsample_negatives(pages: Pages, share: float, random: np.random.Generator) -> Pages:
     """Keep every clicked row and a share of the rest."""
     drawn = torch.from_numpy(random.random(len(pages.labels)) < share).to(pages.labels.device)
     kept = drawn | (pages.labels > 0)
-    before = torch.cat([pages.starts.new_zeros(1), kept.cumsum(0)])
-    starts = before[pages.starts]
+    kept_before = torch.cat([pages.starts.new_zeros(1), kept.cumsum(0)])
+    starts = kept_before[pages.starts]
     rows = {name: getattr(pages, name)[kept] for name in ("shown", "positions", "labels")}
-    # One number for each pair of a page and an item.
+    # A unique key for each (page, item) pair.
     page_keys = torch.arange(len(starts), device=starts.device) << 32
     dropped = (page_keys.repeat_interleave(pages.sizes) + pages.shown)[~kept]
     return replace(
         pages,
         starts=starts,
-        sizes=before[pages.starts + pages.sizes] - starts,
+        sizes=kept_before[pages.starts + pages.sizes] - starts,
         dropped_candidates=torch.isin(page_keys[:, None] + pages.candidates, dropped),
         **rows,
     )

@@ -1,6 +1,6 @@
-"""The processes that train one model under torchrun. Each holds all of it, and learns a share of every batch.
+"""The processes that train one model under torchrun. Each holds the full model and a shard of every batch.
 
-The loss is a sum over rows, so the sum of the shares' gradients is the batch's, however uneven the shares are.
+The loss is a sum over rows, so the shards' gradients sum to the batch's, even when the shards are uneven.
 """
 
 import os
@@ -16,46 +16,46 @@ from torch.nn.parallel import DistributedDataParallel
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    own: int = 0
-    count: int = 1
+    rank: int = 0
+    size: int = 1
 
     @property
-    def writes(self) -> bool:
-        return self.own == 0
+    def is_main(self) -> bool:
+        return self.rank == 0
 
-    def share(self, pages: Tensor) -> Tensor:
-        """A consecutive run, which keeps a user's pages together. It may be empty."""
-        return pages.tensor_split(self.count)[self.own]
+    def shard(self, pages: Tensor) -> Tensor:
+        """A contiguous slice, which keeps a user's pages together. It may be empty."""
+        return pages.tensor_split(self.size)[self.rank]
 
     def data_parallel(self, module: nn.Module) -> nn.Module:
         """The module, with its gradients summed over the ranks."""
-        if self.count == 1:
+        if self.size == 1:
             return module
         parallel = DistributedDataParallel(module, find_unused_parameters=True)
         parallel.register_comm_hook(None, _sum_gradients)
         return parallel
 
-    def add_up(self, tensor: Tensor) -> None:
-        """Replace it by its sum over the ranks."""
-        if self.count > 1:
+    def all_reduce(self, tensor: Tensor) -> None:
+        """Sum over the ranks, in place."""
+        if self.size > 1:
             dist.all_reduce(tensor)
 
-    def gather(self, *tensors: Tensor) -> list[Tensor]:
-        """Each tensor with those of the other ranks, end to end. A rank's tensors have one length, which is its own."""
-        lengths = torch.zeros(self.count, dtype=torch.int64)
-        lengths[self.own] = len(tensors[0])
-        self.add_up(lengths)
+    def all_gather(self, *tensors: Tensor) -> list[Tensor]:
+        """Concatenate each tensor across the ranks. A rank's tensors share one length, which may differ by rank."""
+        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths[self.rank] = len(tensors[0])
+        self.all_reduce(lengths)
         gathered = []
         for tensor in tensors:
             padded = tensor.new_zeros(int(lengths.max()), *tensor.shape[1:])
             padded[: len(tensor)] = tensor
-            parts = [torch.empty_like(padded) for _ in range(self.count)]
+            parts = [torch.empty_like(padded) for _ in range(self.size)]
             dist.all_gather(parts, padded)
             gathered.append(torch.cat([part[:length] for part, length in zip(parts, lengths.tolist(), strict=True)]))
         return gathered
 
-    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors if self.count > 1 else ():
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor, 0)
 
 
@@ -75,7 +75,7 @@ def process_group(device: torch.device) -> Iterator[ProcessGroup]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    # Counts stay on the CPU beside a card, and NCCL cannot send those.
+    # Counts stay on the CPU even with a GPU, and NCCL cannot send CPU tensors.
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
         yield ProcessGroup(dist.get_rank(), dist.get_world_size())

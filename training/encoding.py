@@ -1,4 +1,4 @@
-"""Features into tensors. Training and ranking both come this way, so a model is served what it was trained on.
+"""Encodes features as tensors. Training and serving share this code, so their inputs cannot be skewed.
 
 Shapes: N items in the catalog, F fields of an item, K neighbours, P pages, R shown items over all the pages,
 S clicks of history, X items around a click, C candidates, G fields of a user, Q query terms.
@@ -36,7 +36,7 @@ ITEM_COLUMNS = ["item_id", *COUNT_COLUMNS, "item_ctr", "item_categories", "item_
 
 
 def take(table: Tensor, rows: Tensor) -> Tensor:
-    """table[rows], by the kernel that is quickest both forward and back."""
+    """table[rows], using the kernel with the fastest forward and backward passes."""
     return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
 
 
@@ -67,7 +67,7 @@ class Catalog(Tensors):
 class Pages(Tensors):
     """Pages whose items are rows of a catalog."""
 
-    starts: Tensor  # [P] where each page begins in the next three
+    starts: Tensor  # [P] each page's offset into shown, positions and labels
     sizes: Tensor  # [P]
     shown: Tensor  # [R]
     positions: Tensor  # [R]
@@ -77,32 +77,32 @@ class Pages(Tensors):
     context: Tensor  # [P, S, X]
     candidates: Tensor  # [P, C]
     earlier_items: Tensor  # [P, earlier pages, their items] newest first
-    earlier_clicks: Tensor  # likewise
+    earlier_clicks: Tensor  # same shape
     users: Tensor  # [P] numbered from 0 within these pages
     user_bags: Tensor  # [P, G]
     user_statistics: Tensor  # [P, STATISTICS]
     terms: Tensor  # [P, Q]
     # Only training sets these.
     time_terms: Tensor  # [P] what the day and the hour add to the logits
-    dropped_candidates: Tensor  # [P, C] those that were shown, but whose rows are not learned from
+    dropped_candidates: Tensor  # [P, C] shown candidates whose rows negative downsampling dropped
 
 
 def overall_ctr(items: Iterable[pa.Table | pa.RecordBatch]) -> float:
-    """Over all of a day's items, which may come in parts. NaN where none was shown."""
+    """Over all of a day's items, which may come in parts. NaN if there were no impressions."""
     counts = [[pc.sum(part[name], min_count=0).as_py() for name in COUNT_COLUMNS] for part in items]
     impressions, clicks = np.sum([[0, 0], *counts], axis=0)
     return float(clicks / impressions) if impressions else np.nan
 
 
 def encode_catalog(
-    items: pa.Table, vocabulary: Vocabulary, neighbors: int, among: pa.Array | None, overall: float | None
+    items: pa.Table, vocabulary: Vocabulary, neighbors: int, subset: pa.Array | None, ctr: float | None
 ) -> Catalog:
-    """All of a day's items; or those `among` some ids, which are too few to tell the `overall` CTR."""
-    overall = overall_ctr([items]) if overall is None else overall
+    """Encode all of a day's items, or a `subset`. A subset cannot give the overall `ctr`, so pass that too."""
+    ctr = overall_ctr([items]) if ctr is None else ctr
     # An item that the model knows keeps its vector after it has left the day's features.
-    known = vocabulary.words["item"].index.values
-    if among is not None:
-        known = known.take(pc.index_in(among, known).drop_null().sort())
+    known = vocabulary.known["item"].index.values
+    if subset is not None:
+        known = known.take(pc.index_in(subset, known).drop_null().sort())
     only_known = known.filter(pc.invert(pc.is_in(known, as_array(items["item_id"]))))
     index = Index(pa.concat_arrays([as_array(items["item_id"]), only_known]))
     blanks = [pa.table({"item_id": ids}) for ids in (pa.nulls(2, pa.string()), only_known)]
@@ -112,16 +112,16 @@ def encode_catalog(
     bags[PADDING] = 0
     table = np.zeros((len(rows), 1), np.int32)
     if neighbors:
-        # A chunk at a time, since the ids of all the lists may be more than the 2 GiB that one array can hold.
+        # A chunk at a time, since the ids of all the lists may exceed an Arrow array's limit of 2 GiB.
         chunks = items["neighbors"].chunks
-        found = np.concatenate([np.empty(0, np.int32), *(index.find(lists.flatten()) for lists in chunks)])
+        neighbor_rows = np.concatenate([np.empty(0, np.int32), *(index.find(lists.flatten()) for lists in chunks)])
         sizes = np.concatenate([np.empty(0, np.int32), *map(list_lengths, chunks)])
-        table = np.pad(pad_sequences(found + UNKNOWN + 1, sizes, neighbors), ((2, len(only_known)), (0, 0)))
+        table = np.pad(pad_sequences(neighbor_rows + UNKNOWN + 1, sizes, neighbors), ((2, len(only_known)), (0, 0)))
     return Catalog(
         index=index,
-        overall_ctr=overall,
+        overall_ctr=ctr,
         bags=torch.from_numpy(bags),
-        statistics=_statistics("item", rows, overall),
+        statistics=_statistics("item", rows, ctr),
         neighbors=torch.from_numpy(table),
     )
 
@@ -174,9 +174,9 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
     return Pages(**tensors, user_statistics=_statistics("user", pages, catalog.overall_ctr))
 
 
-def _statistics(entity: str, table: pa.Table, overall: float) -> Tensor:
+def _statistics(entity: str, table: pa.Table, base_ctr: float) -> Tensor:
     """All zero for an entity with no impressions. The CTR is relative, so that it means the same in any season."""
     impressions, clicks, ctr = (to_floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
-    lift = logit(ctr) - logit(np.array(overall))
+    lift = logit(ctr) - logit(np.array(base_ctr))
     columns = [impressions > 0, np.log1p(impressions) / 5, np.log1p(clicks) / 5, np.where(impressions > 0, lift, 0)]
     return torch.from_numpy(np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32))

@@ -1,4 +1,4 @@
-"""A model: its vocabulary, vectors and network, and the folder that it is saved as. Nothing in it is a pickle."""
+"""A model's vocabulary, embeddings and network, and saving them to a folder without pickle."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +34,7 @@ SCORING_ROWS = 2048
 
 def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
-        raise CoclickError('training.device is "cuda", but PyTorch finds no card here. Set it to "auto" or "cpu".')
+        raise CoclickError('training.device is "cuda", but PyTorch finds no GPU. Set it to "auto" or "cpu".')
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
@@ -58,22 +58,22 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.embeddings.vectors.device
 
-    def catalog(self, items: pa.Table, among: pa.Array | None = None, overall: float | None = None) -> Catalog:
+    def catalog(self, items: pa.Table, subset: pa.Array | None = None, ctr: float | None = None) -> Catalog:
         neighbors = self.card.training.network.neighbors if self.depth else 0
-        return encode_catalog(items, self.vocabulary, neighbors, among, overall).to(self.device)
+        return encode_catalog(items, self.vocabulary, neighbors, subset, ctr).to(self.device)
 
     def pages(self, pages: pa.Table, catalog: Catalog) -> Pages:
         encoded = encode_pages(pages.select(self.page_columns), catalog, self.vocabulary)
         return encoded if self.device.type == "cpu" else encoded.to(self.device)
 
-    def batch(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
-        return narrow_batch(self.gather(pages, chosen, catalog), catalog, self.depth)[0]
+    def batch(self, pages: Pages, page_rows: Tensor, catalog: Catalog) -> Batch:
+        return narrow_batch(self.gather(pages, page_rows, catalog), catalog, self.depth)[0]
 
-    def gather(self, pages: Pages, chosen: Tensor, catalog: Catalog) -> Batch:
-        return gather_batch(pages, chosen, catalog, self.depth > 0 and self.network.config.co_clicks)
+    def gather(self, pages: Pages, page_rows: Tensor, catalog: Catalog) -> Batch:
+        return gather_batch(pages, page_rows, catalog, self.depth > 0 and self.network.config.co_clicks)
 
-    def vectors(self, batch: Batch, ready: CatalogVectors | None = None) -> Vectors:
-        items, diffused = ready or (self.embeddings(batch.item_bags), None)
+    def vectors(self, batch: Batch, cached: CatalogVectors | None = None) -> Vectors:
+        items, diffused = cached or (self.embeddings(batch.item_bags), None)
         query = self.embeddings(batch.terms) / (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
         return Vectors(items, take(items, batch.targets), self.embeddings(batch.user_bags), query, diffused)
 
@@ -81,12 +81,12 @@ class Model(nn.Module):
     def catalog_vectors(self, catalog: Catalog) -> CatalogVectors:
         items = self.embeddings(catalog.bags)
         diffusion = getattr(self.network, "diffusion", None)
-        return CatalogVectors(items, diffusion.of_all(items, catalog.neighbors) if diffusion else None)
+        return CatalogVectors(items, diffusion.diffuse_all(items, catalog.neighbors) if diffusion else None)
 
-    def served_logits(self, pages: Pages, catalog: Catalog, ready: CatalogVectors) -> Tensor:
+    def served_logits(self, pages: Pages, catalog: Catalog, cached: CatalogVectors) -> Tensor:
         """[P, T], at a cost that does not grow with the catalog."""
         batch = self.gather(pages, torch.arange(len(pages.sizes)), catalog)
-        return self.network(batch, self.vectors(batch, ready))
+        return self.network(batch, self.vectors(batch, cached))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch, self.vectors(batch))
@@ -95,42 +95,42 @@ class Model(nn.Module):
     def logits(self, pages: Pages, catalog: Catalog) -> Tensor:
         """One for each shown item, in order."""
         logits = torch.empty_like(pages.labels)
-        for chosen in make_batches(pages, SCORING_ROWS):
-            batch = self.batch(pages, chosen, catalog)
+        for page_rows in make_batches(pages, SCORING_ROWS):
+            batch = self.batch(pages, page_rows, catalog)
             shown = batch.targets != 0
             logits[batch.rows[shown]] = self(batch)[shown]
         return logits
 
-    def served_logits_of(self, pages: Pages, catalog: Catalog) -> Tensor:
-        """The same, as if every item stood at the top of its page."""
+    def logits_at_top(self, pages: Pages, catalog: Catalog) -> Tensor:
+        """Logits as if every item were at the top of its page, which is what a server returns."""
         at_top = torch.full_like(pages.positions, self.card.reference_position)
         return self.logits(replace(pages, positions=at_top), catalog)
 
     @torch.no_grad()
     def position_terms(self, positions: np.ndarray) -> np.ndarray:
-        """What standing at these positions adds to a served logit."""
-        asked = torch.from_numpy(np.append(self.card.reference_position, positions)).to(self.device)
-        terms = self.network.position_terms(asked).cpu().numpy()
+        """What each of these positions adds to a served logit."""
+        with_reference = torch.from_numpy(np.append(self.card.reference_position, positions)).to(self.device)
+        terms = self.network.position_terms(with_reference).cpu().numpy()
         return terms[1:] - terms[0]
 
     def save(self, folder: Path) -> None:
-        with atomic_write(folder / WEIGHTS) as draft:
-            save_file(self.state_dict(), draft)
-        with atomic_write(folder / VOCABULARY) as draft:
-            self.vocabulary.save(draft)
+        with atomic_write(folder / WEIGHTS) as temporary:
+            save_file(self.state_dict(), temporary)
+        with atomic_write(folder / VOCABULARY) as temporary:
+            self.vocabulary.save(temporary)
         self.card.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
-        # The weights that are drawn here are thrown away, and must not disturb the caller's random numbers.
+        # The random initial weights are discarded, and must not advance the caller's random state.
         with torch.random.fork_rng(devices=[]):
             model = cls(ModelCard.load(folder), Vocabulary.load(folder / VOCABULARY))
         try:
-            # Copied, since a file that is cut short under its memory map would kill the process.
+            # Copy the weights: truncating a memory-mapped file would crash the process.
             model.load_state_dict(load_file(folder / WEIGHTS))
         except RuntimeError:
             raise CoclickError(
                 f"The weights in {folder} do not fit training/models/{model.card.name}.py. "
-                "If that has been changed, restore it, and give the changed network a new name."
+                "If that file has changed, restore it, and give the changed network a new name."
             ) from None
         return model

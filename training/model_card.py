@@ -1,4 +1,4 @@
-"""model.json: what a saved model is, and what it learned from. It is written last, and marks a whole folder."""
+"""model.json: what a saved model is, and what it learned from. It is written last, so it marks a folder as complete."""
 
 import json
 from datetime import date, datetime
@@ -14,7 +14,7 @@ from coclick.utils.files import write_file
 
 CARD, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "vocabulary.json"
 MODEL_FILES = CARD, VOCABULARY, WEIGHTS
-# Raised, with a migration, whenever a model saved before could no longer be loaded as it is.
+# Increment this, and add a migration, whenever older saved models would no longer load.
 MODEL_FORMAT = 1
 
 
@@ -28,7 +28,7 @@ class ModelCard(BaseModel):
     training: Training
     features: Features
     days: list[date]
-    # The watermark: it has learned from, or chosen its epoch by, no page from this time on.
+    # The watermark: no page from this time on was used for training or validation.
     seen_until: datetime
     has_candidates: bool
     # The position that ranking scores are for: the top of a page, however the logs number it.
@@ -40,7 +40,7 @@ class ModelCard(BaseModel):
     validation_losses: list[float | None] = []
     kept_epoch: int = 0
     rows: int = 0
-    replayed_rows: int = 0  # beside those, the rows that a warm start went over again
+    replayed_rows: int = 0  # older rows that a warm start trained on again, not counted in `rows`
     seconds: float = 0
     device: str = "cpu"
 

@@ -32,7 +32,7 @@ class Loss(nn.Module):
 
     def forward(self, batch: Batch, vectors: Vectors) -> Tensor:
         logits = self.network(batch, vectors) + batch.time_terms[:, None]
-        # Each kept negative stands for those that were dropped, so the probabilities stay calibrated.
+        # Upweight the kept negatives to make up for the dropped ones, so the probabilities stay calibrated.
         weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.negative_share)
         loss = F.binary_cross_entropy_with_logits(logits.float(), batch.labels, weights, reduction="sum")
         return loss + self.network.auxiliary_loss(batch, vectors)
@@ -52,11 +52,11 @@ class Optimizer:
         }
         self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
-    def step(self, batch: Batch, counts: bool = True) -> None:
-        """A rank with no share of a batch must still join the step. It passes a batch that does not count."""
+    def step(self, batch: Batch, is_counted: bool = True) -> None:
+        """A rank with an empty shard must still join the step, so it passes a batch that is not counted."""
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
             loss = self.loss(batch, self.model.vectors(batch))
-        (loss * counts).backward()
+        (loss * is_counted).backward()
         with torch.no_grad():
             rate = self.settings.learning_rate
             self._adam([name for name in self.weights if name != "position_bias"], rate)
@@ -101,5 +101,5 @@ class Optimizer:
 
 
 def _moving_average(averages: Any, weights: Any, steps: Tensor | int) -> None:
-    """The first steps get a larger share, so that the random initial weights are soon forgotten."""
+    """The first steps get a larger weight, so that the random initial weights are soon forgotten."""
     torch._foreach_lerp_(averages, weights, max(1 / AVERAGED_STEPS, 4 / (int(steps) + 4)))

@@ -29,12 +29,12 @@ OPTIMIZER_FILE = "optimiser.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 
 # Small logs get smaller batches, down to a floor, so that an epoch still has about this many steps.
-STEPS_WANTED = 500
+TARGET_STEPS = 500
 MIN_BATCH_ROWS = 128
 
 
 class TrainState(BaseModel):
-    """How far a fit has come. An epoch's randomness depends on this alone, so a resumed fit ends the same."""
+    """Training progress. An epoch's randomness depends only on this, so a resumed run gives the same model."""
 
     epoch: int = 1
     chunk: int = 0
@@ -44,69 +44,69 @@ class TrainState(BaseModel):
     replayed_rows: int = 0
 
 
-def train(folder: SampleFolder, destination: Path, ranks: ProcessGroup = SINGLE_PROCESS) -> ModelCard:
-    """Fit the folder's model, afresh or from its parent, and save it. A checkpoint in `destination` is resumed."""
+def train(folder: SampleFolder, destination: Path, group: ProcessGroup = SINGLE_PROCESS) -> ModelCard:
+    """Train the folder's model, from scratch or from its parent, and save it. Resumes a checkpoint in `destination`."""
     started = time.perf_counter()
-    if ranks.writes:
+    if group.is_main:
         destination.mkdir(parents=True, exist_ok=True)
-    optimizer, found = prepare(folder, ranks)
-    fit = Trainer(folder, optimizer, found.rows, destination / CHECKPOINT)
-    fit.run()
+    optimizer, summary = prepare(folder, group)
+    trainer = Trainer(folder, optimizer, summary.rows, destination / CHECKPOINT)
+    trainer.run()
 
-    model, place = optimizer.model, fit.place
-    facts = {"validation_losses": place.losses, **place.model_dump(include={"kept_epoch", "rows", "replayed_rows"})}
-    model.card = model.card.model_copy(update={**facts, "seconds": time.perf_counter() - started})
-    if ranks.writes:
-        with atomic_write(destination / OPTIMIZER_FILE) as draft:
-            save_file(optimizer.adam_state(), draft)
+    model, state = optimizer.model, trainer.state
+    results = {"validation_losses": state.losses, **state.model_dump(include={"kept_epoch", "rows", "replayed_rows"})}
+    model.card = model.card.model_copy(update={**results, "seconds": time.perf_counter() - started})
+    if group.is_main:
+        with atomic_write(destination / OPTIMIZER_FILE) as temporary:
+            save_file(optimizer.adam_state(), temporary)
         with optimizer.averaged():
             model.save(destination)
-        fit.checkpoint.unlink(missing_ok=True)
+        trainer.checkpoint.unlink(missing_ok=True)
     return model.card
 
 
-def prepare(folder: SampleFolder, ranks: ProcessGroup = SINGLE_PROCESS) -> tuple[Optimizer, SampleSummary]:
+def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple[Optimizer, SampleSummary]:
     manifest, learned = folder.manifest, folder.manifest.split.learned
     device = choose_device(manifest.training.device)
-    parent = folder.root / manifest.parent if manifest.parent else None
-    # Freeing one large block teaches glibc to keep a step's memory for the next, and not fault it in afresh.
+    parent_folder = folder.root / manifest.parent if manifest.parent else None
+    # Freeing one large block raises glibc's mmap threshold, so steps reuse memory and avoid page faults.
     torch.empty(31 << 20, dtype=torch.uint8)
-    earlier = Model.load(parent) if parent else None
-    found = build_vocabulary(folder, learned, earlier.vocabulary if earlier else None)
+    parent = Model.load(parent_folder) if parent_folder else None
+    summary = build_vocabulary(folder, learned, parent.vocabulary if parent else None)
     card = ModelCard(
         name=manifest.model,
         training=manifest.training,
         features=manifest.features,
         days=sorted({chunk.day.day for chunk in folder.chunks(learned)}),
-        fresh_on=earlier.card.fresh_on if earlier else manifest.days[-1].day,
+        fresh_on=parent.card.fresh_on if parent else manifest.days[-1].day,
         seen_until=learned.end,
-        has_candidates=found.has_candidates or bool(earlier and earlier.card.has_candidates),
-        reference_position=found.top_position,
-        warm_started=earlier is not None,
+        has_candidates=summary.has_candidates or bool(parent and parent.card.has_candidates),
+        reference_position=summary.top_position,
+        warm_started=parent is not None,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(manifest.training.seed)
-        model = Model(card, found.vocabulary)
-    if earlier:
-        model.network.load_state_dict(earlier.network.state_dict())
-        model.network.level.sub_(manifest.base_rates.days.get(earlier.card.days[-1], 0))
-        model.embeddings.inherit(earlier.embeddings, earlier.vocabulary, model.vocabulary)
+        model = Model(card, summary.vocabulary)
+    if parent:
+        model.network.load_state_dict(parent.network.state_dict())
+        model.network.level.sub_(manifest.base_rates.days.get(parent.card.days[-1], 0))
+        model.embeddings.inherit(parent.embeddings, parent.vocabulary, model.vocabulary)
     else:
-        model.network.level.fill_(math.log((found.clicks + 1) / (found.rows - found.clicks + 1)))
-    optimizer = Optimizer(model.to(device), ranks)
+        model.network.level.fill_(math.log((summary.clicks + 1) / (summary.rows - summary.clicks + 1)))
+    optimizer = Optimizer(model.to(device), group)
     # Without its optimiser's state, a warm start only takes a few steps longer to settle.
-    if parent and is_readable(parent / OPTIMIZER_FILE):
-        optimizer.restore(load_file(parent / OPTIMIZER_FILE))
-    # Processors of different makes draw slightly different weights from one seed.
-    ranks.copy_from_first(optimizer.state().values())
-    return optimizer, found
+    if parent_folder and is_readable(parent_folder / OPTIMIZER_FILE):
+        optimizer.restore(load_file(parent_folder / OPTIMIZER_FILE))
+    # Different makes of CPU draw slightly different weights from the same seed.
+    group.broadcast(optimizer.state().values())
+    return optimizer, summary
 
 
 def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
     """The chunks of each epoch. A warm start goes over its new pages once, and then over some earlier ones.
 
-    On dense logs one pass leaves a model well behind one trained afresh for several epochs, and replay makes that up.
+    On dense logs one pass leaves a model well behind several epochs from scratch, and replay closes the gap.
     """
     settings, split = folder.manifest.training, folder.manifest.split
     if not is_warm:
@@ -116,99 +116,99 @@ def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
         order = np.random.default_rng([settings.seed, folder.manifest.days[-1].day.toordinal()]).permutation(
             len(earlier)
         )
-        enough = np.searchsorted(np.cumsum([earlier[number].rows for number in order]), REPLAYED_ROWS) + 1
-        epochs.append([earlier[number] for number in sorted(order[:enough])])
+        count = np.searchsorted(np.cumsum([earlier[number].rows for number in order]), REPLAYED_ROWS) + 1
+        epochs.append([earlier[number] for number in sorted(order[:count])])
     return epochs
 
 
 class Trainer:
     def __init__(self, folder: SampleFolder, optimizer: Optimizer, rows: int, checkpoint: Path) -> None:
         self.optimizer, self.model, self.settings = optimizer, optimizer.model, optimizer.settings
-        self.ranks, self.stream = optimizer.group, Stream(folder, self.model)
+        self.group, self.stream = optimizer.group, Stream(folder, self.model)
         self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
-        self.batch_rows = min(self.settings.batch_rows, max(MIN_BATCH_ROWS, rows // STEPS_WANTED))
+        self.batch_rows = min(self.settings.batch_rows, max(MIN_BATCH_ROWS, rows // TARGET_STEPS))
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
-        self.place = TrainState()
+        self.state = TrainState()
         self.best: State = {}
 
     def run(self) -> None:
         if self._has_checkpoint():
             self._resume()
         else:
-            self._judge_epoch(0)
-        while self.place.epoch <= len(self.epochs) and self.place.kept_epoch == self.place.epoch - 1:
-            description = f"Training {self.model.card.name}, epoch {self.place.epoch}"
-            self.learn(self.epochs[self.place.epoch - 1], description, resumable=True)
-            self._judge_epoch(self.place.epoch)
-            self.place.epoch, self.place.chunk = self.place.epoch + 1, 0
+            self._validate(0)
+        while self.state.epoch <= len(self.epochs) and self.state.kept_epoch == self.state.epoch - 1:
+            description = f"Training {self.model.card.name}, epoch {self.state.epoch}"
+            self.learn(self.epochs[self.state.epoch - 1], description, resumable=True)
+            self._validate(self.state.epoch)
+            self.state.epoch, self.state.chunk = self.state.epoch + 1, 0
         self.optimizer.restore(self.best)
-        # The validation pages have done their work, and are the newest that the model may see.
-        self.place.epoch = 0
+        # The epoch is chosen, so now train on the validation pages: the newest that the model may see.
+        self.state.epoch = 0
         self.learn(self.validation, f"Training {self.model.card.name} on the newest pages")
 
     def learn(self, chunks: list[Chunk], description: str, resumable: bool = False) -> None:
         """One pass. Days go in order, so the newest are learned last; within a day, everything is shuffled."""
-        seed = [self.settings.seed, self.place.epoch]
+        seed = [self.settings.seed, self.state.epoch]
         random = np.random.default_rng(seed)
         days = (list(day) for _, day in itertools.groupby(chunks, key=lambda chunk: chunk.day.day))
-        order = [day[place] for day in days for place in random.permutation(len(day))]
+        order = [day[index] for day in days for index in random.permutation(len(day))]
         with progress_bar(description, 100 * len(order)) as advance:
-            advance(100 * self.place.chunk)
-            for pages, catalog in self.stream(order[self.place.chunk :]):
-                self.place.chunk += 1
-                random = np.random.default_rng([*seed, self.place.chunk])
-                torch.manual_seed(int(random.integers(2**62)) + self.ranks.own)  # for dropout
+            advance(100 * self.state.chunk)
+            for pages, catalog in self.stream(order[self.state.chunk :]):
+                self.state.chunk += 1
+                random = np.random.default_rng([*seed, self.state.chunk])
+                torch.manual_seed(int(random.integers(2**62)) + self.group.rank)  # for dropout
                 if self.settings.negatives < 1:
                     pages = downsample_negatives(pages, self.settings.negatives, random)
                 batches = make_batches(pages, self.batch_rows, random)
-                for chosen in batches:
-                    own = self.ranks.share(chosen)
-                    self.optimizer.step(self.model.batch(pages, own if len(own) else chosen, catalog), len(own) > 0)
+                for ids in batches:
+                    shard = self.group.shard(ids)
+                    self.optimizer.step(self.model.batch(pages, shard if len(shard) else ids, catalog), len(shard) > 0)
                     advance(100 / len(batches))
-                if self.model.card.warm_started and self.place.epoch > 1:
-                    self.place.replayed_rows += len(pages.labels)
+                if self.model.card.warm_started and self.state.epoch > 1:
+                    self.state.replayed_rows += len(pages.labels)
                 else:
-                    self.place.rows += len(pages.labels)
+                    self.state.rows += len(pages.labels)
                 is_due = time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes
-                if resumable and is_due and self.ranks.writes:
+                if resumable and is_due and self.group.is_main:
                     self._save_checkpoint()
 
-    def _judge_epoch(self, epoch: int) -> None:
+    def _validate(self, epoch: int) -> None:
         sums = torch.zeros(2, dtype=torch.float64)
         with self.optimizer.averaged():
-            for pages, catalog in self.stream(self.validation[self.ranks.own :: self.ranks.count]):
+            for pages, catalog in self.stream(self.validation[self.group.rank :: self.group.size]):
                 logits = self.model.logits(pages, catalog) + pages.time_terms.repeat_interleave(pages.sizes)
                 sums[0] += float(F.binary_cross_entropy_with_logits(logits, pages.labels, reduction="sum"))
                 sums[1] += len(logits)
-        self.ranks.add_up(sums)
+        self.group.all_reduce(sums)
         total, rows = sums.tolist()
         loss = total / rows if math.isfinite(total) else None
-        # A warm start always takes its new pages, which no later one would. The gate judges the result.
+        # A warm start always keeps its first epoch, since no later run trains on those pages. The gate checks it.
         is_compared = epoch > self.model.card.warm_started
-        best = self.place.losses[self.place.kept_epoch] if is_compared else None
-        self.place.losses.append(loss)
+        best = self.state.losses[self.state.kept_epoch] if is_compared else None
+        self.state.losses.append(loss)
         if best is None or (loss is not None and loss < best):
-            self.place.kept_epoch = epoch
+            self.state.kept_epoch = epoch
             self.best = {name: value.to("cpu", copy=True) for name, value in self.optimizer.state().items()}
 
     def _has_checkpoint(self) -> bool:
-        finders = torch.tensor(int(is_readable(self.checkpoint)))
-        self.ranks.add_up(finders)
-        if 0 < finders < self.ranks.count:
+        readers = torch.tensor(int(is_readable(self.checkpoint)))
+        self.group.all_reduce(readers)
+        if 0 < readers < self.group.size:
             raise CoclickError(f"Only some ranks can see {self.checkpoint}. Copy it to every host, or delete it.")
-        return bool(finders)
+        return bool(readers)
 
     def _save_checkpoint(self) -> None:
         tensors = {f"now/{name}": value for name, value in self.optimizer.state().items()}
         tensors |= {f"best/{name}": value for name, value in self.best.items()}
-        with atomic_write(self.checkpoint) as draft:
-            save_file(tensors, draft, metadata={"place": self.place.model_dump_json()})
+        with atomic_write(self.checkpoint) as temporary:
+            save_file(tensors, temporary, metadata={"place": self.state.model_dump_json()})
         self.saved_at = time.monotonic()
 
     def _resume(self) -> None:
         with safe_open(self.checkpoint, "pt") as saved:
-            self.place = TrainState.model_validate_json(saved.metadata()["place"])
+            self.state = TrainState.model_validate_json(saved.metadata()["place"])
             self.optimizer.restore({name: saved.get_tensor(f"now/{name}") for name in self.optimizer.state()})
             self.best = {name: saved.get_tensor(f"best/{name}").clone() for name in self.optimizer.state()}
-        log.info("Resuming %s from its checkpoint in epoch %d", self.model.card.name, self.place.epoch)
+        log.info("Resuming %s from its checkpoint in epoch %d", self.model.card.name, self.state.epoch)

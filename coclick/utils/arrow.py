@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
-FEW_TEXTS = 256
+MAX_DICT_LOOKUPS = 256
 
 
 def as_array(column: Column) -> pa.Array:
@@ -22,17 +22,17 @@ def as_array(column: Column) -> pa.Array:
 
 
 def to_floats(column: Column) -> np.ndarray:
-    """With NaN where a value is missing."""
+    """Missing values become NaN."""
     return as_array(column).to_numpy(zero_copy_only=False).astype(np.float64)
 
 
 def list_lengths(lists: pa.Array) -> np.ndarray:
-    bounds = lists.offsets.to_numpy()
-    return bounds[1:] - bounds[:-1]
+    offsets = lists.offsets.to_numpy()
+    return offsets[1:] - offsets[:-1]
 
 
 def factorize(ids: Column) -> np.ndarray:
-    """Numbers from 0 up, the same for the same id. Each missing id gets a number of its own."""
+    """An integer code for each id, from 0 up. Each missing id gets a distinct code."""
     if len(ids) == 1:
         return np.zeros(1, np.int64)
     encoded = as_array(ids).dictionary_encode()
@@ -47,14 +47,14 @@ def hash_buckets(texts: Column, buckets: int) -> np.ndarray:
     return np.append(np.fromiter(hashes, np.int64), -1)[encoded.indices.fill_null(-1).to_numpy()]
 
 
-def pad_sequences(values: np.ndarray, sizes: np.ndarray, most: int | None = None) -> np.ndarray:
-    """Consecutive runs of `values`, one to a row, filled out with zeros. There is always at least one column."""
-    if len(sizes) == 1 and len(values[:most]):
-        return values[None, :most]
+def pad_sequences(values: np.ndarray, sizes: np.ndarray, max_length: int | None = None) -> np.ndarray:
+    """Split `values` into rows of these `sizes`, padded with zeros. There is always at least one column."""
+    if len(sizes) == 1 and len(values[:max_length]):
+        return values[None, :max_length]
     width = int(sizes.max(initial=1))
-    if most is not None and width > most:
-        places = np.arange(len(values)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        values, sizes, width = values[places < most], np.minimum(sizes, most), max(most, 1)
+    if max_length is not None and width > max_length:
+        offsets = np.arange(len(values)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        values, sizes, width = values[offsets < max_length], np.minimum(sizes, max_length), max(max_length, 1)
     rows = np.zeros((len(sizes), width, *values.shape[1:]), values.dtype)
     rows[np.arange(width) < sizes[:, None]] = values
     return rows
@@ -62,13 +62,13 @@ def pad_sequences(values: np.ndarray, sizes: np.ndarray, most: int | None = None
 
 def split_by_key(maps: pa.Array) -> dict[str, tuple[np.ndarray, pa.Array]]:
     """For each key of a column of maps, the rows that have it and their values. One pass, however many keys."""
-    bounds = maps.offsets.to_numpy()
-    keys, values = maps.values.slice(bounds[0], bounds[-1] - bounds[0]).flatten()
+    offsets = maps.offsets.to_numpy()
+    keys, values = maps.values.slice(offsets[0], offsets[-1] - offsets[0]).flatten()
     encoded = keys.dictionary_encode()
-    numbers = encoded.indices.to_numpy()
-    order = np.argsort(numbers.astype(np.uint16) if len(encoded.dictionary) < 2**16 else numbers, kind="stable")
+    codes = encoded.indices.to_numpy()
+    order = np.argsort(codes.astype(np.uint16) if len(encoded.dictionary) < 2**16 else codes, kind="stable")
     rows, values = np.repeat(np.arange(len(maps)), list_lengths(maps))[order], values.take(order)
-    spans = pairwise([0, *np.bincount(numbers).cumsum().tolist()])
+    spans = pairwise([0, *np.bincount(codes).cumsum().tolist()])
     return {
         key: (rows[start:end], values[start:end])
         for key, (start, end) in zip(encoded.dictionary.to_pylist(), spans, strict=True)
@@ -80,7 +80,7 @@ def chunks_of(column: Column) -> list[pa.Array]:
 
 
 class Index:
-    """Finds texts in a list of distinct ones."""
+    """Looks texts up in a list of distinct values."""
 
     def __init__(self, values: Sequence[str] | pa.Array) -> None:
         self.values = values if isinstance(values, pa.Array) else pa.array(values, pa.string())
@@ -89,16 +89,16 @@ class Index:
         return len(self.values)
 
     def find(self, texts: Column) -> np.ndarray:
-        """Each text's place, or -1."""
+        """Each text's index in the list, or -1."""
         texts = as_array(texts)
-        # Arrow goes through all the values on each call, which suits an epoch and would be too slow for a request.
-        if len(texts) <= FEW_TEXTS or 100 * len(texts) < len(self):
+        # Arrow scans all the values on each call, which is fine for an epoch but too slow for a request.
+        if len(texts) <= MAX_DICT_LOOKUPS or 100 * len(texts) < len(self):
             return np.fromiter(map(self.places.get, texts.to_pylist(), repeat(-1)), np.int32, len(texts))
         encoded = texts.dictionary_encode()
-        found = pc.index_in(self.values, encoded.dictionary)
-        places = np.full(len(encoded.dictionary) + 1, -1, np.int32)
-        places[found.drop_null().to_numpy()] = pc.indices_nonzero(found.is_valid()).to_numpy()
-        return places[encoded.indices.fill_null(-1).to_numpy()]
+        matches = pc.index_in(self.values, encoded.dictionary)
+        rows = np.full(len(encoded.dictionary) + 1, -1, np.int32)
+        rows[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
+        return rows[encoded.indices.fill_null(-1).to_numpy()]
 
     @cached_property
     def places(self) -> dict[str, int]:

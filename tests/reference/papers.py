@@ -1,4 +1,4 @@
-"""The papers' equations as they are printed: one sample at a time, with nothing shared or folded."""
+"""The papers' equations as they are printed: one sample at a time, with no batching or algebraic shortcuts."""
 
 import torch
 

@@ -21,8 +21,8 @@ NOW = datetime(2026, 3, 2, tzinfo=UTC)
 
 
 def vocabulary_of(**fields):
-    words = {name: FieldValues(Index(values), torch.zeros(len(values)).numpy()) for name, values in fields.items()}
-    return Vocabulary(words, {})
+    known = {name: FieldValues(Index(values), torch.zeros(len(values)).numpy()) for name, values in fields.items()}
+    return Vocabulary(known, {})
 
 
 def new_model(name, seed=0, **network):
@@ -70,9 +70,9 @@ def page(items, history=(), context=None, candidates=(), **others):
         "query": "red shoes",
         "item_ids": list(items),
         "positions": [1] * len(items),
-        "labels": [place % 2 == 0 for place in range(len(items))],
+        "labels": [index % 2 == 0 for index in range(len(items))],
         "history": list(history),
-        "history_times": [int(NOW.timestamp() * 1000) - 10**6 * place**2 for place in range(len(history))],
+        "history_times": [int(NOW.timestamp() * 1000) - 10**6 * index**2 for index in range(len(history))],
         "context": context,
         "candidates": list(candidates),
         "earlier_items": [[click, *around] for click, around in zip(history, context, strict=True)],

@@ -23,8 +23,8 @@ def test_metrics_equal_scikit_learns(rows):
         assert auc(outcomes, scores) is None
     mixed = [pages == page for page in set(pages) if len(set(labels[pages == page])) == 2]
     by_page = [reference.roc_auc_score(labels[rows], scores[rows]) for rows in mixed]
-    found = mean_auc(outcomes, scores, pages)
-    assert (found and found.value) == (pytest.approx(np.mean(by_page)) if by_page else None)
+    page_auc = mean_auc(outcomes, scores, pages)
+    assert (page_auc and page_auc.value) == (pytest.approx(np.mean(by_page)) if by_page else None)
     if mixed:
         gains = [reference.ndcg_score([labels[rows] * 1], [scores[rows]]) for rows in mixed]
         assert ndcg(outcomes, scores).value == pytest.approx(np.mean(gains))
@@ -32,7 +32,7 @@ def test_metrics_equal_scikit_learns(rows):
         assert auc(outcomes, scores, outcomes.positions).value == pytest.approx(by_clicks)
 
 
-def test_intervals_are_as_wide_as_the_spread_between_fresh_samples():
+def test_intervals_match_the_variation_between_independent_samples():
     random, rows = np.random.default_rng(0), np.arange(200 * 16)
     differences = []
     for _ in range(150):
@@ -43,8 +43,8 @@ def test_intervals_are_as_wide_as_the_spread_between_fresh_samples():
         first, second = (
             1 / (1 + np.exp(-known - share * hidden - random.normal(0, 0.5, len(rows)))) for share in (0.5, 0)
         )
-        ours, theirs = (measure(outcomes, Scores(each, each, each)) for each in (first, second))
+        ours, theirs = (measure(outcomes, Scores(scores, scores, scores)) for scores in (first, second))
         differences.append({name: ours[name] - theirs[name] for name in ours})
     for name in differences[0]:
-        spread = np.std([each[name].value for each in differences])
-        assert np.mean([each[name].margin for each in differences]) == pytest.approx(1.96 * spread, rel=0.2), name
+        std = np.std([trial[name].value for trial in differences])
+        assert np.mean([trial[name].margin for trial in differences]) == pytest.approx(1.96 * std, rel=0.2), name

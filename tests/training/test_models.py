@@ -54,21 +54,20 @@ def test_outputs_and_gradients_equal_the_papers(name, random, depth, neighbors, 
     def x(item):
         return table[model.vocabulary.unknown["item"] + 1 + ITEMS.index(item)]
 
-    literal = []
-    for p, each in enumerate(pages):
-        for t, (item, position) in enumerate(zip(each["item_ids"], each["positions"], strict=True)):
+    expected = []
+    for p, sample in enumerate(pages):
+        for t, (item, position) in enumerate(zip(sample["item_ids"], sample["positions"], strict=True)):
+            history = sample["history"]
             if name == "gin":
-                h = papers.graph_intention_discovery(network, x, item, each["history"], lambda u: graph[u][:neighbors])
+                h = papers.graph_intention_discovery(network, x, item, history, lambda u: graph[u][:neighbors])
             else:
-                h = papers.decision_context_interest(
-                    network, x, item, each["history"], each["context"], each["candidates"]
-                )
+                h = papers.decision_context_interest(network, x, item, history, sample["context"], sample["candidates"])
             features = [vectors.query[p], vectors.user[p], batch.page_features[p], x(item), h, batch.row_features[p, t]]
-            literal.append(papers.click_probability(network, features, position))
-    assert_close(fast.sigmoid(), torch.stack(literal))
+            expected.append(papers.click_probability(network, features, position))
+    assert_close(fast.sigmoid(), torch.stack(expected))
 
     labels = batch.labels[batch.targets != 0].double()
-    losses = F.binary_cross_entropy_with_logits(fast, labels), papers.cross_entropy(labels, literal)
+    losses = F.binary_cross_entropy_with_logits(fast, labels), papers.cross_entropy(labels, expected)
     weights = [table, *network.parameters()]
     assert_close(*(torch.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True) for loss in losses))
 
@@ -87,19 +86,19 @@ def test_a_page_scores_the_same_alone_or_padded_in_a_batch(name):
 
 @every_model
 def test_empty_inputs_give_finite_scores_and_gradients(name):
-    for lone in (page(["i1"], user_id=None, query=None), page(["never-seen"], ["i2", "nor-this"])):
+    for sample_page in (page(["i1"], user_id=None, query=None), page(["never-seen"], ["i2", "nor-this"])):
         model = new_model(name)
-        scores = model(batch_of(model, [lone]))
+        scores = model(batch_of(model, [sample_page]))
         scores.sum().backward()
         assert scores.isfinite().all()
         assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None)
 
 
 @every_model
-def test_swapping_the_items_asked_for_only_swaps_their_scores(name):
+def test_swapping_the_requested_items_only_swaps_their_scores(name):
     model, graph = new_model(name), random_graph(Random(2))
-    asked = page(ITEMS[:5], ITEMS[5:9], [ITEMS[9:12]] * 4, ITEMS[:15])
-    assert_close(logits(model, [asked | {"item_ids": ITEMS[4::-1]}], graph).flip(0), logits(model, [asked], graph))
+    request = page(ITEMS[:5], ITEMS[5:9], [ITEMS[9:12]] * 4, ITEMS[:15])
+    assert_close(logits(model, [request | {"item_ids": ITEMS[4::-1]}], graph).flip(0), logits(model, [request], graph))
 
 
 @given(bags=st.lists(st.lists(st.integers(0, 9), min_size=3, max_size=3), min_size=1, max_size=20))
@@ -137,28 +136,28 @@ def test_batches_hold_every_click_once(random, batch_rows, share):
     model, pages = new_model("dcin"), [random_page(random) for _ in range(random.randint(1, 12))]
     encoded, catalog = encode(model, pages)
     generator = np.random.default_rng(0)
-    thinned = downsample_negatives(encoded, share, generator)
-    batches = [model.batch(thinned, chosen, catalog) for chosen in make_batches(thinned, batch_rows, generator)]
+    downsampled = downsample_negatives(encoded, share, generator)
+    batches = [model.batch(downsampled, ids, catalog) for ids in make_batches(downsampled, batch_rows, generator)]
     rows = torch.cat([batch.rows[batch.targets != 0] for batch in batches])
-    assert sorted(rows.tolist()) == list(range(len(thinned.labels)))
-    assert torch.equal(thinned.shown[thinned.labels > 0], encoded.shown[encoded.labels > 0])
+    assert sorted(rows.tolist()) == list(range(len(downsampled.labels)))
+    assert torch.equal(downsampled.shown[downsampled.labels > 0], encoded.shown[encoded.labels > 0])
     assert share < 1 or len(rows) == len(encoded.labels)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 @every_model
-def test_a_card_scores_as_the_cpu_does_and_learns(name):
+def test_a_gpu_scores_as_the_cpu_does_and_learns(name):
     random = Random(3)
     graph, pages = random_graph(random), [random_page(random) for _ in range(20)]
-    on_cpu, on_card = new_model(name), new_model(name).to("cuda")
-    assert_close(logits(on_card, pages, graph).cpu(), logits(on_cpu, pages, graph), atol=1e-2, rtol=1e-2)
+    on_cpu, on_gpu = new_model(name), new_model(name).to("cuda")
+    assert_close(logits(on_gpu, pages, graph).cpu(), logits(on_cpu, pages, graph), atol=1e-2, rtol=1e-2)
 
     def loss():
-        return F.binary_cross_entropy_with_logits(logits(on_card, pages, graph), encode(on_card, pages)[0].labels)
+        return F.binary_cross_entropy_with_logits(logits(on_gpu, pages, graph), encode(on_gpu, pages)[0].labels)
 
-    before, optimizer = loss(), Optimizer(on_card)
+    before, optimizer = loss(), Optimizer(on_gpu)
     for _ in range(20):
-        optimizer.step(batch_of(on_card, pages, graph))
+        optimizer.step(batch_of(on_gpu, pages, graph))
     assert loss() < before
 
 
@@ -176,28 +175,28 @@ def test_every_model_learns_in_bf16(name, monkeypatch):
 
 
 @given(rows=st.integers(1, 8), bags=st.integers(1, 5), size=st.integers(1, 6))
-def test_weighted_sums_equal_the_plain_ones_with_their_gradients(rows, bags, size):
+def test_weighted_sums_and_their_gradients_equal_the_reference(rows, bags, size):
     torch.manual_seed(0)
     table, weights = torch.randn(rows, 3, requires_grad=True), torch.rand(bags, size, requires_grad=True)
-    chosen = torch.randint(rows, (bags, size), dtype=torch.int32)
-    fast, plain = weighted_sums(table, chosen, weights), (table[chosen] * weights[..., None]).sum(1)
-    assert_close(fast, plain)
-    assert_close(*(torch.autograd.grad(sums.square().sum(), [table, weights]) for sums in (fast, plain)))
+    indices = torch.randint(rows, (bags, size), dtype=torch.int32)
+    fast, reference = weighted_sums(table, indices, weights), (table[indices] * weights[..., None]).sum(1)
+    assert_close(fast, reference)
+    assert_close(*(torch.autograd.grad(sums.square().sum(), [table, weights]) for sums in (fast, reference)))
 
 
 @settings(max_examples=30)
 @given(randoms)
-def test_the_counts_equal_plain_counting(random):
+def test_the_click_counts_equal_a_naive_count(random):
     graph, pages = random_graph(random), [random_page(random) for _ in range(3)]
     batch = batch_of(new_model("gin"), pages, graph)
     counted = [
         [
-            each["history"].count(item),
-            sum(click in graph[item] for click in each["history"]),
-            sum(item in graph[click] for click in each["history"]),
+            sample["history"].count(item),
+            sum(click in graph[item] for click in sample["history"]),
+            sum(item in graph[click] for click in sample["history"]),
         ]
-        for each in pages
-        for item in each["item_ids"]
+        for sample in pages
+        for item in sample["item_ids"]
     ]
     assert_close(batch.row_features[batch.targets != 0][:, 4:7].expm1(), torch.tensor(counted).float())
 
@@ -208,8 +207,8 @@ def test_the_counts_equal_plain_counting(random):
 )
 def test_an_index_finds_what_a_list_does(values, texts):
     for known in (values, [str(number) for number in range(5000)]):
-        found = Index(known).find(pa.array(texts, pa.string()))
-        assert found.tolist() == [known.index(text) if text in known else -1 for text in texts]
+        indices = Index(known).find(pa.array(texts, pa.string()))
+        assert indices.tolist() == [known.index(text) if text in known else -1 for text in texts]
 
 
 @pytest.mark.parametrize(
@@ -232,7 +231,7 @@ def test_a_signal_that_only_one_input_carries_is_learned_from_it(name, network, 
             click, between = f"click{number}", f"between{number}"
             graph[click] = [between, sign] if where == "a neighbour" else [between]
             graph[between] = [sign] if where == "a neighbour's neighbour" else []
-            context, candidates = ([sign] * (where == place) for place in ("the context", "the candidates"))
+            context, candidates = ([sign] * (where == source) for source in ("the context", "the candidates"))
             yield page(["i0"], [click], [context], candidates, labels=[label])
 
     model = new_model(name, **network)
@@ -241,7 +240,7 @@ def test_a_signal_that_only_one_input_carries_is_learned_from_it(name, network, 
         optimizer.step(training)
 
     def accuracy(unseen):
-        return np.mean((logits(model, unseen, graph) > 0).numpy() == [each["labels"][0] for each in unseen])
+        return np.mean((logits(model, unseen, graph) > 0).numpy() == [sample["labels"][0] for sample in unseen])
 
     assert accuracy(list(pages(100))) > 0.95
     assert accuracy(list(pages(200, shuffled=True))) < 0.7

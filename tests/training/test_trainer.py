@@ -1,4 +1,4 @@
-"""Fitting, from a folder of samples."""
+"""Training from a folder of samples."""
 
 from datetime import timedelta
 from itertools import pairwise
@@ -55,7 +55,7 @@ def test_the_split_is_in_time_order_and_leaves_out_unsettled_pages(samples, live
     assert Holdout(samples).describe()["clicks"] >= 500
 
 
-def test_the_holdout_knows_its_baseline_and_who_is_new(samples, live_shop):
+def test_the_holdouts_slices_and_baseline_equal_a_sql_query(samples, live_shop):
     folder, end = job(samples), live_shop.settings.end_of(march(2))
     two_days = Period(start=live_shop.settings.start_of(march(1)) + timedelta(hours=20), end=end)
     folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": two_days})
@@ -68,9 +68,9 @@ def test_the_holdout_knows_its_baseline_and_who_is_new(samples, live_shop):
         WHERE event_time >= '{two_days.start}' AND event_time < '{end}' ORDER BY event_time, request_id, position""")
     for part in ("new items", "new users", "history 1-4"):
         np.testing.assert_array_equal(holdout.slices[part], [row[part] for row in expected])
-    # The first day has no statistics, and there the baseline is the rate of the earlier pages.
-    usual = holdout.earlier.outcomes.labels.mean()
-    np.testing.assert_allclose(holdout.item_ctr().served, [row["item_ctr"] or usual for row in expected])
+    # The first day has no statistics, and there the baseline is the rate of the validation pages.
+    base_rate = holdout.validation.outcomes.labels.mean()
+    np.testing.assert_allclose(holdout.item_ctr().served, [row["item_ctr"] or base_rate for row in expected])
 
 
 @pytest.mark.parametrize("model", ["gin", "dcin"])
@@ -83,18 +83,18 @@ def test_the_same_seed_gives_the_same_model(samples, tmp_path, model):
 
 
 @pytest.mark.parametrize("network", [{"neighbors": 2}, {"neighbors": 2, "hashed_items": 100}], ids=["listed", "hashed"])
-def test_the_items_that_samples_reach_score_as_all_of_them_do(samples, live_shop, monkeypatch, network):
+def test_a_subgraph_catalog_scores_the_same_as_a_full_one(samples, live_shop, monkeypatch, network):
     folder, start = job(samples, "gdcin", network), live_shop.settings.start_of(march(4))
     model = prepare(folder)[0].model
     # A few pages of a day with features, and of the first day, which has none.
-    periods = [Period(start=each, end=each + timedelta(minutes=10)) for each in (start - timedelta(days=3), start)]
+    periods = [Period(start=time, end=time + timedelta(minutes=10)) for time in (start - timedelta(days=3), start)]
     chunks = [chunk for period in periods for chunk in folder.chunks(period)]
-    wholly = list(streaming.Stream(folder, model)(chunks))
-    monkeypatch.setattr(streaming, "MAX_ITEMS_WHOLE", -1)
-    partly = list(streaming.Stream(folder, model)(chunks))
+    full = list(streaming.Stream(folder, model)(chunks))
+    monkeypatch.setattr(streaming, "MAX_ITEMS_IN_MEMORY", -1)
+    subgraph = list(streaming.Stream(folder, model)(chunks))
 
-    assert len(partly[1][1].neighbors) < 0.8 * len(wholly[1][1].neighbors)
-    for part, everything in zip(partly, wholly, strict=True):
+    assert len(subgraph[1][1].neighbors) < 0.8 * len(full[1][1].neighbors)
+    for part, everything in zip(subgraph, full, strict=True):
         assert torch.equal(model.logits(*part), model.logits(*everything))
 
 
@@ -116,11 +116,11 @@ def test_a_day_in_several_files_reads_as_it_does_in_one(samples, tmp_path):
         job(samples, "gin"),
         job(SampleFolder(tmp_path, samples.manifest.model_copy(update={"days": days})), "gin"),
     )
-    whole, parted = (Holdout(folder).scores(prepare(folder)[0].model) for folder in folders)
-    np.testing.assert_allclose(parted, whole, rtol=1e-5)
+    full, in_files = (Holdout(folder).scores(prepare(folder)[0].model) for folder in folders)
+    np.testing.assert_allclose(in_files, full, rtol=1e-5)
 
 
-def test_a_killed_fit_resumes_to_the_same_model(samples, tmp_path, monkeypatch):
+def test_a_killed_training_resumes_to_the_same_model(samples, tmp_path, monkeypatch):
     folder = job(samples, network={"dropout": 0.3}, epochs=2, checkpoint_minutes=0, negatives=0.8)
     steps, learn = [], Optimizer.step
 
@@ -132,12 +132,12 @@ def test_a_killed_fit_resumes_to_the_same_model(samples, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Optimizer, "step", counted)
     fatal_step = None
-    undisturbed, all_steps = weights(folder, tmp_path / "whole"), len(steps)
+    uninterrupted, all_steps = weights(folder, tmp_path / "complete"), len(steps)
     fatal_step = all_steps * 7 // 4
     with pytest.raises(KeyboardInterrupt):
         train(folder, tmp_path / "killed")
     steps.clear()
-    assert weights(folder, tmp_path / "killed") == undisturbed
+    assert weights(folder, tmp_path / "killed") == uninterrupted
     assert len(steps) < all_steps / 2
     assert not (tmp_path / "killed" / CHECKPOINT).exists()
 
@@ -149,10 +149,10 @@ def test_an_epoch_that_worsens_the_validation_loss_is_not_kept(samples, tmp_path
     assert stopped == digest((tmp_path / "long" / WEIGHTS).read_bytes())
 
 
-def test_dropping_negatives_keeps_the_probabilities_true(samples, tmp_path):
-    whole, thinned = (train(job(samples, negatives=share), tmp_path / str(share)) for share in (1, 0.25))
+def test_dropping_negatives_keeps_the_probabilities_calibrated(samples, tmp_path):
+    full, downsampled = (train(job(samples, negatives=share), tmp_path / str(share)) for share in (1, 0.25))
     holdout = Holdout(samples)
-    assert thinned.rows < whole.rows / 2
+    assert downsampled.rows < full.rows / 2
     assert holdout.measure(holdout.scores(Model.load(tmp_path / "0.25")))["calibration"].value == pytest.approx(
         1, abs=0.15
     )
@@ -162,22 +162,22 @@ def test_dropping_negatives_changes_no_candidates_label(samples):
     folder = job(samples, "cim")
     model = prepare(folder)[0].model
     pages, catalog = next(streaming.Stream(folder, model)(folder.chunks(folder.manifest.split.holdout)))
-    thinned = downsample_negatives(pages, 0.3, np.random.default_rng(0))
-    chosen = thinned.sizes.nonzero().squeeze(1)
-    whole, part = (model.batch(each, chosen, catalog) for each in (pages, thinned))
-    assert (part.targets != 0).sum() < 0.6 * (whole.targets != 0).sum()
-    torch.testing.assert_close(*(model.network.auxiliary_loss(each, model.vectors(each)) for each in (whole, part)))
+    downsampled = downsample_negatives(pages, 0.3, np.random.default_rng(0))
+    page_rows = downsampled.sizes.nonzero().squeeze(1)
+    full, part = (model.batch(source, page_rows, catalog) for source in (pages, downsampled))
+    assert (part.targets != 0).sum() < 0.6 * (full.targets != 0).sum()
+    torch.testing.assert_close(*(model.network.auxiliary_loss(batch, model.vectors(batch)) for batch in (full, part)))
 
 
 def test_the_vocabulary_admits_by_count_and_evicts_by_age(samples):
     today = march(4).toordinal()
-    earlier = Vocabulary({"item": FieldValues(Index(["gone", "resting"]), np.array([today - 60, today - 59]))}, {})
+    earlier = Vocabulary({"item": FieldValues(Index(["gone", "idle"]), np.array([today - 60, today - 59]))}, {})
 
     def items(min_count):
-        found = build_vocabulary(job(samples, min_count=min_count), samples.manifest.split.learned, earlier)
-        return set(found.vocabulary.words["item"].index.values.to_pylist())
+        summary = build_vocabulary(job(samples, min_count=min_count), samples.manifest.split.learned, earlier)
+        return set(summary.vocabulary.known["item"].index.values.to_pylist())
 
-    assert {"resting"} < items(300) < items(2)
+    assert {"idle"} < items(300) < items(2)
     assert "gone" not in items(2)
 
 
@@ -200,7 +200,7 @@ def test_weights_of_a_network_that_has_since_changed_are_refused(samples, tmp_pa
         Model.load(tmp_path)
 
 
-def test_the_gate_turns_down_scores_that_are_all_too_high(samples, tmp_path):
+def test_the_gate_rejects_scores_that_are_all_too_high(samples, tmp_path):
     train(job(samples), tmp_path)
     model = Model.load(tmp_path)
     model.network.position_bias.data += 0.6

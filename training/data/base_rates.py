@@ -1,7 +1,7 @@
-"""How the click rate varies with the day, the hour and the position, whoever is shown whatever.
+"""How the click rate varies with the day, the hour and the position, regardless of user and item.
 
-Training adds the day's and the hour's terms to its logits, so that a sale or a quiet night is not put down to the
-items. The gate gives the hour's and the position's to every contender.
+Training adds the day's and the hour's terms to its logits, so that a sale or a quiet night is not attributed to the
+items. The gate adds the hour's and the position's terms to every contender.
 """
 
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ class BaseRates(BaseModel):
 
     days: dict[date, float] = {}
     hours: list[float] = [0.0] * 24  # in UTC
-    positions: list[float] = [0.0]  # these carry the level
+    positions: list[float] = [0.0]  # these include the intercept
 
     @classmethod
     def fit(cls, samples: Iterable[tuple[date, pa.Table]]) -> "BaseRates":
@@ -74,7 +74,7 @@ class BaseRates(BaseModel):
         )
 
     def time_terms(self, day: date, pages: pa.Table) -> np.ndarray:
-        """One for each page of a day. A later day is taken to be like the last."""
+        """One for each page of a day. A day after the fitted ones gets the last day's term."""
         return np.array(self.hours)[_hours(pages)] + self.days.get(day, 0)
 
     def position_terms(self, positions: np.ndarray) -> np.ndarray:

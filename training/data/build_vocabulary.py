@@ -1,4 +1,4 @@
-"""One quick pass over the samples before any is learned, which chooses the vocabulary."""
+"""One quick pass over the samples before training, to choose the vocabulary."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ from coclick.utils.arrow import Column, Index, as_array, split_by_key, to_floats
 
 NUMBER_BUCKETS = 16
 # The buckets' edges are quantiles of about this many values.
-ENOUGH_NUMBERS = 1_000_000
+QUANTILE_SAMPLE_SIZE = 1_000_000
 # An attribute value that only one item or user has would say no more than its id.
-MIN_SHARERS = 2
+MIN_ATTRIBUTE_COUNT = 2
 
 
 class ValueCounts:
-    """How often each value was met, and last on which day. Its size follows the distinct values, not the samples."""
+    """Each value's count and the last day it was seen. Memory grows with the distinct values, not the samples."""
 
     def __init__(self) -> None:
         self.parts: list[pa.Table] = []
@@ -50,25 +50,25 @@ class SampleSummary:
     has_candidates: bool
 
 
-def build_vocabulary(folder: SampleFolder, period: Period, earlier: Vocabulary | None) -> SampleSummary:
-    """Admit the values met at least `min_count` times, and evict those not met for `evict_days`."""
+def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | None) -> SampleSummary:
+    """Admit the values seen at least `min_count` times, and evict those not seen for `evict_days`."""
     settings = folder.manifest.training
     buckets = settings.network.hashed
-    tallies: dict[str, ValueCounts] = defaultdict(ValueCounts)
+    counters: dict[str, ValueCounts] = defaultdict(ValueCounts)
     numbers: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))
     rows, clicks, top_position, has_candidates = 0, 0, 2**31 - 1, False
 
-    def note(field: str, values: Column, day: date | np.ndarray, counts: np.ndarray | None = None) -> None:
+    def count_values(field: str, values: Column, day: date | np.ndarray, counts: np.ndarray | None = None) -> None:
         if field not in buckets:
-            tallies[field].add(values, day, counts)
+            counters[field].add(values, day, counts)
 
-    def note_attributes(entity: str, table: pa.Table, day: date) -> None:
+    def count_attributes(entity: str, table: pa.Table, day: date) -> None:
         for column in (f"{entity}_categories", f"{entity}_numbers"):
             for key, (_, values) in split_by_key(as_array(table[column])).items():
                 if column.endswith("categories"):
-                    note(f"{column}/{key}", values, day)
-                elif len(values) and len(kept := numbers[f"{column}/{key}"]) < ENOUGH_NUMBERS:
-                    numbers[f"{column}/{key}"] = np.append(kept, to_floats(values))
+                    count_values(f"{column}/{key}", values, day)
+                elif len(values) and len(sample := numbers[f"{column}/{key}"]) < QUANTILE_SAMPLE_SIZE:
+                    numbers[f"{column}/{key}"] = np.append(sample, to_floats(values))
 
     columns = ["item_ids", "positions", "labels", "history", "query", "user_id", "user_impressions"]
     chunks = folder.chunks(period)
@@ -80,31 +80,31 @@ def build_vocabulary(folder: SampleFolder, period: Period, earlier: Vocabulary |
         top_position = int(as_array(pages["positions"]).flatten().to_numpy().min(initial=top_position))
         has_candidates = has_candidates or len(as_array(pages["candidates"]).flatten()) > 0
         for column in ("item_ids", "history"):
-            note("item", as_array(pages[column]).flatten(), day)
-        # A user is counted by pages, with those of the window before, or a light user would never be admitted.
-        earlier_pages = np.nan_to_num(to_floats(pages["user_impressions"])) * len(pages) / max(len(labels), 1)
-        note("user", pages["user_id"], day, np.where(earlier_pages >= settings.min_count, settings.min_count, 1))
-        note("term", query_terms(pages["query"])[0], day)
-        note_attributes("user", pages, day)
+            count_values("item", as_array(pages[column]).flatten(), day)
+        # Count a user's pages, including those of the feature window, or a light user would never be admitted.
+        past_pages = np.nan_to_num(to_floats(pages["user_impressions"])) * len(pages) / max(len(labels), 1)
+        count_values("user", pages["user_id"], day, np.where(past_pages >= settings.min_count, settings.min_count, 1))
+        count_values("term", query_terms(pages["query"])[0], day)
+        count_attributes("user", pages, day)
 
     today = chunks[-1].day.day
     for items in folder.item_batches(
         chunks[-1].day, ["item_id", "item_impressions", "item_categories", "item_numbers"]
     ):
-        note("item", items["item_id"], today, to_floats(items["item_impressions"]))
-        note_attributes("item", items, today)
+        count_values("item", items["item_id"], today, to_floats(items["item_impressions"]))
+        count_attributes("item", items, today)
 
-    for field, known in earlier.words.items() if earlier else ():
-        note(field, known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
-    words = {}
-    for field, tally in tallies.items():
-        fewest = MIN_SHARERS if "/" in field else settings.min_count
-        is_kept = (pc.field("count") >= fewest) & (pc.field("day") > today.toordinal() - settings.evict_days)
-        if len(kept := tally.totals().filter(is_kept).sort_by("value")):
-            words[field] = FieldValues(Index(as_array(kept["value"])), kept["day"].to_numpy())
+    for field, known in parent.known.items() if parent else ():
+        count_values(field, known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
+    admitted = {}
+    for field, counter in counters.items():
+        min_count = MIN_ATTRIBUTE_COUNT if "/" in field else settings.min_count
+        is_kept = (pc.field("count") >= min_count) & (pc.field("day") > today.toordinal() - settings.evict_days)
+        if len(kept := counter.totals().filter(is_kept).sort_by("value")):
+            admitted[field] = FieldValues(Index(as_array(kept["value"])), kept["day"].to_numpy())
 
     # Buckets keep their edges once they have vectors.
     quantiles = np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS
     edges = {field: np.unique(np.quantile(values, quantiles)).tolist() for field, values in numbers.items()}
-    vocabulary = Vocabulary(words, edges | (earlier.edges if earlier else {}), buckets)
+    vocabulary = Vocabulary(admitted, edges | (parent.edges if parent else {}), buckets)
     return SampleSummary(vocabulary, rows, clicks, top_position, has_candidates)

@@ -23,9 +23,9 @@ MANIFEST = "samples.json"
 
 # Read as dictionaries, so that each distinct id is looked up once for a whole row group.
 ITEM_LISTS = {"item_ids", "history", "candidates", "context", "earlier_items", "neighbors"}
-# Up to this many items, loading all of a day's is quicker than finding out which are needed.
-MAX_ITEMS_WHOLE = 1_000_000
-# A warm start's second epoch goes over about this many rows that its parent has learned.
+# Up to this many items, loading all of a day's is faster than finding which are needed.
+MAX_ITEMS_IN_MEMORY = 1_000_000
+# A warm start's second epoch replays about this many rows that its parent was trained on.
 REPLAYED_ROWS = 40_000
 
 
@@ -36,7 +36,7 @@ class SampleDay(BaseModel):
 
 
 class Period(BaseModel, frozen=True):
-    """Pages timed from `start`, and before `end`."""
+    """Pages with `start` <= event time < `end`."""
 
     start: datetime
     end: datetime
@@ -44,12 +44,12 @@ class Period(BaseModel, frozen=True):
 
 class Split(BaseModel, frozen=True):
     training: Period
-    validation: Period  # chooses the epoch, and is then learned too
+    validation: Period  # chooses the best epoch, and is then trained on too
     holdout: Period  # only the gate reads it
 
     @property
     def earlier(self) -> Period:
-        """What the parent of a warm start has learned."""
+        """What the parent of a warm start was trained on."""
         return Period(start=UNIX_EPOCH, end=self.training.start)
 
     @property
@@ -76,8 +76,8 @@ class Chunk:
     path: Path
     row_group: int
     period: Period
-    # Of the whole row group, so upper bounds.
-    at_most: int
+    # Both count the entire row group, so they are upper bounds.
+    max_pages: int
     rows: int
 
     def read(self, columns: list[str]) -> pa.Table:
@@ -90,7 +90,7 @@ class Chunk:
 
 def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
     """The chunks that hold a period's pages, oldest first."""
-    found = []
+    overlapping = []
     for day in days:
         for path in (root / name for name in day.samples):
             metadata = pq.read_metadata(path)
@@ -100,8 +100,8 @@ def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
                 times = group.column(columns.index("event_time")).statistics
                 rows = group.column(columns.index("labels")).num_values
                 if group.num_rows and times.min < period.end and times.max >= period.start:
-                    found.append(Chunk(day, path, number, period, group.num_rows, rows))
-    return found
+                    overlapping.append(Chunk(day, path, number, period, group.num_rows, rows))
+    return overlapping
 
 
 def read_items(paths: list[Path], columns: list[str] | None = None) -> pa.Table:
@@ -150,7 +150,7 @@ class SampleFolder:
     def item_batches(self, day: SampleDay, columns: list[str]) -> Iterator[pa.RecordBatch]:
         for path in self.item_paths(day):
             with pq.ParquetFile(path) as file:
-                yield from file.iter_batches(MAX_ITEMS_WHOLE, columns=columns)
+                yield from file.iter_batches(MAX_ITEMS_IN_MEMORY, columns=columns)
 
     def for_model(self, name: str, seed: int | None = None, **network: object) -> "SampleFolder":
         """The same samples, for another model that starts from scratch, with some network settings changed."""

@@ -1,4 +1,4 @@
-"""Cutting the settled pages by time: the newest are held out, the next choose the epoch, the rest are learned."""
+"""Splits the settled pages by time: the newest are the holdout, the next validation, and the rest training."""
 
 from datetime import datetime
 from pathlib import Path
@@ -9,26 +9,26 @@ import pyarrow.compute as pc
 from coclick.training.data.samples import Period, SampleDay, Split, chunks
 from coclick.utils.times import UNIX_EPOCH, epoch_microseconds, from_epoch_microseconds
 
-# A holdout grows back in time until it has this much, but never past its largest share of all pages.
-ENOUGH_PAGES = 500
-ENOUGH_CLICKS = 500
-LARGEST_SHARE = 0.2
+# A holdout grows back in time until it reaches both targets, but never past MAX_SHARE of all pages.
+TARGET_PAGES = 500
+TARGET_CLICKS = 500
+MAX_SHARE = 0.2
 
-# With less than this no model can be told from another, and none is promoted.
+# A smaller holdout cannot tell models apart, so none is promoted.
 MIN_PAGES = 50
-MIN_OF_A_CLASS = 25
+MIN_PER_CLASS = 25
 
 
 class CannotSplit(Exception):
-    """There is too little to train on or to judge by. The message says which."""
+    """There is too little data to train or to evaluate on. The message says which."""
 
 
 def holdout_problem(pages: int, clicks: int, rows: int) -> str | None:
-    if pages >= MIN_PAGES and min(clicks, rows - clicks) >= MIN_OF_A_CLASS:
+    if pages >= MIN_PAGES and min(clicks, rows - clicks) >= MIN_PER_CLASS:
         return None
     return (
-        f"a holdout of {pages:,} pages, with {clicks:,} of {rows:,} items clicked, is too small to judge by "
-        f"(it takes {MIN_PAGES} pages, and {MIN_OF_A_CLASS} clicked and unclicked items each)"
+        f"a holdout of {pages:,} pages, with {clicks:,} of {rows:,} items clicked, is too small to evaluate on "
+        f"(it needs {MIN_PAGES} pages, and {MIN_PER_CLASS} clicked and unclicked items each)"
     )
 
 
@@ -41,39 +41,39 @@ def split_pages(
     seen: datetime = UNIX_EPOCH,
     start: datetime = UNIX_EPOCH,
 ) -> Split:
-    """Split the pages before `settled`. Compared models have `seen` those up to a time; learning is from `start`."""
-    everything = chunks(root, days, Period(start=UNIX_EPOCH, end=settled))
-    largest = int(LARGEST_SHARE * sum(chunk.at_most for chunk in everything))
-    last_day = sum(chunk.at_most for chunk in everything if chunk.day == everything[-1].day)
-    wanted = max(ENOUGH_PAGES, round(share * last_day))
+    """Split the pages before `settled`. Training begins at `start`. Compared models know the pages before `seen`."""
+    all_chunks = chunks(root, days, Period(start=UNIX_EPOCH, end=settled))
+    max_size = int(MAX_SHARE * sum(chunk.max_pages for chunk in all_chunks))
+    last_day = sum(chunk.max_pages for chunk in all_chunks if chunk.day == all_chunks[-1].day)
+    target = max(TARGET_PAGES, round(share * last_day))
 
     # Newest first, and only as far back as the holdout and the validation pages can reach.
     pages = np.empty((3, 0), np.int64)
-    for chunk in reversed(everything):
-        if pages.shape[1] > 2 * (_size(pages[1], wanted, largest) + 1):
+    for chunk in reversed(all_chunks):
+        if pages.shape[1] > 2 * (_holdout_size(pages[1], target, max_size) + 1):
             break
         table = chunk.read(["labels"])
         labels = table["labels"].combine_chunks()
         clicks = np.bincount(pc.list_parent_indices(labels), labels.flatten().to_numpy(False), len(table))
-        found = np.stack([table["event_time"].cast("int64"), clicks, labels.value_lengths()]).astype(np.int64)
-        pages = np.concatenate([pages, found[:, ::-1]], axis=1)
+        stats = np.stack([table["event_time"].cast("int64"), clicks, labels.value_lengths()]).astype(np.int64)
+        pages = np.concatenate([pages, stats[:, ::-1]], axis=1)
     times, clicks, rows = pages[:, np.argsort(-pages[0], kind="stable")]
 
-    size = _size(clicks, wanted, largest)
+    size = _holdout_size(clicks, target, max_size)
     holdout_start = max(seen, from_epoch_microseconds(int(times[size - 1])) if size else settled)
-    held = times >= epoch_microseconds(holdout_start)
-    if reason := holdout_problem(int(held.sum()), int(clicks[held].sum()), int(rows[held].sum())):
+    in_holdout = times >= epoch_microseconds(holdout_start)
+    if reason := holdout_problem(int(in_holdout.sum()), int(clicks[in_holdout].sum()), int(rows[in_holdout].sum())):
         raise CannotSplit(reason)
 
-    unseen = times[~held & (times >= epoch_microseconds(start))]
+    unseen = times[~in_holdout & (times >= epoch_microseconds(start))]
     if not len(unseen) or unseen[0] == unseen[-1]:
         raise CannotSplit("too few pages before the holdout are new to the live model")
     # Row groups give an upper bound, which matters only where the pages read above do not reach back to `start`.
-    learned = sum(chunk.at_most for chunk in chunks(root, days, Period(start=start, end=holdout_start)))
-    if len(unseen) < (~held).sum() or len(times) == sum(chunk.at_most for chunk in everything):
-        learned = len(unseen)
+    trainable = sum(chunk.max_pages for chunk in chunks(root, days, Period(start=start, end=holdout_start)))
+    if len(unseen) < (~in_holdout).sum() or len(times) == sum(chunk.max_pages for chunk in all_chunks):
+        trainable = len(unseen)
     validation_start = from_epoch_microseconds(
-        int(unseen[max(1, min(size, len(unseen), int(LARGEST_SHARE * learned))) - 1])
+        int(unseen[max(1, min(size, len(unseen), int(MAX_SHARE * trainable))) - 1])
     )
     return Split(
         training=Period(start=start, end=validation_start),
@@ -82,7 +82,7 @@ def split_pages(
     )
 
 
-def _size(clicks: np.ndarray, wanted: int, largest: int) -> int:
+def _holdout_size(clicks: np.ndarray, target: int, max_size: int) -> int:
     """How many of the newest pages to hold out."""
-    for_enough_clicks = int(np.searchsorted(np.cumsum(clicks), ENOUGH_CLICKS)) + 1
-    return min(max(wanted, for_enough_clicks), largest, len(clicks))
+    for_enough_clicks = int(np.searchsorted(np.cumsum(clicks), TARGET_CLICKS)) + 1
+    return min(max(target, for_enough_clicks), max_size, len(clicks))

@@ -1,4 +1,4 @@
-"""Which ids, terms and attribute values have a vector of their own, and in which row of the one embedding table."""
+"""Which ids, terms and attribute values have their own vector, and their rows in the shared embedding table."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from coclick.utils.arrow import Column, Index, chunks_of, hash_buckets, split_by
 
 @dataclass(frozen=True)
 class FieldValues:
-    """The values of an id or a category that have a row, and the day (as an ordinal) on which each was last met."""
+    """The values of an id or a category that have a row, and the day (as an ordinal) on which each was last seen."""
 
     index: Index
     last_seen: np.ndarray
@@ -27,11 +27,11 @@ class Vocabulary:
     """
 
     def __init__(
-        self, words: dict[str, FieldValues], edges: dict[str, list[float]], buckets: dict[str, int] | None = None
+        self, known: dict[str, FieldValues], edges: dict[str, list[float]], buckets: dict[str, int] | None = None
     ) -> None:
-        self.words = {name: FieldValues(Index([]), np.empty(0, np.int64)) for name in ("item", "user", "term")} | words
+        self.known = {name: FieldValues(Index([]), np.empty(0, np.int64)) for name in ("item", "user", "term")} | known
         self.edges, self.buckets = edges, buckets or {}
-        sizes = {name: len(field.index) for name, field in self.words.items()}
+        sizes = {name: len(field.index) for name, field in self.known.items()}
         sizes |= {name: len(edges) + 1 for name, edges in self.edges.items()}
         self.sizes = dict(sorted((sizes | self.buckets).items()))
         *starts, self.rows = itertools.accumulate((size + 1 for size in self.sizes.values()), initial=1)
@@ -40,8 +40,8 @@ class Vocabulary:
     def rows_of(self, field: str, values: Column) -> np.ndarray:
         if field in self.buckets:
             return self.unknown[field] + 1 + hash_buckets(values, self.buckets[field])
-        if field in self.words:
-            return self.unknown[field] + 1 + self.words[field].index.find(values)
+        if field in self.known:
+            return self.unknown[field] + 1 + self.known[field].index.find(values)
         numbers = to_floats(values)
         buckets = np.searchsorted(self.edges[field], numbers, side="right")
         return self.unknown[field] + np.where(np.isnan(numbers), 0, 1 + buckets)
@@ -51,46 +51,46 @@ class Vocabulary:
 
     def bags(self, entity: str, table: pa.Table) -> np.ndarray:
         """For each item or user, the rows whose sum is its vector: its id's, then its attributes'."""
-        places = {field: place for place, field in enumerate(self.fields_of(entity))}
-        bags = np.tile(np.array([self.unknown[field] for field in places], np.int32), (len(table), 1))
+        columns = {field: index for index, field in enumerate(self.fields_of(entity))}
+        bags = np.tile(np.array([self.unknown[field] for field in columns], np.int32), (len(table), 1))
         bags[:, 0] = self.rows_of(entity, table[f"{entity}_id"])
         if entity in self.buckets:
-            # One that has never been shown would get a stranger's vector, or one that has learned nothing.
+            # An id with no impressions would hash to another id's vector, or to an untrained one.
             bags[~(to_floats(table[f"{entity}_impressions"]) > 0), 0] = self.unknown[entity]
-        for column in {field.partition("/")[0] for field in places} - {entity}:
+        for column in {field.partition("/")[0] for field in columns} - {entity}:
             first = 0
             for maps in chunks_of(table[column]):
                 for key, (rows, values) in split_by_key(maps).items():
-                    if (field := f"{column}/{key}") in places:
-                        bags[first + rows, places[field]] = self.rows_of(field, values)
+                    if (field := f"{column}/{key}") in columns:
+                        bags[first + rows, columns[field]] = self.rows_of(field, values)
                 first += len(maps)
         return bags
 
-    def rows_in(self, earlier: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
-        """Where each row was in an earlier vocabulary, and whether it is new. A new one stood as unknown, or as 0."""
+    def map_rows(self, parent: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
+        """Each row's index in `parent`, and whether it is new. A new row maps to its field's unknown row, or to 0."""
         rows, new = np.zeros(self.rows, np.int64), np.ones(self.rows, bool)
         new[0] = False
-        for field in self.sizes.keys() & earlier.sizes.keys():
-            own = slice(self.unknown[field], self.unknown[field] + 1 + self.sizes[field])
-            if field in self.words and field not in self.buckets:
-                places = np.append(-1, earlier.words[field].index.find(self.words[field].index.values))
+        for field in self.sizes.keys() & parent.sizes.keys():
+            span = slice(self.unknown[field], self.unknown[field] + 1 + self.sizes[field])
+            if field in self.known and field not in self.buckets:
+                indices = np.append(-1, parent.known[field].index.find(self.known[field].index.values))
             else:
-                places = np.arange(-1, self.sizes[field])
-            rows[own], new[own] = earlier.unknown[field] + 1 + places, np.append(False, places[1:] < 0)
+                indices = np.arange(-1, self.sizes[field])
+            rows[span], new[span] = parent.unknown[field] + 1 + indices, np.append(False, indices[1:] < 0)
         return rows, new
 
     def save(self, path: Path) -> None:
-        words = {
+        known = {
             name: {"values": field.index.values.to_pylist(), "last_seen": field.last_seen.tolist()}
-            for name, field in self.words.items()
+            for name, field in self.known.items()
         }
-        path.write_text(json.dumps({"words": words, "edges": self.edges, "buckets": self.buckets}), encoding="utf-8")
+        path.write_text(json.dumps({"words": known, "edges": self.edges, "buckets": self.buckets}), encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
         saved = json.loads(path.read_bytes())
-        words = {
+        known = {
             name: FieldValues(Index(field["values"]), np.array(field["last_seen"], np.int64))
             for name, field in saved["words"].items()
         }
-        return cls(words, saved["edges"], saved.get("buckets"))
+        return cls(known, saved["edges"], saved.get("buckets"))

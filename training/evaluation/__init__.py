@@ -1,1 +1,1 @@
-"""Measuring trained models: the holdout, its metrics, the gate, studies and explanations."""
+"""Evaluating trained models: the holdout, its metrics, the gate, studies and explanations."""

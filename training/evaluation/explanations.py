@@ -1,4 +1,4 @@
-"""What is behind a prediction: the items that moved it, and the scores inside DCIN's CIUs (the paper's Figure 3)."""
+"""Explains a prediction: the items that moved it, and the scores inside DCIN's CIUs (the paper's Figure 3)."""
 
 from dataclasses import dataclass, replace
 
@@ -57,18 +57,18 @@ def influences(model: Model, page: pa.RecordBatch, catalog: Catalog) -> list[Inf
         )
         x = model.vectors(batch)
     ids = catalog.index.values.take((rows - UNKNOWN - 1).clamp(min=0).numpy()).to_pylist()
-    # A click's own weight is measured apart.
-    is_named = (rows > UNKNOWN).index_fill(0, batch.history.flatten(), False)
+    # The weights of the clicks themselves are measured separately.
+    is_reported = (rows > UNKNOWN).index_fill(0, batch.history.flatten(), False)
     roles = [numbers.unique().long() for numbers in (batch.neighbors, batch.context, batch.candidates)]
-    roles = [numbers[is_named[numbers]] for numbers in roles]
+    roles = [numbers[is_reported[numbers]] for numbers in roles]
 
-    found = []
+    per_item = []
     for slot in range(batch.targets.shape[1]):
-        alone = {name: getattr(batch, name)[:, [slot]] for name in ("targets", "row_features", "positions")}
+        one_target = {name: getattr(batch, name)[:, [slot]] for name in ("targets", "row_features", "positions")}
         with torch.enable_grad():
             scale = torch.ones(len(rows), 1, requires_grad=True)
-            vectors = replace(x, items=x.items * scale, targets=take(x.items, alone["targets"]))
-            logit = model.network(replace(batch, **alone), vectors).sum()
+            vectors = replace(x, items=x.items * scale, targets=take(x.items, one_target["targets"]))
+            logit = model.network(replace(batch, **one_target), vectors).sum()
             weights = torch.autograd.grad(logit, scale, materialize_grads=True)[0][:, 0].tolist()
-        found.append(Influences(*({ids[at]: weights[at] for at in numbers.tolist()} for numbers in roles)))
-    return found
+        per_item.append(Influences(*({ids[item]: weights[item] for item in numbers.tolist()} for numbers in roles)))
+    return per_item

@@ -23,13 +23,13 @@ from coclick.training.evaluation.metrics import (
 )
 from coclick.training.model import Model
 
-MEASURE_NAMES = {
+METRIC_NAMES = {
     "page_auc": "AUC per page",
     "ndcg": "NDCG",
     "user_auc": "AUC per user's day",
     "position_auc": "AUC at the same position",
 }
-# The scores of a model that has learned nothing differ by rounding, and so does its loss from a constant's.
+# A model that has learned nothing can beat a constant by rounding alone, so require this relative gain.
 MIN_GAIN = 0.001
 
 
@@ -61,55 +61,55 @@ class Contender:
 
 
 def evaluate_models(
-    folder: SampleFolder, new: dict[str, Path], live: dict[str, Path], limits: Gate, wanted: Collection[str]
+    folder: SampleFolder, new: dict[str, Path], live: dict[str, Path], limits: Gate, configured: Collection[str]
 ) -> Decision:
     """Score the holdout with the models as they were saved, which is how a server will load them.
 
-    Live models that are `wanted` stay side by side, each until one of its name replaces it. The rest make way for any.
+    A `configured` live model stays until a new one of the same name replaces it. Any new model replaces the others.
     """
     holdout = Holdout(folder)
-    facts = holdout.describe()
+    summary = holdout.describe()
 
-    def refused(reason: str) -> Verdict:
-        return Verdict(False, [reason], {"holdout": facts})
+    def rejection(reason: str) -> Verdict:
+        return Verdict(False, [reason], {"holdout": summary})
 
-    if reason := holdout_problem(facts["pages"], facts["clicks"], facts["rows"]):
-        return Decision(dict.fromkeys(new, refused(reason)))
-    contest, incumbents = Comparison(holdout, limits), {}
+    if reason := holdout_problem(summary["pages"], summary["clicks"], summary["rows"]):
+        return Decision(dict.fromkeys(new, rejection(reason)))
+    comparison, incumbents = Comparison(holdout, limits), {}
     for name, path in live.items():
-        if isinstance(entered := contest.enter(f"the live {name}", path), str):
-            return Decision(dict.fromkeys(new, refused(f"the live {name} {entered}")))
-        incumbents[name] = entered
+        if isinstance(result := comparison.evaluate(f"the live {name}", path), str):
+            return Decision(dict.fromkeys(new, rejection(f"the live {name} {result}")))
+        incumbents[name] = result
 
     verdicts, winners = {}, {}
-    outgoing = [each for name, each in incumbents.items() if name not in wanted]
+    outgoing = [model for name, model in incumbents.items() if name not in configured]
     for name, path in new.items():
-        if isinstance(entered := contest.enter(name, path), str):
-            verdicts[name] = refused(f"it {entered}")
+        if isinstance(result := comparison.evaluate(name, path), str):
+            verdicts[name] = rejection(f"it {result}")
             continue
-        findings = contest.findings(entered, [*outgoing, *([incumbents[name]] if name in incumbents else [])])
-        passed = all(findings.values())
-        reasons = [reason for reason, holds in findings.items() if passed or not holds]
-        verdicts[name] = Verdict(passed, reasons, contest.metrics(entered, incumbents.get(name), incumbents))
+        checks = comparison.checks(result, [*outgoing, *([incumbents[name]] if name in incumbents else [])])
+        passed = all(checks.values())
+        reasons = [reason for reason, ok in checks.items() if passed or not ok]
+        verdicts[name] = Verdict(passed, reasons, comparison.metrics(result, incumbents.get(name), incumbents))
         if passed:
-            winners[name] = entered
+            winners[name] = result
 
     retired = {}
     for name in incumbents.keys() - winners.keys():
-        if winners and name not in wanted:
+        if winners and name not in configured:
             retired[name] = "it is no longer in training.models"
-        elif reason := contest.why_retired(incumbents[name]):
+        elif reason := comparison.retirement_reason(incumbents[name]):
             retired[name] = reason
-    staying = {name: each for name, each in (incumbents | winners).items() if name not in retired}
+    staying = {name: model for name, model in (incumbents | winners).items() if name not in retired}
     standings = {
-        name: (each.loss.value, not all(all(contest.ranking(each, other).values()) for other in staying.values()))
-        for name, each in staying.items()
+        name: (model.loss.value, not all(all(comparison.ranking(model, other).values()) for other in staying.values()))
+        for name, model in staying.items()
     }
     return Decision(verdicts, standings, retired)
 
 
 class Comparison:
-    """Comparisons on one holdout. A finding is a condition in words, and whether it holds."""
+    """Comparisons on one holdout. Checks are a dict from each one's description to whether it passed."""
 
     def __init__(self, holdout: Holdout, limits: Gate) -> None:
         self.holdout, self.limits, outcomes = holdout, limits, holdout.outcomes
@@ -118,9 +118,9 @@ class Comparison:
         # Where pages show one item each, a user's day stands in for the page.
         within = {("page_auc", "ndcg"): outcomes.pages, ("user_auc",): outcomes.user_days}
         enough = (names for names, groups in within.items() if mixed_groups(outcomes, groups).sum() >= MIN_PAGES)
-        self.ranking_measures = [*next(enough, ()), "position_auc"]
+        self.ranking_metrics = [*next(enough, ()), "position_auc"]
 
-    def enter(self, name: str, folder: Path) -> Contender | str:
+    def evaluate(self, name: str, folder: Path) -> Contender | str:
         """The model's results, or why it has none."""
         model = Model.load(folder)
         if model.card.seen_until > self.holdout.folder.manifest.split.holdout.start:
@@ -130,39 +130,39 @@ class Comparison:
             return "diverged; lower training.learning_rate"
         return self._contender(name, scores)
 
-    def findings(self, new: Contender, rivals: list[Contender]) -> dict[str, bool]:
+    def checks(self, new: Contender, rivals: list[Contender]) -> dict[str, bool]:
         gain = self.constant.loss - new.loss
         beats_constant = gain.value > max(gain.margin, MIN_GAIN * self.constant.loss.value)
-        doubt = "" if beats_constant else ", which is no clear gain"
-        findings = {_loss_in_words(new, self.constant) + doubt: beats_constant}
+        caveat = "" if beats_constant else ", which is no clear gain"
+        checks = {_describe_loss(new, self.constant) + caveat: beats_constant}
         for rival in (self.item_ctr, *rivals):
-            findings[_loss_in_words(new, rival)] = new.loss.value <= (1 + self.limits.margin) * rival.loss.value
-            for place, (words, holds) in enumerate(self.ranking(new, rival).items()):
-                if not (holds and place):  # the first measure speaks for the others that hold
-                    findings[words] = holds
-        ratio, of_constant = new.measured["calibration"], self.constant.measured["calibration"]
-        assert ratio and of_constant
-        # An unusual evening misleads a constant too, and only a bias that is clear of chance counts.
-        allowed = self.limits.calibration + abs(of_constant.value - 1) + ratio.margin
-        findings[f"it predicts {ratio.value:.2f} clicks for each real one"] = abs(ratio.value - 1) <= allowed
-        return findings
+            checks[_describe_loss(new, rival)] = new.loss.value <= (1 + self.limits.margin) * rival.loss.value
+            for index, (reason, ok) in enumerate(self.ranking(new, rival).items()):
+                if not (ok and index):  # of the metrics that pass, report only the first
+                    checks[reason] = ok
+        ratio, constant_ratio = new.measured["calibration"], self.constant.measured["calibration"]
+        assert ratio and constant_ratio
+        # Allow for the constant's own bias, which shows an unusual period, and for sampling noise.
+        allowed = self.limits.calibration + abs(constant_ratio.value - 1) + ratio.margin
+        checks[f"it predicts {ratio.value:.2f} clicks for each real one"] = abs(ratio.value - 1) <= allowed
+        return checks
 
-    def ranking(self, ours: Contender, theirs: Contender, strictly: bool = False) -> dict[str, bool]:
-        """Ours may be worse by the margin or by chance, whichever is more; `strictly`, by both together."""
-        findings, margin = {}, self.limits.ranking_margin
-        for name in self.ranking_measures:
-            if (own := ours.measured[name]) and (other := theirs.measured[name]):
-                change = own - other
-                words = f"its {MEASURE_NAMES[name]} is {own.value:.3f}, and {other.value:.3f} for {theirs.name}"
-                findings[words] = -change.value <= (margin + change.margin if strictly else max(margin, change.margin))
-        return findings
+    def ranking(self, ours: Contender, theirs: Contender, lenient: bool = False) -> dict[str, bool]:
+        """Ours may be worse by the larger of the margin and the sampling noise; if `lenient`, by their sum."""
+        checks, margin = {}, self.limits.ranking_margin
+        for name in self.ranking_metrics:
+            if (score := ours.measured[name]) and (other := theirs.measured[name]):
+                change = score - other
+                reason = f"its {METRIC_NAMES[name]} is {score.value:.3f}, and {other.value:.3f} for {theirs.name}"
+                checks[reason] = -change.value <= (margin + change.margin if lenient else max(margin, change.margin))
+        return checks
 
-    def why_retired(self, live: Contender) -> str | None:
+    def retirement_reason(self, live: Contender) -> str | None:
         """How a live model is clearly worse than item CTR, if it is."""
         excess = live.loss - self.item_ctr.loss
         if excess.value > excess.margin + self.limits.margin * self.item_ctr.loss.value:
-            return _loss_in_words(live, self.item_ctr)
-        return next((words for words, holds in self.ranking(live, self.item_ctr, True).items() if not holds), None)
+            return _describe_loss(live, self.item_ctr)
+        return next((reason for reason, ok in self.ranking(live, self.item_ctr, True).items() if not ok), None)
 
     def metrics(self, new: Contender, replaced: Contender | None, live: dict[str, Contender]) -> dict[str, Any]:
         holdout = self.holdout
@@ -170,26 +170,26 @@ class Comparison:
         others = {"constant": self.constant, ITEM_CTR: self.item_ctr, **live}
         return {
             "holdout": holdout.describe(),
-            "slices": {part: self._compare(roles, part) for part, chosen in holdout.slices.items() if chosen.any()},
-            "contenders": {name: summaries(each.measured) for name, each in others.items()},
+            "slices": {part: self._compare(roles, part) for part, mask in holdout.slices.items() if mask.any()},
+            "contenders": {name: summaries(model.measured) for name, model in others.items()},
             "reliability": {
-                role: reliability(holdout.outcomes.labels, each.scores.predicted) for role, each in roles.items()
+                role: reliability(holdout.outcomes.labels, model.scores.predicted) for role, model in roles.items()
             },
         }
 
     def _compare(self, roles: dict[str, Contender], part: str) -> dict[str, Any]:
         measured = {
-            role: each.measured if part == "all" else self.holdout.measure(each.scores, part)
-            for role, each in roles.items()
+            role: model.measured if part == "all" else self.holdout.measure(model.scores, part)
+            for role, model in roles.items()
         }
         measured |= {f"new - {role}": difference(measured["new"], measured[role]) for role in roles.keys() - {"new"}}
         rows = int(self.holdout.slices[part].sum())
-        return {"rows": rows, **{role: summaries(each) for role, each in measured.items()}}
+        return {"rows": rows, **{role: summaries(estimates) for role, estimates in measured.items()}}
 
     def _contender(self, name: str, scores: Scores) -> Contender:
         return Contender(name, scores, self.holdout.measure(scores))
 
 
-def _loss_in_words(ours: Contender, theirs: Contender) -> str:
+def _describe_loss(ours: Contender, theirs: Contender) -> str:
     change = ours.loss.value / theirs.loss.value - 1
     return f"its log loss is {abs(change):.1%} {'above' if change > 0 else 'below'} that of {theirs.name}"

@@ -1,4 +1,4 @@
-"""The held-out pages, and scoring them so that no contender gains by what a server cannot know."""
+"""The held-out pages, scored so that no contender benefits from information that a server lacks."""
 
 from dataclasses import dataclass
 from itertools import groupby
@@ -22,7 +22,7 @@ PAGE_COLUMNS = ["user_id", "item_ids", "positions", "labels", "history_times", "
 
 @dataclass(frozen=True)
 class Impressions:
-    """The items shown in a period, in order. Each array has a value for each."""
+    """The items shown in a period, in order. Each array has one value per impression."""
 
     outcomes: Outcomes
     time_terms: np.ndarray
@@ -35,51 +35,51 @@ class Holdout:
     def __init__(self, folder: SampleFolder) -> None:
         self.folder, split = folder, folder.manifest.split
         self.periods = split.validation, split.holdout
-        self.earlier, self.held = (read_impressions(folder, period) for period in self.periods)
-        self.outcomes, self.slices = self.held.outcomes, self.held.slices
+        self.validation, self.test = (read_impressions(folder, period) for period in self.periods)
+        self.outcomes, self.slices = self.test.outcomes, self.test.slices
 
     def constant(self) -> Scores:
         """The same score for every item."""
-        earlier, held = (np.zeros(len(rows.item_ctr)) for rows in (self.earlier, self.held))
-        return self._scores(earlier, held, at_logged_positions=self.held.position_terms)
+        validation, test = (np.zeros(len(rows.item_ctr)) for rows in (self.validation, self.test))
+        return self._scores(validation, test, at_logged_positions=self.test.position_terms)
 
     def item_ctr(self) -> Scores:
-        usual = self.earlier.outcomes.labels.mean()
-        earlier, held = (logit(np.nan_to_num(rows.item_ctr, nan=usual)) for rows in (self.earlier, self.held))
-        return self._scores(earlier, held, at_logged_positions=held)
+        base_rate = self.validation.outcomes.labels.mean()
+        validation, test = (logit(np.nan_to_num(rows.item_ctr, nan=base_rate)) for rows in (self.validation, self.test))
+        return self._scores(validation, test, at_logged_positions=test)
 
     def scores(self, model: Model) -> Scores:
         stream = Stream(self.folder, model)
-        earlier, held = (
-            np.concatenate([model.served_logits_of(*chunk).double().cpu().numpy() for chunk in stream(chunks)])
+        validation, test = (
+            np.concatenate([model.logits_at_top(*chunk).double().cpu().numpy() for chunk in stream(chunks)])
             for chunks in map(self.folder.chunks, self.periods)
         )
-        return self._scores(earlier, held, at_logged_positions=held + model.position_terms(self.outcomes.positions))
+        return self._scores(validation, test, at_logged_positions=test + model.position_terms(self.outcomes.positions))
 
     def measure(self, scores: Scores, part: str = "all") -> Measured:
-        chosen = self.slices[part]
-        return measure(self.outcomes.where(chosen), scores.where(chosen))
+        mask = self.slices[part]
+        return measure(self.outcomes.where(mask), scores.where(mask))
 
     def describe(self) -> dict[str, Any]:
         labels, period = self.outcomes.labels, self.folder.manifest.split.holdout.model_dump(mode="json")
         pages = int(self.outcomes.pages.max(initial=-1)) + 1
         return {**period, "pages": pages, "rows": len(labels), "clicks": int(labels.sum())}
 
-    def _scores(self, earlier: np.ndarray, held: np.ndarray, at_logged_positions: np.ndarray) -> Scores:
-        """From the logits that a server would give, for the earlier pages and for the held-out ones."""
-        if not (np.isfinite(earlier).all() and np.isfinite(held).all()):
-            return Scores(*np.full((3, len(held)), np.nan))
-        centre, fitted_on = earlier.mean(), self.earlier
-        terms = fit_terms(earlier - centre, fitted_on.position_terms, fitted_on.time_terms, fitted_on.outcomes.labels)
-        adjusted = terms @ [held - centre, self.held.position_terms, np.ones(len(held))] + self.held.time_terms
-        return Scores(sigmoid(held), sigmoid(adjusted), sigmoid(at_logged_positions + self.held.time_terms))
+    def _scores(self, validation: np.ndarray, test: np.ndarray, at_logged_positions: np.ndarray) -> Scores:
+        """From the logits that a server would give, for the validation and the held-out pages."""
+        if not (np.isfinite(validation).all() and np.isfinite(test).all()):
+            return Scores(*np.full((3, len(test)), np.nan))
+        centre, fit = validation.mean(), self.validation
+        terms = fit_terms(validation - centre, fit.position_terms, fit.time_terms, fit.outcomes.labels)
+        adjusted = terms @ [test - centre, self.test.position_terms, np.ones(len(test))] + self.test.time_terms
+        return Scores(sigmoid(test), sigmoid(adjusted), sigmoid(at_logged_positions + self.test.time_terms))
 
 
 def fit_terms(logits: np.ndarray, position_terms: np.ndarray, time_terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The weights of a contender's logits, of the position terms and of a constant, by logistic regression.
 
-    The first is kept from 0 to 1. A contender may be found too sure of itself, as item CTR is where it only repeats
-    the position. It is never made surer, since it may have learned these pages.
+    The first is limited to [0, 1]. An overconfident contender is scaled down, as item CTR is when it only reflects
+    position. None is scaled up, since it may have been trained on these pages.
     """
     inputs, start = np.stack([logits, position_terms, np.ones(len(logits))]), np.array([0.0, 1, 0])
     weights = _logistic_regression(inputs, time_terms, labels, start)
@@ -90,7 +90,7 @@ def fit_terms(logits: np.ndarray, position_terms: np.ndarray, time_terms: np.nda
 
 
 def _logistic_regression(inputs: np.ndarray, offsets: np.ndarray, labels: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """By Newton's method. A weak prior at `start` settles weights that the labels do not."""
+    """By Newton's method. A weak prior at `start` fixes any weights that the labels leave undetermined."""
     weights = start
     for _ in range(30):
         rate = sigmoid(weights @ inputs + offsets)
@@ -103,7 +103,7 @@ def _logistic_regression(inputs: np.ndarray, offsets: np.ndarray, labels: np.nda
 
 
 def read_impressions(folder: SampleFolder, period: Period) -> Impressions:
-    rates, users, of_pages, of_rows = folder.manifest.base_rates, [], [], []
+    rates, users, page_parts, row_parts = folder.manifest.base_rates, [], [], []
     for day, chunks in groupby(folder.chunks(period), key=lambda chunk: chunk.day):
         pages = pa.concat_tables(chunk.read(PAGE_COLUMNS) for chunk in chunks)
         shown = as_array(pages["item_ids"])
@@ -111,12 +111,12 @@ def read_impressions(folder: SampleFolder, period: Period) -> Impressions:
         items = pa.concat_tables(
             read_item_rows(folder.item_paths(day), ids, ["item_id", "item_impressions", "item_ctr"])
         )
-        places = Index(as_array(items["item_id"])).find(shown.flatten())
-        # An item with no row is at place -1: it has no impressions, and the overall rate.
+        item_rows = Index(as_array(items["item_id"])).find(shown.flatten())
+        # An item with no row has index -1, so it gets the appended values: no impressions, and the overall CTR.
         impressions = np.append(to_floats(items["item_impressions"]), 0)
         ctr = np.append(to_floats(items["item_ctr"]), overall_ctr(folder.item_batches(day, COUNT_COLUMNS)))
         users.append(as_array(pages["user_id"]))
-        of_pages.append(
+        page_parts.append(
             [
                 list_lengths(shown),
                 np.full(len(pages), day.day.toordinal()),
@@ -126,12 +126,12 @@ def read_impressions(folder: SampleFolder, period: Period) -> Impressions:
             ]
         )
         logged = (to_floats(as_array(pages[name]).flatten()) for name in ("labels", "positions"))
-        of_rows.append([*logged, ctr[places], impressions[places]])
+        row_parts.append([*logged, ctr[item_rows], impressions[item_rows]])
 
-    sizes, *by_page = np.concatenate(of_pages, axis=1)
+    sizes, *by_page = np.concatenate(page_parts, axis=1)
     page = np.repeat(np.arange(len(sizes)), sizes.astype(int))
     days, time_terms, clicks, user_impressions = (values[page] for values in by_page)
-    labels, positions, ctr, item_impressions = np.concatenate(of_rows, axis=1)
+    labels, positions, ctr, item_impressions = np.concatenate(row_parts, axis=1)
     outcomes = Outcomes(labels > 0, page, factorize(pa.concat_arrays(users))[page], positions.astype(int), days)
     slices = {
         "all": np.ones(len(page), bool),

@@ -1,6 +1,6 @@
 """Log loss, AUCs, NDCG and calibration, each with a 95% interval.
 
-A user's rows are alike, so intervals take users as the independent units. Each estimate carries every user's
+A user's rows are correlated, so intervals treat users as the independent units. Each estimate carries every user's
 first-order effect on it, and the interval of a paired difference comes from the differences of those effects.
 """
 
@@ -23,17 +23,17 @@ class Estimate:
         return Z_95 * float(np.linalg.norm(self.effects))
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        # A scorer that needs no training has no seeds, whose effects come last.
+        # Seed effects come last, and a scorer that needs no training has none, so pad with zeros.
         size = max(len(self.effects), len(other.effects))
-        ours, theirs = (np.pad(each.effects, (0, size - len(each.effects))) for each in (self, other))
+        ours, theirs = (np.pad(estimate.effects, (0, size - len(estimate.effects))) for estimate in (self, other))
         return Estimate(self.value - other.value, ours - theirs)
 
     @classmethod
     def over_seeds(cls, runs: Sequence["Estimate"]) -> "Estimate":
-        """The mean of runs on the same rows. Each seed is one more independent effect, beside the users."""
+        """The mean of runs on the same rows. Each seed is one more independent effect, in addition to the users."""
         values = np.array([run.value for run in runs])
-        of_seeds = (values - values.mean()) / np.sqrt(max(len(runs) * (len(runs) - 1), 1))
-        return cls(float(values.mean()), np.append(np.mean([run.effects for run in runs], axis=0), of_seeds))
+        seed_effects = (values - values.mean()) / np.sqrt(max(len(runs) * (len(runs) - 1), 1))
+        return cls(float(values.mean()), np.append(np.mean([run.effects for run in runs], axis=0), seed_effects))
 
     def summary(self) -> dict[str, float]:
         return {"value": self.value, "low": self.value - self.margin, "high": self.value + self.margin}
@@ -57,8 +57,8 @@ class Outcomes:
         days = np.unique_inverse(self.days)
         return self.users * len(days.values) + days.inverse_indices
 
-    def where(self, chosen: np.ndarray) -> "Outcomes":
-        return Outcomes(*(values[chosen] for values in vars(self).values()))
+    def where(self, mask: np.ndarray) -> "Outcomes":
+        return Outcomes(*(values[mask] for values in vars(self).values()))
 
     def estimate(self, value: float, effects: np.ndarray) -> Estimate:
         return Estimate(float(value), np.bincount(self.users, effects))
@@ -68,11 +68,11 @@ class Scores(NamedTuple):
     """One contender's click probabilities for some shown items."""
 
     served: np.ndarray  # as a server gives them, with no position
-    adjusted: np.ndarray  # with the level, the hour and the position fitted on earlier pages
-    predicted: np.ndarray  # at the contender's own level, for the logged hour and position
+    adjusted: np.ndarray  # with the intercept, the hour and the position fitted on the validation pages
+    predicted: np.ndarray  # with the contender's own intercept, for the logged hour and position
 
-    def where(self, chosen: np.ndarray) -> "Scores":
-        return Scores(*(values[chosen] for values in self))
+    def where(self, mask: np.ndarray) -> "Scores":
+        return Scores(*(values[mask] for values in self))
 
 
 def log_loss(outcomes: Outcomes, scores: np.ndarray) -> Estimate:
@@ -109,12 +109,12 @@ def mixed_groups(outcomes: Outcomes, groups: np.ndarray) -> np.ndarray:
 
 
 def mean_auc(outcomes: Outcomes, scores: np.ndarray, groups: np.ndarray) -> Estimate | None:
-    """The plain mean of the AUCs of those pages, or users' days, that have both classes."""
+    """The unweighted mean of the AUCs of those pages, or users' days, that have both classes."""
     return _mean_over_groups(outcomes, groups, _share_of_pairs_won(outcomes.labels, scores, groups))
 
 
 def ndcg(outcomes: Outcomes, scores: np.ndarray) -> Estimate | None:
-    """The mean over the pages that have both classes. Tied items share their places' discounts."""
+    """The mean over the pages that have both classes. Tied items share their ranks' discounts."""
     labels, pages = outcomes.labels, outcomes.pages
     order = np.lexsort((-scores, pages))
     discounts = 1 / np.log2(2 + np.arange(len(pages)) - np.searchsorted(pages[order], pages[order]))
@@ -139,7 +139,7 @@ def measure(outcomes: Outcomes, scores: Scores) -> Measured:
 
 
 def difference(ours: Measured, theirs: Measured) -> Measured:
-    return {name: own - other if own and (other := theirs[name]) else None for name, own in ours.items()}
+    return {name: value - other if value and (other := theirs[name]) else None for name, value in ours.items()}
 
 
 def summaries(measured: Measured) -> dict[str, dict[str, float] | None]:
@@ -147,9 +147,9 @@ def summaries(measured: Measured) -> dict[str, dict[str, float] | None]:
 
 
 def reliability(labels: np.ndarray, scores: np.ndarray, bins: int = 10) -> list[tuple[float, float]]:
-    """The mean score and the real click rate of equal shares of the rows, from the lowest scores up."""
-    shares = np.array_split(np.argsort(scores, kind="stable"), min(bins, len(scores)))
-    return [(float(scores[rows].mean()), float(labels[rows].mean())) for rows in shares]
+    """The mean score and the real click rate of equal-sized bins of rows, from the lowest scores up."""
+    groups = np.array_split(np.argsort(scores, kind="stable"), min(bins, len(scores)))
+    return [(float(scores[rows].mean()), float(labels[rows].mean())) for rows in groups]
 
 
 def _mean_over_groups(outcomes: Outcomes, groups: np.ndarray, values: np.ndarray) -> Estimate | None:

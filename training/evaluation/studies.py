@@ -66,7 +66,7 @@ class StudyRunner:
     def study(self, variants: dict[str, Variant]) -> list[dict[str, Any]]:
         results = {name: self.result(variant, name) for name, variant in variants.items()}
         first = next(iter(results.values()))
-        return [each.row(name, None if each is first else first, self._item_ctr) for name, each in results.items()]
+        return [run.row(name, None if run is first else first, self._item_ctr) for name, run in results.items()]
 
     def baseline(self) -> dict[str, Any]:
         return self._item_ctr.row("item CTR", None)

@@ -25,11 +25,11 @@ class Vectors:
     targets: Tensor  # [P, T, D]
     user: Tensor  # [P, D]
     query: Tensor  # [P, D]
-    diffused: Tensor | None = None  # [U, D] the items with their neighbourhoods folded in, if that has been done
+    diffused: Tensor | None = None  # [U, D] the items with their neighbourhoods aggregated, if precomputed
 
 
 class CatalogVectors(NamedTuple):
-    """The part of Vectors that no request changes, for a whole catalog. A server computes it once a release."""
+    """The part of Vectors that no request changes, for a whole catalog. A server computes it once per release."""
 
     items: Tensor
     diffused: Tensor | None
@@ -47,11 +47,11 @@ class CtrNetwork(nn.Module):
         super().__init__()
         self.config = config
         widths = config.layers or self.layers
-        # The MLP's first layer in two halves, so that the page's half is computed once a page.
+        # The MLP's first layer in two halves, so that the page's half is computed once per page.
         self.from_page = nn.Linear(self.page_vectors * config.width + PAGE_FEATURES, widths[0])
         self.from_row = nn.Linear(self.row_vectors * config.width + ROW_FEATURES, widths[0], bias=False)
         self.head = mlp([*widths, 1])
-        # Added last and apart, so that being shown first is not mistaken for being good.
+        # Added separately at the end, so that being shown first is not mistaken for being good.
         self.position_bias = nn.Parameter(torch.zeros(LAST_POSITION + 1))
 
     def forward(self, batch: Batch, x: Vectors) -> Tensor:
@@ -74,10 +74,10 @@ class CtrNetwork(nn.Module):
         """Added to the cross entropy, which is summed over the rows."""
         return 0.0
 
-    def predict(self, batch: Batch, of_page: list[Tensor], of_row: list[Tensor]) -> Tensor:
+    def predict(self, batch: Batch, per_page: list[Tensor], per_row: list[Tensor]) -> Tensor:
         dropout = partial(F.dropout, p=self.config.dropout, training=self.training and torch.is_grad_enabled())
-        page = torch.cat([*map(dropout, of_page), batch.page_features], dim=1)
-        row = torch.cat([*map(dropout, torch.broadcast_tensors(*of_row)), batch.row_features], dim=2)
+        page = torch.cat([*map(dropout, per_page), batch.page_features], dim=1)
+        row = torch.cat([*map(dropout, torch.broadcast_tensors(*per_row)), batch.row_features], dim=2)
         hidden = self.from_row(row).add_(self.from_page(page)[:, None])
         return self.head(hidden.relu_().flatten(0, 1)).view(hidden.shape[:2])
 

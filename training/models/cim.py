@@ -1,4 +1,4 @@
-"""Candidate Items Modelling (Zheng et al., 2022): DIN, and the candidates weighed by their chance of being shown."""
+"""Candidate Items Modelling (Zheng et al., 2022): DIN, and the candidates weighted by their chance of being shown."""
 
 import torch
 import torch.nn.functional as F
@@ -32,7 +32,7 @@ class CIM(DIN):
         return losses.mean(1).sum()
 
     def _candidates(self, batch: Batch, x: Vectors) -> tuple[Tensor, Tensor]:
-        """Each candidate in the light of the others [P, C, D], and the logit that it is shown [P, C]."""
+        """Each candidate after attending to the others [P, C, D], and the logit that it is shown [P, C]."""
         candidates = take(x.items, batch.candidates) + (x.user + x.query)[:, None]
         encoded = self.encoder(candidates, batch.candidates[:, None] != 0)
         return encoded, self.shown(encoded).squeeze(2)

@@ -43,13 +43,13 @@ class CIU(nn.Module):
         return self.relevance(x, take(items, context)).masked_fill_(context[:, None] == 0, -torch.inf)
 
     def forward(self, x: Tensor, context: Tensor, items: Tensor) -> Tensor:
-        # What is outside the top k has no weight and so no gradient. Only the rest is scored again, to be learned from.
+        # Items outside the top k get no weight and so no gradient. Only the top k are scored again with autograd.
         with torch.no_grad():
             f, best = self.scores(x, context, items).topk(min(self.top, context.shape[1]), sorted=False)
-        chosen = context.gather(1, best.flatten(1)).view(-1, best.shape[2])  # [B * T, k]
-        own, keys = x.flatten(0, 1)[:, None], take(items, chosen)
-        f = (self.relevance(own, keys) if torch.is_grad_enabled() else f).flatten(0, 1)
-        weights = masked_softmax((self.W.query(own) * keys).sum(2) + f, chosen != 0)
+        top_items = context.gather(1, best.flatten(1)).view(-1, best.shape[2])  # [B * T, k]
+        queries, keys = x.flatten(0, 1)[:, None], take(items, top_items)
+        f = (self.relevance(queries, keys) if torch.is_grad_enabled() else f).flatten(0, 1)
+        weights = masked_softmax((self.W.query(queries) * keys).sum(2) + f, top_items != 0)
         return ((weights[..., None] * keys).sum(1) @ (self.W.V @ self.O)).view_as(x) + x
 
 
@@ -64,8 +64,8 @@ class AIAU(nn.Module):
 
     def forward(self, targets: Tensor, clicks: Tensor, mask: Tensor) -> Tensor:
         """Targets [P, T, D] and the clicks [P, S, D] where mask [P, S] holds, to [P, T, D]."""
-        of_target, of_click = self.pair.weight.chunk(2, dim=1)
-        xa = (F.linear(targets, of_target, self.pair.bias)[:, :, None] + F.linear(clicks, of_click)[:, None]).relu_()
+        w_target, w_click = self.pair.weight.chunk(2, dim=1)
+        xa = (F.linear(targets, w_target, self.pair.bias)[:, :, None] + F.linear(clicks, w_click)[:, None]).relu_()
         # Keys by queries, [P, T, S, S]: a softmax over so short a last axis would be much slower.
         attention = (xa @ self.W.query(xa).mT).add_(~mask[:, None, :, None] * NO_SCORE).softmax(2)
         # The average of the attended vectors is the vectors under the averaged attention.
@@ -87,7 +87,7 @@ class DCIN(CtrNetwork):
         return take(x.items, batch.history)
 
     def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
-        """The paper's ablations put a plain sum in the place of one unit."""
+        """The paper's ablations replace one unit with a simple sum."""
         clicks, mask, without = self.clicks(batch, x), batch.history != 0, self.config.without
         if without == "explicit":
             augmented = clicks + take(x.items, batch.context).sum(2)
@@ -102,7 +102,7 @@ class DCIN(CtrNetwork):
         return [self.aiau(refined, augmented, mask)]
 
     def _augment(self, batch: Batch, x: Vectors, clicks: Tensor) -> Tensor:
-        """The explicit CIU. A user's pages lie together, and it is run once for those with the same clicks."""
+        """The explicit CIU. A user's pages are adjacent, so it runs once for those with the same clicks."""
         behaviour = torch.cat([batch.history, batch.context.flatten(1)], dim=1)
         is_new = F.pad((behaviour[1:] != behaviour[:-1]).any(1), (1, 0), value=True)
         firsts = is_new.nonzero().squeeze(1)

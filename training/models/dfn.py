@@ -1,4 +1,4 @@
-"""Deep Feedback Network (Xie et al., 2020): what was clicked, and what was passed over. The logs have no dislikes."""
+"""Deep Feedback Network (Xie et al., 2020): what was clicked, and what was skipped. The logs have no dislikes."""
 
 from torch import Tensor, nn
 
@@ -26,6 +26,6 @@ class DFN(CtrNetwork):
         return [liked, self.over_unclicked(x.targets, *unclicked), self.across(liked, *unclicked)]
 
     def score(self, batch: Batch, x: Vectors) -> Tensor:
-        of_page, of_row = [x.query, x.user], [x.targets, *self.interests(batch, x)]
-        pairs = bi_interaction([*of_row, *(field[:, None] for field in of_page)])
-        return self.predict(batch, of_page, of_row) + (self.wide(batch.row_features) + self.fm(pairs)).squeeze(2)
+        per_page, per_row = [x.query, x.user], [x.targets, *self.interests(batch, x)]
+        pairs = bi_interaction([*per_row, *(field[:, None] for field in per_page)])
+        return self.predict(batch, per_page, per_row) + (self.wide(batch.row_features) + self.fm(pairs)).squeeze(2)

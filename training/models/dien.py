@@ -32,7 +32,7 @@ class DIEN(CtrNetwork):
         return [state]
 
     def auxiliary_loss(self, batch: Batch, x: Vectors) -> Tensor:
-        """Each interest should tell the next click from an item shown on another page."""
+        """Each interest should distinguish the next click from an item shown on another page."""
         clicks, interests = self._extract(batch, x)
         real = (interests[:, :-1] * clicks[:, 1:]).sum(2)
         other = (interests[:, :-1] * x.targets[:, :1].roll(1, 0)).sum(2)

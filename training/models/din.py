@@ -1,4 +1,4 @@
-"""Deep Interest Network (Zhou et al., 2018): each click weighs by its relevance to the item, with no softmax."""
+"""Deep Interest Network (Zhou et al., 2018): each click is weighted by its relevance to the item, with no softmax."""
 
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""GIN's graph intention inside DCIN: each click takes in its neighbourhood, and then meets its page."""
+"""GIN's graph intention inside DCIN: each click aggregates its neighbourhood, and then attends to its page."""
 
 from torch import Tensor
 

@@ -28,12 +28,12 @@ class Aggregate(nn.Module):
 
     def forward(self, h: Tensor, neighbors: Tensor) -> Tensor:
         """New vectors for the first V nodes of h, whose neighbours [V, K] are among all of them."""
-        own = h[: len(neighbors)]
+        h_u = h[: len(neighbors)]
         # z . [W h_u || W h_v] is one number for u plus one for v.
-        of_node, of_neighbor = self.z @ self.W.weight
-        alpha = masked_softmax(((own @ of_node)[:, None] + take(h @ of_neighbor, neighbors)).relu(), neighbors != 0)
+        z_node, z_neighbor = self.z @ self.W.weight
+        alpha = masked_softmax(((h_u @ z_node)[:, None] + take(h @ z_neighbor, neighbors)).relu(), neighbors != 0)
         n = weighted_sums(self.M(h).relu_(), neighbors, alpha)
-        return self.B(torch.cat([own, n], dim=1)).relu_()
+        return self.B(torch.cat([h_u, n], dim=1)).relu_()
 
 
 class Diffusion(nn.Module):
@@ -44,7 +44,7 @@ class Diffusion(nn.Module):
         self.hops = nn.ModuleList(Aggregate(config.width) for _ in range(config.depth))
 
     def forward(self, batch: Batch, x: Vectors) -> Tensor:
-        """The history's clicks with their neighbourhoods folded in, [P, S, D]."""
+        """The history's clicks with their neighbourhoods aggregated, [P, S, D]."""
         if x.diffused is not None:
             return take(x.diffused, batch.history)
         h = x.items
@@ -52,7 +52,7 @@ class Diffusion(nn.Module):
             h = aggregate(h, batch.neighbors[:nodes])
         return take(h, batch.history)
 
-    def of_all(self, h: Tensor, neighbors: Tensor) -> Tensor:
+    def diffuse_all(self, h: Tensor, neighbors: Tensor) -> Tensor:
         """Every node of the graph, [V, D]."""
         for aggregate in self.hops:
             h = aggregate(h, neighbors)

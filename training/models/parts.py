@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from coclick.settings.learning import Network
 
-# Finite, so that a softmax over nothing is too.
+# Finite, so that a fully masked softmax is not NaN.
 NO_SCORE = -1e9
 
 
@@ -23,7 +23,7 @@ def mlp(widths: Sequence[int]) -> nn.Sequential:
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    """A softmax over the last axis where the mask holds. With nothing there, all weights are zero."""
+    """A softmax over the last axis where the mask is true. If it is all false, all weights are zero."""
     return torch.where(mask, scores, NO_SCORE).softmax(-1) * mask
 
 
@@ -37,10 +37,10 @@ class Relevance(nn.Module):
 
     def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[B, T, D] and [B, K, D] to [B, T, K]."""
-        of_query, of_key, of_difference, of_product = self.hidden.weight.chunk(4, dim=1)
-        hidden = F.linear(queries[:, :, None] * keys[:, None], of_product)  # [B, T, K, A]
-        hidden += F.linear(queries, of_query + of_difference, self.hidden.bias)[:, :, None]
-        hidden += F.linear(keys, of_key - of_difference)[:, None]
+        w_query, w_key, w_difference, w_product = self.hidden.weight.chunk(4, dim=1)
+        hidden = F.linear(queries[:, :, None] * keys[:, None], w_product)  # [B, T, K, A]
+        hidden += F.linear(queries, w_query + w_difference, self.hidden.bias)[:, :, None]
+        hidden += F.linear(keys, w_key - w_difference)[:, None]
         return hidden.relu_() @ self.output.weight[0] + self.output.bias
 
 
@@ -75,14 +75,14 @@ class SelfAttention(nn.Module):
 
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
-    """Over the last axis but one of x [..., K, D], where mask [..., K] holds. With nothing there, it is zero."""
+    """Over the last axis but one of x [..., K, D], where mask [..., K] is true. If it is all false, zero."""
     return (x * mask[..., None]).sum(-2) / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
 def reverse(x: Tensor, mask: Tensor) -> Tensor:
-    """Turn each sequence of x [B, K, D] round, leaving its padding at the end."""
-    places = mask.sum(1, keepdim=True) - 1 - torch.arange(mask.shape[1], device=mask.device)
-    return x.gather(1, places.clamp(min=0)[..., None].expand_as(x)) * mask[..., None]
+    """Reverse each sequence of x [B, K, D], leaving its padding at the end."""
+    indices = mask.sum(1, keepdim=True) - 1 - torch.arange(mask.shape[1], device=mask.device)
+    return x.gather(1, indices.clamp(min=0)[..., None].expand_as(x)) * mask[..., None]
 
 
 def bi_interaction(fields: Sequence[Tensor]) -> Tensor:

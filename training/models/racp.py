@@ -1,4 +1,4 @@
-"""Recurrent Attention over Contextualized Page sequence (Fan et al., 2022): earlier pages whole, with their clicks."""
+"""Recurrent Attention over Contextualized Page sequence (Fan et al., 2022): earlier pages in full, with clicks."""
 
 import torch
 from torch import Tensor, nn

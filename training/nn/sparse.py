@@ -1,4 +1,4 @@
-"""Sums over bags of rows, with a backward pass that is several times quicker on a CPU than PyTorch's own.
+"""Sums over bags of rows, with a backward pass that is several times faster on a CPU than PyTorch's own.
 
 Shapes: N rows of a table, B bags, K rows in a bag, D width.
 """
@@ -31,14 +31,14 @@ class _WeightedSums(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
         table, bags, weights = (saved.detach() for saved in context.saved_tensors)
         gradient = gradient.contiguous()
-        # The table's gradient is the same kind of sum, with rows and bags the other way round.
-        places, counts = bags.flatten().argsort(stable=True), bags.flatten().bincount(minlength=len(table))
-        holders, shares = places.int() // bags.shape[1], weights.flatten().index_select(0, places)
-        of_table = F.embedding_bag(
-            holders, gradient, (counts.cumsum(0) - counts).int(), mode="sum", per_sample_weights=shares
+        # The table's gradient is the same kind of sum, with rows and bags transposed.
+        order, counts = bags.flatten().argsort(stable=True), bags.flatten().bincount(minlength=len(table))
+        bag_ids, sorted_weights = order.int() // bags.shape[1], weights.flatten().index_select(0, order)
+        table_grad = F.embedding_bag(
+            bag_ids, gradient, (counts.cumsum(0) - counts).int(), mode="sum", per_sample_weights=sorted_weights
         )
 
-        starts = torch.arange(len(bags) + 1, dtype=bags.dtype) * bags.shape[1]
-        shape = len(bags), len(table)
+        starts, shape = torch.arange(len(bags) + 1, dtype=bags.dtype) * bags.shape[1], (len(bags), len(table))
         pattern = torch.sparse_csr_tensor(starts, bags.flatten(), weights.flatten(), shape, check_invariants=False)
-        return of_table, None, torch.sparse.sampled_addmm(pattern, gradient, table.T, beta=0).values().view_as(weights)
+        weights_grad = torch.sparse.sampled_addmm(pattern, gradient, table.T, beta=0).values().view_as(weights)
+        return table_grad, None, weights_grad
