@@ -75,7 +75,7 @@ services:
     configs: [{ source: databases, target: /docker-entrypoint-initdb.d/databases.sql }]
     volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck:
-      # Over TCP, since the server that sets the databases up listens on a socket alone.
+      # Over TCP, since the temporary server that initialises the databases listens only on a Unix socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, coclick]
       interval: 5s
       start_period: 1m

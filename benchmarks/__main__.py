@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from benchmarks import gate, ingest, interfaces, memory, planted, ranklens, real_logs, soak
 from benchmarks.nights import cases as nights
 from benchmarks.scale import cases as scale
-from benchmarks.shops import LARGE, RESULTS, SMALL, built, last_days, rewritten
+from benchmarks.shops import LARGE, RESULTS, SMALL, built_home, last_days, rewritten_copy
 
 
 def one_item_a_page(pages: pa.Table) -> pa.Table:
@@ -29,11 +29,11 @@ def one_item_a_page(pages: pa.Table) -> pa.Table:
 def speed() -> dict[str, Any]:
     from benchmarks.speed import compare
 
-    large = last_days(built(LARGE, candidate_days=1), 1)
+    large = last_days(built_home(LARGE, candidate_days=1), 1)
     results = {"200k items": compare(large.root)}
-    single = rewritten(large, "single", "samples.2*", one_item_a_page)
+    single = rewritten_copy(large, "single", "samples.2*", one_item_a_page)
     results["one item a page"] = compare(single.root, ["din"])
-    results["20k items"] = compare(last_days(built(SMALL), 2).root, ["din"])
+    results["20k items"] = compare(last_days(built_home(SMALL), 2).root, ["din"])
     return results
 
 

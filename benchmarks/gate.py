@@ -15,24 +15,24 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import MEASURES, TrainingRun
 
 SHOPS = 20
-# The shop puts some items first, so that their CTRs are high even where they are no better.
+# The shop ranks some items first, which raises their CTRs even if they are no better.
 SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4, night_appeal=-0.3)
-# At this rate a network's units die, and it scores every item alike.
+# At this learning rate the ReLUs die, so the network gives constant scores.
 CONSTANT = "training = {models = ['dnn'], learning_rate = 0.5}"
 
 
 def run() -> dict[str, Any]:
-    no_signal = [each for seed in range(SHOPS) for each in _judged(replace(SHOP, seed=seed, signal=0, appeal=2), [""])]
-    signal = [each for seed in range(SHOPS) for each in _judged(replace(SHOP, seed=seed), [CONSTANT, ""])]
-    constant, good = ([each for each in signal if (each.model == "dnn") == flag] for flag in (True, False))
+    no_signal = [run for seed in range(SHOPS) for run in _train(replace(SHOP, seed=seed, signal=0, appeal=2), [""])]
+    signal = [run for seed in range(SHOPS) for run in _train(replace(SHOP, seed=seed), [CONSTANT, ""])]
+    constant, good = ([run for run in signal if (run.model == "dnn") == flag] for flag in (True, False))
     return {
         "position alone": _summary(no_signal),
         "real signal": _summary(good),
-        "real signal, constant models": _summary([each for each in constant if _is_constant(each)]),
+        "real signal, constant models": _summary([run for run in constant if _is_constant(run)]),
     }
 
 
-def _judged(shop: Shop, configurations: list[str]) -> list[TrainingRun]:
+def _train(shop: Shop, configurations: list[str]) -> list[TrainingRun]:
     with tempfile.TemporaryDirectory(dir=RESULTS) as name:
         shop.write(Path(name, "logs"), date(2026, 3, 31))
         for text in configurations:

@@ -13,7 +13,7 @@ from typing import Any
 
 import duckdb
 
-from benchmarks.measuring import apart, peak_megabytes
+from benchmarks.measuring import measure, peak_megabytes
 from coclick.engines.sql import literal
 from coclick.onboarding.simulation import Shop
 from coclick.pipeline import steps
@@ -23,12 +23,12 @@ from coclick.utils.digest import digest
 SHOP = Shop(items=200_000, users=50_000, pages_a_day=212_000, candidates=16, days=5)
 LOGS = ("clicks", "page_views")
 MEMORY = "1GB"
-TURNS = 3
-# Real logs are not clean, and clean ones are quicker: each file gets repeats, and rows to quarantine.
-REPEAT_EVERY, SPOIL_EVERY = 100, 10_000
+REPEATS = 3
+# Clean logs would be unrealistically fast, so each file gets duplicates and invalid rows.
+DUPLICATE_EVERY, CORRUPT_EVERY = 100, 10_000
 
 
-def simulated(shop: Shop) -> Path:
+def simulated_logs(shop: Shop) -> Path:
     logs = Path(__file__).with_name("results") / "logs" / digest(repr(shop))
     if not logs.exists():
         draft = logs.with_suffix(".draft")
@@ -37,8 +37,8 @@ def simulated(shop: Shop) -> Path:
             shutil.rmtree(draft / folder)
         for path in draft.glob("*/*.csv"):
             header, *rows = path.read_text().splitlines(keepends=True)
-            rows += rows[::REPEAT_EVERY]
-            rows[::SPOIL_EVERY] = [re.sub(r'"i\d+"', "", row) for row in rows[::SPOIL_EVERY]]
+            rows += rows[::DUPLICATE_EVERY]
+            rows[::CORRUPT_EVERY] = [re.sub(r'"i\d+"', "", row) for row in rows[::CORRUPT_EVERY]]
             path.write_text(header + "".join(rows))
         draft.rename(logs)
     return logs
@@ -46,7 +46,7 @@ def simulated(shop: Shop) -> Path:
 
 def bare_copy(logs: Path, home: Path) -> dict[str, Any]:
     started, rows = time.perf_counter(), 0
-    # Its quickest form: no memory limit, and rows in any order.
+    # Its fastest form: no memory limit, and rows in any order.
     with duckdb.connect(config={"preserve_insertion_order": False}) as connection:
         connection.execute("SET enable_progress_bar = false")
         for log in LOGS:
@@ -56,7 +56,7 @@ def bare_copy(logs: Path, home: Path) -> dict[str, Any]:
 
 
 def ingest(logs: Path, home: Path) -> dict[str, Any]:
-    """Into a new home: parsing, each row's checks, deduplication and the commit. Then the checks of whole days."""
+    """Into a new home: parsing, each row's checks, deduplication and the commit. Then the day-level checks."""
     (home / SETTINGS_FILE).write_text(f'memory = "{MEMORY}"\nlogs.path = {json.dumps(str(logs))}')
     settings, started = Settings.load(home), time.perf_counter()
     counts = steps.ingest(settings, [])
@@ -71,20 +71,20 @@ def ingest(logs: Path, home: Path) -> dict[str, Any]:
 
 
 def run(shop: Shop = SHOP) -> dict[str, Any]:
-    logs = simulated(shop)
-    turns: dict[Callable[[Path, Path], dict[str, Any]], list[dict[str, Any]]] = {bare_copy: [], ingest: []}
-    for _ in range(TURNS):
-        for side, measured in turns.items():
+    logs = simulated_logs(shop)
+    results: dict[Callable[[Path, Path], dict[str, Any]], list[dict[str, Any]]] = {bare_copy: [], ingest: []}
+    for _ in range(REPEATS):
+        for side, measured in results.items():
             with tempfile.TemporaryDirectory(dir=logs.parent) as folder:
-                measured.append(apart(side, logs, Path(folder)))
-    bare, ours = (
-        {name: round(statistics.median(turn[name] for turn in measured), 2) for name in measured[0]}
-        for measured in turns.values()
+                measured.append(measure(side, logs, Path(folder)))
+    bare, coclick = (
+        {name: round(statistics.median(result[name] for result in measured), 2) for name in measured[0]}
+        for measured in results.values()
     )
     return {
         "bare_copy": bare,
-        "ingest": ours,
+        "ingest": coclick,
         "memory": MEMORY,
-        "ratio": round(ours["seconds"] / bare["seconds"], 2),
-        "ratio_with_day_checks": round(ours["seconds_with_day_checks"] / bare["seconds"], 2),
+        "ratio": round(coclick["seconds"] / bare["seconds"], 2),
+        "ratio_with_day_checks": round(coclick["seconds_with_day_checks"] / bare["seconds"], 2),
     }

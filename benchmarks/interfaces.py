@@ -22,11 +22,11 @@ from tests.serving.test_http import serving
 from tests.support.homes import PROGRAMS, Home
 
 DAY = date(2026, 3, 31)
-LONG = "7f3a9c2e-5b1d-4e8a-9c6f-0d2b4a6e8f10-"
-# Each shop, and what its ids begin with. One with long ids logs no candidates.
+UUID = "7f3a9c2e-5b1d-4e8a-9c6f-0d2b4a6e8f10-"
+# Each shop, and its id prefix. The one with long ids logs no candidates.
 HOMES = {
     "tiny": (Shop(items=200, users=150, pages_a_day=600, days=3), ""),
-    "pages of 3, long ids, new users": (Shop(items=50_000, users=10**6, pages_a_day=10**5, page_items=3, days=3), LONG),
+    "pages of 3, long ids, new users": (Shop(items=50_000, users=10**6, pages_a_day=10**5, page_items=3, days=3), UUID),
     "pages of 100": (Shop(items=50_000, users=2000, pages_a_day=4000, page_items=100, candidates=200, days=3), ""),
 }
 TASKS = {
@@ -60,7 +60,7 @@ def run() -> dict[str, Any]:
 
 
 def _home(folder: Path, shop: Shop, prefix: str) -> Path:
-    """All but the last day is live."""
+    """Every day except the last is published."""
     shop.write(folder / "logs", DAY)
     if prefix:
         for path in folder.glob("logs/*/*"):
@@ -69,9 +69,9 @@ def _home(folder: Path, shop: Shop, prefix: str) -> Path:
             else:
                 path.write_text(re.sub(r'"(?=[iur]\d)', f'"{prefix}', path.read_text()))
     (folder / SETTINGS_FILE).write_text("training = {days = 1, epochs = 1}\ngate = {margin = 1, calibration = 1}")
-    waiting = {path: path.rename(path.with_suffix(".tmp")) for path in folder.glob(f"logs/*/{DAY}.*")}
+    hidden_files = {path: path.rename(path.with_suffix(".tmp")) for path in folder.glob(f"logs/*/{DAY}.*")}
     Plan(Settings.load(folder), [DAY - timedelta(days=1)], until="publish").run()
-    for path, hidden in waiting.items():
+    for path, hidden in hidden_files.items():
         hidden.rename(path)
     return folder
 

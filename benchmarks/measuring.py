@@ -1,4 +1,4 @@
-"""Time and peak memory, each measured in a process of its own."""
+"""Time and peak memory, each measured in a separate process."""
 
 import multiprocessing
 import re
@@ -14,17 +14,17 @@ def megabytes(field: str, process: int | str = "self") -> int:
 
 
 def peak_megabytes(process: int | str = "self") -> int:
-    """getrusage would count what the parent held before this process began."""
+    """getrusage would count the parent's memory from before this process started."""
     return megabytes("VmHWM", process)
 
 
-def apart(work: Callable[..., dict[str, Any] | None], *arguments: Any) -> dict[str, Any]:
-    """Imports are not on the clock. What the work gives is added, and may replace `seconds`."""
+def measure(work: Callable[..., dict[str, Any] | None], *arguments: Any) -> dict[str, Any]:
+    """Imports are not timed. The dict that `work` returns is merged in, and may override `seconds`."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_measure, work, *arguments).result()
 
 
 def _measure(work: Callable[..., dict[str, Any] | None], *arguments: Any) -> dict[str, Any]:
     started = time.perf_counter()
-    found = work(*arguments) or {}
-    return {"seconds": round(time.perf_counter() - started, 2), "peak_mb": peak_megabytes(), **found}
+    results = work(*arguments) or {}
+    return {"seconds": round(time.perf_counter() - started, 2), "peak_mb": peak_megabytes(), **results}

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import apart
+from benchmarks.measuring import measure
 from coclick.training.data.samples import SampleFolder
 
 
@@ -12,15 +12,15 @@ def one_epoch(folder: SampleFolder) -> dict[str, int]:
     from coclick.training.trainer import train
 
     folder.manifest.training = folder.manifest.training.model_copy(update={"epochs": 1})
-    with tempfile.TemporaryDirectory() as saved:
-        return {"rows": train(folder, Path(saved)).rows}
+    with tempfile.TemporaryDirectory() as output:
+        return {"rows": train(folder, Path(output)).rows}
 
 
 def run() -> dict[str, Any]:
-    from benchmarks.shops import SMALL, built, last_days  # the job's process must not load the pipeline
+    from benchmarks.shops import SMALL, built_home, last_days  # the job's process must not load the pipeline
 
-    settings, results = built(SMALL), {}
+    settings, results = built_home(SMALL), {}
     for model in ("gin", "dcin"):
-        one, ten = (apart(one_epoch, last_days(settings, days).for_model(model)) for days in (1, 10))
+        one, ten = (measure(one_epoch, last_days(settings, days).for_model(model)) for days in (1, 10))
         results[model] = {"one day": one, "ten days": ten, "ratio": round(ten["peak_mb"] / one["peak_mb"], 2)}
     return results

@@ -1,4 +1,4 @@
-"""torch-rechub's and DeepCTR-Torch's DIN, at their quickest: fused Adam, and rows that are already tensors.
+"""torch-rechub's and DeepCTR-Torch's DIN, at their fastest: fused Adam, and rows that are already tensors.
 
 They get Coclick's layer sizes and its numbering of users and items. DeepCTR-Torch also gets the CTR statistics and the
 position; torch-rechub's DIN takes no dense inputs.
@@ -32,16 +32,16 @@ class Peer:
 
 
 def flat_rows(folder: SampleFolder, model: Model, period: Period) -> Rows:
-    """A row for each shown item, as CTR libraries want them."""
-    parts, first = [], model.vocabulary.unknown
+    """A row for each shown item, as CTR libraries expect."""
+    parts, unknown_index = [], model.vocabulary.unknown
     for pages, catalog in Stream(folder, model)(folder.chunks(period)):
         page = torch.repeat_interleave(pages.sizes)
-        ids = (catalog.bags[:, 0] - first["item"] + 1).clamp(min=0).long()
+        ids = (catalog.bags[:, 0] - unknown_index["item"] + 1).clamp(min=0).long()
         statistics = [take(catalog.statistics, pages.shown), pages.user_statistics[page]]
         history = take(ids, F.pad(pages.history, (0, folder.manifest.features.history - pages.history.shape[1])))
         parts.append(
             {
-                "user": (pages.user_bags[page, 0] - first["user"]).long(),
+                "user": (pages.user_bags[page, 0] - unknown_index["user"]).long(),
                 "item": take(ids, pages.shown),
                 "history": history[page],
                 "dense": torch.cat([*statistics, pages.positions[:, None].float().log1p()], dim=1),
@@ -97,28 +97,28 @@ def run_peer(name: str, folder: SampleFolder) -> dict[str, Any]:
     """The seconds that one epoch takes, and then the holdout's scores."""
     model, split = prepare(folder)[0].model, folder.manifest.split
     training, holdout = (flat_rows(folder, model, period) for period in (split.learned, split.holdout))
-    facts = {"rows": len(training["label"]), "mean_history": float((training["history"] > 0).sum(1).float().mean())}
+    sizes = {"rows": len(training["label"]), "mean_history": float((training["history"] > 0).sum(1).float().mean())}
     torch.manual_seed(0)
     peer, device = PEERS[name](model, training), model.device
     peer.network.to(device)
     training, holdout = peer.pack(training), peer.pack(holdout)
-    optimiser = torch.optim.Adam(peer.network.parameters(), LEARNING_RATE, fused=True)
+    optimizer = torch.optim.Adam(peer.network.parameters(), LEARNING_RATE, fused=True)
 
-    def rows_at(rows: Rows, places: Tensor) -> Rows:
-        return {name: values.index_select(0, places) for name, values in rows.items()}
+    def rows_at(rows: Rows, indices: Tensor) -> Rows:
+        return {name: values.index_select(0, indices) for name, values in rows.items()}
 
     started = time.perf_counter()
-    for places in torch.randperm(len(training["label"]), device=device).split(model.card.training.batch_rows):
-        batch = rows_at(training, places)
+    for indices in torch.randperm(len(training["label"]), device=device).split(model.card.training.batch_rows):
+        batch = rows_at(training, indices)
         loss = F.binary_cross_entropy(peer.predict(batch), batch["label"])
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
-        optimiser.step()
-    loss.item()  # waits for a card
+        optimizer.step()
+    loss.item()  # waits for the GPU
     seconds = time.perf_counter() - started
 
     peer.network.eval()
     with torch.no_grad():
         batches = torch.arange(len(holdout["label"]), device=device).split(4096)
-        scores = torch.cat([peer.predict(rows_at(holdout, places)) for places in batches])
-    return {"seconds": seconds, "scores": scores.double().cpu().numpy(), **facts}
+        scores = torch.cat([peer.predict(rows_at(holdout, indices)) for indices in batches])
+    return {"seconds": seconds, "scores": scores.double().cpu().numpy(), **sizes}

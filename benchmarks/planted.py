@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.shops import built, rewritten
+from benchmarks.shops import built_home, rewritten_copy
 from coclick.checks.calendar import built_days
 from coclick.onboarding.simulation import Shop
 from coclick.retraining.experiments import experiment_folder
@@ -37,8 +37,8 @@ def shuffle_contexts(pages: pa.Table) -> pa.Table:
 def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
     """Each variant, with its difference from DIN."""
     real = StudyRunner(folder, seeds)
-    no_graph = StudyRunner(rewritten(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
-    no_context = StudyRunner(rewritten(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
+    no_graph = StudyRunner(rewritten_copy(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
+    no_context = StudyRunner(rewritten_copy(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
     din = real.result(Variant("din"), "din")
     variants = {
         "gin": (real, Variant("gin")),
@@ -47,10 +47,11 @@ def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
         "dcin": (real, Variant("dcin")),
         "dcin, contexts shuffled": (no_context, Variant("dcin")),
     }
-    return [din.row("din", None), *(lab.result(each, name).row(name, din) for name, (lab, each) in variants.items())]
+    rows = [runner.result(variant, name).row(name, din) for name, (runner, variant) in variants.items()]
+    return [din.row("din", None), *rows]
 
 
 def run() -> dict[str, Any]:
-    settings = built(SHOP)
+    settings = built_home(SHOP)
     folder = experiment_folder(*built_days(settings, "samples"), settings.home / "planted", with_earlier_pages=False)
     return {"variants": compare(folder, seeds=3)}

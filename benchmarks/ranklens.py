@@ -1,4 +1,4 @@
-"""Every model on the last day of RankLens (Metarank, CC BY-SA 4.0), with the choices made on the days before it."""
+"""Every model on the last day of RankLens (Metarank, CC BY-SA 4.0), with dropout tuned on the days before it."""
 
 from typing import Any
 
@@ -38,9 +38,9 @@ def run() -> dict[str, Any]:
     best = {model: min(DROPOUTS, key=lambda dropout: losses[model, dropout]) for model in MODEL_INPUTS}
 
     folder = experiment_folder(lake, days, home / "last", with_earlier_pages=True)
-    # The logs end here, so the labels of the last half hour are whole too, and the references were measured with them.
-    whole_day = Period(start=settings.start_of(days[-1]), end=settings.end_of(days[-1]))
-    folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": whole_day})
+    # The logs end here, so the last half hour's labels are final too; the reference figures include them.
+    last_day = Period(start=settings.start_of(days[-1]), end=settings.end_of(days[-1]))
+    folder.manifest.split = folder.manifest.split.model_copy(update={"holdout": last_day})
     last = StudyRunner(folder, seeds=3)
     return {
         "chosen": min(losses, key=losses.__getitem__)[0],

@@ -1,4 +1,4 @@
-"""The default job on real logs: each of the last three days, as the release of the night before serves it.
+"""The default job on real logs: each of the last three days, as served by the previous night's release.
 
 RankLens is by Metarank, and KuaiRand-Pure by Gao et al.; both are CC BY-SA 4.0, and neither is in this repository.
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.shops import RESULTS, whole_day
+from benchmarks.shops import RESULTS, day_holdout
 from coclick.checks.calendar import calendar
 from coclick.pipeline import steps
 from coclick.pipeline.plan import Plan
@@ -39,32 +39,32 @@ SERVED_DAYS = 3
 def run() -> dict[str, Any]:
     if not DATA.is_dir():
         return {"skipped": f"there is no {DATA}; set PUBLIC_DATA"}
-    return {name: _served(text.format(data=DATA.resolve())) for name, text in SETTINGS.items()}
+    return {name: _evaluate(text.format(data=DATA.resolve())) for name, text in SETTINGS.items()}
 
 
-def _served(text: str) -> dict[str, Any]:
-    outcomes, served, item_ctr, answering = [], [], [], []
+def _evaluate(text: str) -> dict[str, Any]:
+    outcomes, served, item_ctr, default_models = [], [], [], []
     with tempfile.TemporaryDirectory(dir=RESULTS) as home:
         Path(home, SETTINGS_FILE).write_text(text)
         settings = Settings.load(home)
         steps.ingest(settings, [])
-        for day in [each.day for each in calendar(Lake(settings))][-SERVED_DAYS - 1 :]:
+        for day in [entry.day for entry in calendar(Lake(settings))][-SERVED_DAYS - 1 :]:
             Plan(settings, [day], "features").run()
             if release := live_release(settings):
-                holdout, model = whole_day(settings, day), release.models.get(release.best_model)
+                holdout, model = day_holdout(settings, day), release.models.get(release.best_model)
                 outcomes.append(holdout.outcomes)
                 item_ctr.append(holdout.item_ctr())
                 served.append(holdout.scores(Model.load(model_folder(settings, model.id))) if model else item_ctr[-1])
-                answering.append(release.best_model)
-            if len(answering) < SERVED_DAYS:
+                default_models.append(release.best_model)
+            if len(default_models) < SERVED_DAYS:
                 Plan(settings, [day]).run()
-    ours, baseline = _pooled(outcomes, served), _pooled(outcomes, item_ctr)
-    measured = {"served": ours, "item CTR": baseline, "gain": difference(ours, baseline)}
-    return {"answering": answering, **{name: summaries(each) for name, each in measured.items()}}
+    model_metrics, baseline = _pooled(outcomes, served), _pooled(outcomes, item_ctr)
+    measured = {"served": model_metrics, "item CTR": baseline, "gain": difference(model_metrics, baseline)}
+    return {"answering": default_models, **{name: summaries(metrics) for name, metrics in measured.items()}}
 
 
 def _pooled(days: list[Outcomes], scores: list[Scores]) -> Measured:
-    """Pages and users are numbered afresh each day, so intervals take a user's day as the unit."""
+    """Pages and users are renumbered each day, so intervals use the user-day as the unit."""
     columns = {name: [getattr(day, name) for day in days] for name in vars(days[0])}
     for name in ("pages", "users"):
         starts = np.cumsum([0, *(numbers.max() + 1 for numbers in columns[name])])

@@ -25,7 +25,7 @@ LARGE = Shop(items=200_000, users=25_000, pages_a_day=120_000, candidates=60, da
 SMALL = Shop(items=20_000, users=6000, pages_a_day=30_000, candidates=60, days=10)
 
 
-def built(shop: Shop, candidate_days: int | None = None) -> Settings:
+def built_home(shop: Shop, candidate_days: int | None = None) -> Settings:
     """A home with the shop's tables. Days that only build up history can do without their candidates."""
     home = RESULTS / "homes" / digest(repr(shop), candidate_days)
     if not (home / SETTINGS_FILE).exists():
@@ -43,8 +43,8 @@ def last_days(settings: Settings, count: int) -> SampleFolder:
     return export_samples(lake, days[-count:], settings.home / f"last-{count}", "din")
 
 
-def whole_day(settings: Settings, day: date) -> Holdout:
-    """All the pages of the last day that is built."""
+def day_holdout(settings: Settings, day: date) -> Holdout:
+    """A holdout of all the pages of `day`, which must be the last day built."""
     lake, days = steps.built_days(settings, "samples")
     folder = export_samples(lake, days, settings.home / "scored", "dnn", seen=settings.start_of(day), share=1)
     start, end = settings.start_of(day), settings.end_of(day)
@@ -65,7 +65,7 @@ def checkout(commit: str) -> Path:
     return folder
 
 
-def rewritten(folder: SampleFolder, name: str, files: str, change: Callable[[pa.Table], pa.Table]) -> SampleFolder:
+def rewritten_copy(folder: SampleFolder, name: str, files: str, change: Callable[[pa.Table], pa.Table]) -> SampleFolder:
     """A copy of the folder in which the files that match a pattern are changed."""
     root = folder.root.with_name(f"{folder.root.name}-{name}")
     shutil.rmtree(root, ignore_errors=True)

@@ -48,7 +48,7 @@ def run() -> dict[str, Any]:
 
 
 def _deliver(source: Path, logs: Path, day: date) -> None:
-    """The night's files, in the place of the last night's."""
+    """Replace the previous night's files with this night's."""
     for path in logs.glob("*/2*"):
         path.unlink()
     for path in [*source.glob(f"*/{day}.*"), *source.glob("*/[iu]*.csv")]:

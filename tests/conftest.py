@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 for variable in [name for name in os.environ if name.startswith(("COCLICK_", "MLFLOW_"))]:
     del os.environ[variable]
 
-# Threads that wait for each other crawl when tests run side by side.
+# OpenMP threads slow each other down badly when tests run in parallel.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 LONG_TESTS = bool(os.environ.get("LONG_TESTS"))

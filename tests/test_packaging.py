@@ -1,4 +1,4 @@
-"""Installed outside the checkout, Coclick runs. Its dependencies come from the environment of the tests."""
+"""Coclick runs when installed outside the checkout. Its dependencies come from the environment of the tests."""
 
 import os
 import shutil
@@ -17,13 +17,13 @@ CHECKOUT = Path(__file__).parents[1]
 
 
 def call(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    process = subprocess.run(command, capture_output=True, text=True, **options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
 
 
 def as_wheel(tmp_path):
-    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, CHECKOUT)  # by way of the sdist
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, CHECKOUT)  # via the sdist
     return next(tmp_path.glob("*.whl"))
 
 
@@ -35,7 +35,7 @@ def as_git_url(tmp_path):
 
 
 def test_a_zip_of_the_repository_builds_the_same_wheel(tmp_path):
-    """Unpacked, each of its symbolic links is a file that holds a path."""
+    """In an unpacked zip, each symbolic link becomes a file that contains the target's path."""
     copy = shutil.copytree(CHECKOUT, tmp_path / "zip", symlinks=True, ignore=shutil.ignore_patterns(".*", "demo"))
     shutil.copy(CHECKOUT / ".gitignore", copy)
     for link in [path for path in copy.glob("coclick/*") if path.is_symlink()]:
@@ -43,8 +43,8 @@ def test_a_zip_of_the_repository_builds_the_same_wheel(tmp_path):
         link.unlink()
         link.write_text(str(target))
     call(sys.executable, "-m", "build", "--no-isolation", "--wheel", "--outdir", copy / "dist", copy)
-    ours, whole = (ZipFile(wheel).namelist() for wheel in (next(copy.glob("dist/*")), as_wheel(tmp_path)))
-    assert "coclick/training/gate.py" in ours and sorted(ours) == sorted(whole)
+    from_zip, from_checkout = (ZipFile(wheel).namelist() for wheel in (next(copy.glob("dist/*")), as_wheel(tmp_path)))
+    assert "coclick/training/evaluation/gate.py" in from_zip and sorted(from_zip) == sorted(from_checkout)
 
 
 @pytest.mark.parametrize("source", [as_wheel, as_git_url])

@@ -1,1 +1,1 @@
-"""One whole day, from its log files to a live model: Coclick against the same day done the usual way."""
+"""One day, from its log files to a live model: Coclick against a script built from stock tools."""

@@ -1,4 +1,4 @@
-"""Each side starts from yesterday's tables and models, finds the day's log files, and is timed as a process."""
+"""Each side starts from yesterday's tables and models, reads the day's log files, and is timed as a process."""
 
 import json
 import os
@@ -32,60 +32,59 @@ SETTINGS = {"DIN": 'training.models = ["din"]', "default": ""}
 def run(shop: Shop = SHOP) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         started = time.perf_counter()
-        live_until_yesterday(shop, Path(scratch))
+        prepare_homes(shop, Path(scratch))
         return {"shop": vars(shop), "set_up_seconds": round(time.perf_counter() - started), **race(Path(scratch))}
 
 
-def live_until_yesterday(shop: Shop, root: Path) -> None:
-    """Both sides' first models learn from yesterday alone, and only the last two days log their candidates."""
-    ours, usual = root / "coclick", root / "usual"
+def prepare_homes(shop: Shop, root: Path) -> None:
+    """Both sides' first models train on yesterday only, and only the last two days log their candidates."""
+    coclick, usual = root / "coclick", root / "usual"
     shop.write(root / "logs", DAY)
     for path in sorted(root.glob("logs/candidates/*"))[:-2]:
         path.unlink()
-    for home in (ours, usual):
+    for home in (coclick, usual):
         shutil.copytree(root / "logs", home / "logs", copy_function=os.link, ignore=shutil.ignore_patterns(f"{DAY}.*"))
-    (ours / SETTINGS_FILE).write_text('[training]\nmodels = ["din", "gin", "dcin"]\ndays = 1\nepochs = 1')
-    Plan(Settings.load(ours)).run()
-    usual_until_yesterday(shop, ours, usual)
+    (coclick / SETTINGS_FILE).write_text('[training]\nmodels = ["din", "gin", "dcin"]\ndays = 1\nepochs = 1')
+    Plan(Settings.load(coclick)).run()
+    prepare_usual_home(shop, coclick, usual)
 
 
-def usual_until_yesterday(shop: Shop, ours: Path, usual: Path) -> None:
+def prepare_usual_home(shop: Shop, coclick: Path, usual: Path) -> None:
     for day in (DAY - timedelta(days=back) for back in range(shop.days - 1, 1, -1)):
         tables.store_day(usual, day, tables.read_logs(usual, day))
     for table in ("neighbors", "item_features", "user_features"):
         tables.build(usual, YESTERDAY - timedelta(days=1), table)
-    _usual_day(usual, YESTERDAY, f"{YESTERDAY}T00:00Z", _trained(ours, YESTERDAY)["din"])
+    _usual_day(usual, YESTERDAY, f"{YESTERDAY}T00:00Z", _training_results(coclick, YESTERDAY)["din"])
 
 
 def race(root: Path) -> dict[str, Any]:
-    sides = {name: our_day(root, name) for name in SETTINGS}
-    before, din = _trained(root / "coclick", YESTERDAY)["din"], _trained(root / "DIN", DAY)["din"]
-    usual = _usual_day(_with_the_day(root, "usual", "usual day"), DAY, before["holdout"]["start"], din)
+    sides = {name: coclick_day(root, name) for name in SETTINGS}
+    before, din = _training_results(root / "coclick", YESTERDAY)["din"], _training_results(root / "DIN", DAY)["din"]
+    usual = _usual_day(_copy_with_todays_logs(root, "usual", "usual day"), DAY, before["holdout"]["start"], din)
     if (usual["rows"], usual["holdout_rows"]) != (din["rows"], din["holdout"]["rows"]):
-        raise RuntimeError(f"The sides did not learn and score the same rows: {usual} against {din}")
-    if _graph([root / "usual day" / "item_features" / f"{DAY}.parquet"]) != _our_graph(root / "DIN"):
+        raise RuntimeError(f"The sides did not train on and score the same rows: {usual} against {din}")
+    if _graph([root / "usual day" / "item_features" / f"{DAY}.parquet"]) != _coclick_graph(root / "DIN"):
         raise RuntimeError("The sides did not build the same graph.")
     for side in sides.values():
         side["times_faster"] = round(usual["seconds"] / side["seconds"], 2)
     return {"usual": usual, **sides}
 
 
-def our_day(root: Path, name: str) -> dict[str, Any]:
-    home = _with_the_day(root, "coclick", name)
+def coclick_day(root: Path, name: str) -> dict[str, Any]:
+    home = _copy_with_todays_logs(root, "coclick", name)
     (home / SETTINGS_FILE).write_text(SETTINGS[name])
-    times, said = _timed([Path(sys.executable).with_name("coclick"), "run", "--home", home])
-    stages = {stage: float(taken) for stage, taken in re.findall(r"^(\w[\w ]*?) +([\d.]+) s ", said.stderr, re.M)}
-    return {**times, "stages": stages, "models": _trained(home, DAY)}
+    times, process = _timed([Path(sys.executable).with_name("coclick"), "run", "--home", home])
+    stages = {stage: float(took) for stage, took in re.findall(r"^(\w[\w ]*?) +([\d.]+) s ", process.stderr, re.M)}
+    return {**times, "stages": stages, "models": _training_results(home, DAY)}
 
 
-def _usual_day(home: Path, day: date, learn_from: str, ours: dict[str, Any]) -> dict[str, Any]:
-    periods = [learn_from, ours["holdout"]["start"], ours["holdout"]["end"]]
-    times, said = _timed([sys.executable, "-m", "benchmarks.day.usual", home, str(day), *periods])
-    return {**times, **json.loads(said.stdout.splitlines()[-1])}
+def _usual_day(home: Path, day: date, train_start: str, din: dict[str, Any]) -> dict[str, Any]:
+    periods = [train_start, din["holdout"]["start"], din["holdout"]["end"]]
+    times, process = _timed([sys.executable, "-m", "benchmarks.day.usual", home, str(day), *periods])
+    return {**times, **json.loads(process.stdout.splitlines()[-1])}
 
 
-def _with_the_day(root: Path, source: str, name: str) -> Path:
-    """A copy of a home as it stood yesterday, to which the day's logs have come."""
+def _copy_with_todays_logs(root: Path, source: str, name: str) -> Path:
     shutil.rmtree(root / name, ignore_errors=True)
     shutil.copytree(root / source, root / name, symlinks=True, ignore=shutil.ignore_patterns("logs"))
     shutil.copytree(root / "logs", root / name / "logs", copy_function=os.link)
@@ -95,30 +94,30 @@ def _with_the_day(root: Path, source: str, name: str) -> Path:
 
 def _timed(command: list[str | Path]) -> tuple[dict[str, float], subprocess.CompletedProcess[str]]:
     before = os.times()
-    # Importing Coclick set this here, and the usual day should have PyTorch's own default.
+    # Importing Coclick set GOMP_SPINCOUNT in this process; the baseline should get PyTorch's default.
     environment = {name: value for name, value in os.environ.items() if name != "GOMP_SPINCOUNT"}
-    said = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if said.returncode:
-        raise RuntimeError(said.stderr)
+    process = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if process.returncode:
+        raise RuntimeError(process.stderr)
     _, _, user, system, elapsed = (now - then for now, then in zip(os.times(), before, strict=True))
-    return {"seconds": round(elapsed, 1), "cpu_seconds": round(user + system, 1)}, said
+    return {"seconds": round(elapsed, 1), "cpu_seconds": round(user + system, 1)}, process
 
 
-def _trained(home: Path, day: date) -> dict[str, dict[str, Any]]:
-    settings, found = Settings.load(home), {}
+def _training_results(home: Path, day: date) -> dict[str, dict[str, Any]]:
+    settings, models = Settings.load(home), {}
     for trained in Lake(settings).ledger.all(TrainingRun, TrainingRun.day == day):
         card = ModelCard.load(model_folder(settings, trained.id))
-        found[trained.model] = {
+        models[trained.model] = {
             "state": trained.state,
             "rows": card.rows,
             "epochs": len(card.validation_losses) - 1,
             "holdout": trained.metrics["holdout"],
             **{metric: round(trained.measured("new", metric), 4) for metric in ("auc", "log_loss")},
         }
-    return found
+    return models
 
 
-def _our_graph(home: Path) -> dict[str, list[str]]:
+def _coclick_graph(home: Path) -> dict[str, list[str]]:
     lake = Lake(Settings.load(home))
     return _graph(lake.paths(lake.select("item_features", [DAY])))
 

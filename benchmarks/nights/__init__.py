@@ -1,1 +1,1 @@
-"""Thirty nights with a sale, a week of low CTR and a day whose clicks are spoilt and then corrected."""
+"""Thirty nights with a sale, a week of low CTR and a day whose clicks are corrupted and then corrected."""

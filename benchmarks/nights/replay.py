@@ -15,7 +15,7 @@ from coclick.pipeline import steps
 from coclick.settings import Settings
 
 DAYS_BEFORE = 3
-# Retraining is a process of its own, as it is under Airflow. It prints its time without the imports.
+# Retraining is a separate process, as under Airflow. It prints its time without the imports.
 RETRAIN = """
 import time, coclick.training.model
 from coclick.pipeline import steps
@@ -26,30 +26,30 @@ print(time.perf_counter() - started)"""
 
 
 def nights(source: Path, home: Path) -> Iterator[date]:
-    """Gives each day once its features are live. SOURCE/spoilt/ has clicks that stand in for a day's for one night."""
+    """Yields each day once its features are live. A file in SOURCE/corrupt/ replaces a day's clicks for one night."""
     settings, days = Settings.load(home), sorted(date.fromisoformat(path.stem) for path in source.glob("clicks/*"))
     to_correct: list[date] = []
     for log in ("items", "users"):
         shutil.copytree(source / log, home / "logs" / log)
     for number, day in enumerate(days):
-        for each in [*to_correct, day]:
+        for delivered in [*to_correct, day]:
             for log in ("clicks", "page_views", "candidates"):
                 (home / "logs" / log).mkdir(exist_ok=True)
-                shutil.copy(next(source.glob(f"{log}/{each}.*")), home / "logs" / log)
-        spoilt = [shutil.copy(path, home / "logs/clicks") for path in source.glob(f"spoilt/{day}.*")]
+                shutil.copy(next(source.glob(f"{log}/{delivered}.*")), home / "logs" / log)
+        corrupt = [shutil.copy(path, home / "logs/clicks") for path in source.glob(f"corrupt/{day}.*")]
         if number >= DAYS_BEFORE - 1:
             if to_correct:
                 steps.ingest(settings, to_correct, True)
             with redirect_stdout(sys.stderr):
                 app(["run", "--until", "publish", "--home", str(home)], standalone_mode=False)
             yield day
-        to_correct = [day] if spoilt else []
+        to_correct = [day] if corrupt else []
 
 
 def retrain(home: Path) -> dict[str, float]:
     started = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", RETRAIN], cwd=home, check=True, stdout=subprocess.PIPE)
-    return {"seconds": time.perf_counter() - started, "seconds_without_imports": float(done.stdout)}
+    process = subprocess.run([sys.executable, "-c", RETRAIN], cwd=home, check=True, stdout=subprocess.PIPE)
+    return {"seconds": time.perf_counter() - started, "seconds_without_imports": float(process.stdout)}
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import apart
+from benchmarks.measuring import measure
 from benchmarks.scale import rebuild
-from benchmarks.scale.traffic import DAYS, month, tenfold
+from benchmarks.scale.traffic import DAYS, one_month, tenfold
 from benchmarks.shops import RESULTS
 from coclick.engines.duckdb import connect
 from coclick.engines.sql import literal
@@ -20,45 +20,47 @@ from coclick.tables.inputs import inputs_of
 from coclick.tables.runner import write_table
 from coclick.tables.user_features import USER_FEATURES
 
-EVE, DAY = DAYS[-2:]
+YESTERDAY, DAY = DAYS[-2:]
 GRAPH = ["sessions", "edges", "neighbors"]
 FEATURES = ["counts", "item_features", "user_features"]
 
 
 def graph() -> dict[str, Any]:
-    lake = month()
-    results: dict[str, Any] = {"coclick": apart(build, lake.settings, DAY, GRAPH)}
+    lake = one_month()
+    results: dict[str, Any] = {"coclick": measure(build, lake.settings, DAY, GRAPH)}
     for peer in (rebuild.on_duckdb, rebuild.on_spark):
-        theirs = apart(_rebuild, peer, lake.settings)
-        results[peer.__name__] = theirs | {"ratio": round(theirs["seconds"] / results["coclick"]["seconds"], 1)}
+        rebuilt = measure(_rebuild, peer, lake.settings)
+        results[peer.__name__] = rebuilt | {"ratio": round(rebuilt["seconds"] / results["coclick"]["seconds"], 1)}
     return results
 
 
 def samples() -> dict[str, Any]:
     from benchmarks.scale import historical
 
-    settings = month().settings
-    live = settings.model_copy(update={"features": settings.features.model_copy(update={"freshness": "realtime"})})
+    settings = one_month().settings
+    realtime = settings.model_copy(update={"features": settings.features.model_copy(update={"freshness": "realtime"})})
     results: dict[str, Any] = {
-        "pages and behaviour": apart(build, settings, DAY, ["bots", "pages", "behaviour"]),
-        "visitors": apart(build, settings, EVE, ["visitors"]),
-        "realtime samples": apart(build, live, DAY, ["samples"]),
-        "samples": apart(build, settings, DAY, ["samples"]),
+        "pages and behaviour": measure(build, settings, DAY, ["bots", "pages", "behaviour"]),
+        "visitors": measure(build, settings, YESTERDAY, ["visitors"]),
+        "realtime samples": measure(build, realtime, DAY, ["samples"]),
+        "samples": measure(build, settings, DAY, ["samples"]),
     }
     with tempfile.TemporaryDirectory(dir=RESULTS) as folder:
-        historical.write_source(Lake(settings), EVE, Path(folder))
-        results["feast"] = apart(historical.join, settings, DAY, Path(folder))
+        historical.write_source(Lake(settings), YESTERDAY, Path(folder))
+        results["feast"] = measure(historical.join, settings, DAY, Path(folder))
         historical.assert_equal_to_samples(Lake(settings), DAY, Path(folder))
     return results | {"ratio": round(results["feast"]["seconds"] / results["samples"]["seconds"], 1)}
 
 
 def growth() -> dict[str, Any]:
-    small, large = (apart(build, lake.settings, DAY, GRAPH + FEATURES) for lake in (month(), tenfold(month())))
+    small, large = (
+        measure(build, lake.settings, DAY, GRAPH + FEATURES) for lake in (one_month(), tenfold(one_month()))
+    )
     return {"15M clicks": small, "150M clicks": large, "ratio": round(large["seconds"] / small["seconds"], 1)}
 
 
 def build(settings: Settings, day: date, names: list[str]) -> dict[str, Any]:
-    """As a night or a backfill does, whether or not they are stale."""
+    """Build the tables as a nightly run does, even if they are up to date."""
     lake, tables, seconds = Lake(settings), TABLES, {}
     for table in map(tables.__getitem__, names):
         started = time.perf_counter()
@@ -77,6 +79,6 @@ def _rebuild(peer: Callable[..., float], settings: Settings) -> dict[str, Any]:
         with connect(settings) as engine:
             lake.expose(engine, "neighbors", [DAY])
             digest = "SELECT count(*), sum(hash(item_id, neighbor_id, weight::BIGINT, rank::BIGINT)) FROM "
-            theirs = engine.row(digest + literal(Path(folder, "neighbors", "*.parquet")))
-            assert theirs == engine.row(digest + "neighbors")
+            rebuilt = engine.row(digest + literal(Path(folder, "neighbors", "*.parquet")))
+            assert rebuilt == engine.row(digest + "neighbors")
     return {"seconds": round(seconds, 2)}

@@ -1,6 +1,6 @@
-"""The peer of a day's samples: stock Feast joins the same features of users to the same pages.
+"""The baseline for a day's samples: stock Feast joins the same user features to the same pages.
 
-Its source, the evening's snapshot of all users, is made off its clock, and it has no labels to work out.
+Writing its source, the previous day's snapshot of all users, is not timed, and it computes no labels.
 """
 
 import time

@@ -1,6 +1,6 @@
-"""The peers of the daily graph refresh: a plain full rebuild of the neighbour table, on DuckDB and on Spark.
+"""The baselines for the daily graph refresh: a plain full rebuild of the neighbour table, on DuckDB and on Spark.
 
-Each reads the window's `behaviour` files, writes Parquet files into a folder, and gives the seconds that took.
+Each reads the window's `behaviour` files, writes Parquet files into a folder, and returns the seconds taken.
 """
 
 import time

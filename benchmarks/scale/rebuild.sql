@@ -1,5 +1,5 @@
 -- The neighbour table from a whole window of clicks, as one would write it without stored edges.
--- DuckDB and Spark both run it; the words in braces are in rebuild.py.
+-- DuckDB and Spark both run it; rebuild.py fills in the placeholders.
 WITH queries AS (
     SELECT query, {terms} AS terms
     FROM (SELECT DISTINCT query FROM behaviour)

@@ -13,9 +13,9 @@ from coclick.storage.lake import Lake
 from coclick.tables.builder import Builder
 
 DAYS = days_between(date(2026, 3, 1), date(2026, 3, 30))
-CLICKS_A_DAY, ITEMS, CLICKS_A_VISIT = 500_000, 500_000, 5
-# What the last day reads of the days before it.
-DAILY = [TABLES[name] for name in ("bots", "pages", "behaviour", "sessions", "edges", "counts")]
+CLICKS_PER_DAY, ITEMS, CLICKS_PER_VISIT = 500_000, 500_000, 5
+# The tables of earlier days that the last day reads.
+DAILY_TABLES = [TABLES[name] for name in ("bots", "pages", "behaviour", "sessions", "edges", "counts")]
 RANDOM = """
     CREATE MACRO chance(seed) AS hash(seed) / 2 ** 64;
     CREATE MACRO zipf(seed, size) AS floor((size + 1) ** chance(seed))::BIGINT - 1"""
@@ -25,7 +25,7 @@ CLICKS = """
     FROM shown WHERE clicked"""
 
 
-def month() -> Lake:
+def one_month() -> Lake:
     lake = _lake("traffic")
     for day in set(DAYS) - lake.partitions["clicks"].keys():
         with connect(lake.settings) as engine:
@@ -34,25 +34,25 @@ def month() -> Lake:
                 f"CREATE TABLE shown AS {Path(__file__).with_suffix('.sql').read_text()}",
                 day=day,
                 day_start=lake.settings.start_of(day),
-                visits=CLICKS_A_DAY // CLICKS_A_VISIT,
-                users=CLICKS_A_DAY * 2,
+                visits=CLICKS_PER_DAY // CLICKS_PER_VISIT,
+                users=CLICKS_PER_DAY * 2,
                 items=ITEMS,
             )
             lake.commit(
                 [lake.write(engine, "page_views", day, "FROM shown"), lake.write(engine, "clicks", day, CLICKS)]
             )
-    for table in DAILY:
+    for table in DAILY_TABLES:
         Builder(lake, DAYS).update(table)
     return lake
 
 
-def tenfold(one: Lake) -> Lake:
+def tenfold(source: Lake) -> Lake:
     """Ten such shops in one lake, with no id in common: ten times the clicks, users, items and edges."""
     lake = _lake("traffic-tenfold")
     for table, days in {"behaviour": DAYS, "edges": DAYS, "counts": DAYS, "pages": DAYS[-2:]}.items():
         for day in sorted(set(days) - lake.partitions[table].keys()):
             with connect(lake.settings) as engine:
-                one.expose(engine, table, [day])
+                source.expose(engine, table, [day])
                 shops = [f"SELECT * REPLACE ({_renamed(table, shop)}) FROM {table}" for shop in range(10)]
                 lake.commit([lake.write(engine, table, day, *shops)])
     return lake

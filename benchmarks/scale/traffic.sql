@@ -1,5 +1,5 @@
 -- A simulated day of pages, a row for each item shown. Hashes stand in for random numbers, so every run is the same.
--- A visit is about one niche of 50 items. Half of what it shows is of that niche, and half is popular anywhere.
+-- A visit has one niche of 50 items. Half of its items come from that niche, and half by overall popularity.
 WITH visits AS (
     SELECT
         hash($day, visit) AS visit,

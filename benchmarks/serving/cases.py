@@ -16,7 +16,7 @@ import numpy as np
 from feast import FeatureStore
 
 from benchmarks.serving import load, stock
-from benchmarks.serving.features import USERS, drawn_home
+from benchmarks.serving.features import USERS, random_home
 from benchmarks.serving.models import release_with_models
 from benchmarks.shops import RESULTS
 from coclick import Client
@@ -37,12 +37,12 @@ def case(store: str, items: int) -> dict[str, Any]:
         if store == "redis":
             os.environ["COCLICK_ONLINE_STORE"] = stack.enter_context(redis_server(folder))
             stack.callback(os.environ.pop, "COCLICK_ONLINE_STORE")
-        settings = drawn_home(Path(folder, "home"), items)
+        settings = random_home(Path(folder, "home"), items)
         stock.write_sources(settings)
         publishing: dict[str, Any] = {side: publish(side, settings) for side in ("coclick", "stock")}
         publishing["ratio"] = round(publishing["stock"]["seconds"] / publishing["coclick"]["seconds"], 1)
         release_with_models(settings)
-        requests = drawn_requests(items)
+        requests = random_requests(items)
         return {"publishing": publishing, **_in_python(settings, requests), "http": load.compare(settings, requests)}
 
 
@@ -51,10 +51,10 @@ def publish(side: str, settings: Settings) -> dict[str, float]:
     return json.loads(output.splitlines()[-1])
 
 
-def drawn_requests(items: int) -> list[load.Request]:
+def random_requests(items: int) -> list[load.Request]:
     random = np.random.default_rng(0)
-    drawn = (items * random.random((20 * REQUESTS, 60)) ** 3).astype(int) * 7919 % items
-    return [(f"user-{random.integers(USERS):07}", [f"item-{item:07}" for item in row]) for row in drawn]
+    item_numbers = (items * random.random((20 * REQUESTS, 60)) ** 3).astype(int) * 7919 % items
+    return [(f"user-{random.integers(USERS):07}", [f"item-{item:07}" for item in row]) for row in item_numbers]
 
 
 def _in_python(settings: Settings, requests: list[load.Request]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _in_python(settings: Settings, requests: list[load.Request]) -> dict[str, An
     client.refresh()
     loading = time.perf_counter() - started
     sides: dict[str, Callable[..., Any]] = {
-        "stock": partial(stock.lookup, lambda *asked: feast.get_online_features(*asked).to_dict()),
+        "stock": partial(stock.lookup, lambda *arguments: feast.get_online_features(*arguments).to_dict()),
         "lookup": client.lookup,
         "lookup, not warmed": Client(settings.home).lookup,
         **{f"rank {name}": partial(client.rank, query="red shoes", model=name) for name in ("gin", "dcin")},
@@ -72,14 +72,14 @@ def _in_python(settings: Settings, requests: list[load.Request]) -> dict[str, An
     assert first["stock"] == first["lookup"].neighbors
     times: dict[str, list[float]] = {side: [] for side in sides}
     # The sides take turns, and no side gets a request that another has just brought into the caches.
-    waiting = iter(requests)
+    pending = iter(requests)
     for side in list(sides) * TURNS:
         for _ in range(REQUESTS // TURNS):
-            request, started = next(waiting), time.perf_counter()
+            request, started = next(pending), time.perf_counter()
             sides[side](*request)
             times[side].append(1000 * (time.perf_counter() - started))
     client.flush()
-    ms = {side: np.percentile(each, [50, 99]) for side, each in times.items()}
+    ms = {side: np.percentile(latencies, [50, 99]) for side, latencies in times.items()}
     measured = {
         side: {"ms": ms[side].round(2).tolist(), "ratio": (ms["stock"] / ms[side]).round(1).tolist()} for side in ms
     }

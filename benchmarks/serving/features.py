@@ -10,7 +10,7 @@ from coclick.storage.lake import Lake
 DAY = date(2026, 3, 31)
 USERS = 50_000
 
-# Popular items are drawn more often, and lie anywhere among the ids.
+# Popular items are drawn more often, and are scattered over the id range.
 MACROS = """
     CREATE MACRO item(number) AS printf('item-%07d', number);
     CREATE MACRO drawn(seed) AS item(floor({items} * (hash(seed) / 2 ** 64) ** 3)::BIGINT * 7919 % {items})"""
@@ -35,7 +35,7 @@ QUERIES = {
 }
 
 
-def drawn_home(folder: Path, items: int) -> Settings:
+def random_home(folder: Path, items: int) -> Settings:
     folder.mkdir(parents=True)
     (folder / SETTINGS_FILE).touch()
     lake = Lake(Settings.load(folder))

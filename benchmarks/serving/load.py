@@ -1,4 +1,4 @@
-"""Whole requests a second over HTTP, from as many connections as keep each server's workers busy."""
+"""Complete lookups a second over HTTP, with enough connections to keep each server's workers busy."""
 
 import http.client
 import itertools
@@ -16,42 +16,42 @@ from benchmarks.serving import stock
 from coclick.settings import Settings
 from tests.support.ports import free_port
 
-WORKERS, CONNECTIONS, SECONDS, DISTINCT = 2, 8, 8, 100
+WORKERS, CONNECTIONS, SECONDS, DISTINCT_REQUESTS = 2, 8, 8, 100
 
 Request = tuple[str, list[str]]
 Post = Callable[[str, dict[str, Any]], Any]
 
 
-def ours(post: Post, user: str, items: list[str]) -> dict[str, list[str]]:
+def coclick_lookup(post: Post, user: str, items: list[str]) -> dict[str, list[str]]:
     return post("/v1/features", {"user": user, "items": items})["neighbors"]
 
 
-def theirs(post: Post, user: str, items: list[str]) -> dict[str, list[str]]:
+def feast_lookup(post: Post, user: str, items: list[str]) -> dict[str, list[str]]:
     def read(features: list[str], entities: dict[str, list[str]]) -> dict[str, list[Any]]:
-        found = post("/get-online-features", {"features": features, "entities": entities})
-        names = found["metadata"]["feature_names"]
-        return {name: column["values"] for name, column in zip(names, found["results"], strict=True)}
+        response = post("/get-online-features", {"features": features, "entities": entities})
+        names = response["metadata"]["feature_names"]
+        return {name: column["values"] for name, column in zip(names, response["results"], strict=True)}
 
     return stock.lookup(read, user, items)
 
 
 def compare(settings: Settings, requests: list[Request]) -> dict[str, float]:
     sides = {
-        "coclick": (ours, ["coclick", "serve", "--home", settings.home]),
-        "stock": (theirs, ["feast", "-c", stock.repository(settings), "serve", "--no-access-log"]),
+        "coclick": (coclick_lookup, ["coclick", "serve", "--home", settings.home]),
+        "stock": (feast_lookup, ["feast", "-c", stock.repository(settings), "serve", "--no-access-log"]),
     }
-    rates, answers = {}, []
+    rates, responses = {}, []
     for side, (lookup, command) in sides.items():
         with server(command, WORKERS) as (port, _):
-            recorded = [_record(port, lookup, request) for request in requests[:DISTINCT]]
-            answers.append([answer for answer, _ in recorded])
+            recorded = [_record(port, lookup, request) for request in requests[:DISTINCT_REQUESTS]]
+            responses.append([response for response, _ in recorded])
             rates[side] = round(_rate(port, [posts for _, posts in recorded]), 1)
-    assert answers[0] == answers[1]
+    assert responses[0] == responses[1]
     return rates | {"ratio": round(rates["coclick"] / rates["stock"], 1)}
 
 
 def _record(port: int, lookup: Callable[..., Any], request: Request) -> tuple[Any, list[tuple[str, bytes]]]:
-    """The answer, and what was posted to get it. Posting that again leaves the cores to the server."""
+    """The response, and the posts that produced it. Replaying those is cheap, which leaves the cores to the server."""
     connection, posts = http.client.HTTPConnection("127.0.0.1", port), []
 
     def post(path: str, body: dict[str, Any]) -> Any:
@@ -63,15 +63,15 @@ def _record(port: int, lookup: Callable[..., Any], request: Request) -> tuple[An
 
 
 def _rate(port: int, requests: list[list[tuple[str, bytes]]]) -> float:
-    waiting, started = itertools.cycle(requests), time.perf_counter()
+    pending, started = itertools.cycle(requests), time.perf_counter()
 
     def send(_: int) -> int:
-        connection, done = http.client.HTTPConnection("127.0.0.1", port), 0
+        connection, completed = http.client.HTTPConnection("127.0.0.1", port), 0
         while time.perf_counter() - started < SECONDS:
-            for path, body in next(waiting):
+            for path, body in next(pending):
                 _post(connection, path, body)
-            done += 1
-        return done
+            completed += 1
+        return completed
 
     with ThreadPoolExecutor(CONNECTIONS) as threads:
         return sum(threads.map(send, range(CONNECTIONS))) / (time.perf_counter() - started)
@@ -79,15 +79,15 @@ def _rate(port: int, requests: list[list[tuple[str, bytes]]]) -> float:
 
 def _post(connection: http.client.HTTPConnection, path: str, body: bytes) -> bytes:
     connection.request("POST", path, body, {"Content-Type": "application/json"})
-    answer = connection.getresponse()
-    content = answer.read()
-    assert answer.status == 200, content
+    response = connection.getresponse()
+    content = response.read()
+    assert response.status == 200, content
     return content
 
 
 @contextmanager
 def server(command: list[Any], workers: int) -> Iterator[tuple[int, int]]:
-    """Gives its port and its process id."""
+    """Yields the server's port and process id."""
     port, program = free_port(), Path(sys.executable).with_name(command[0])
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", str(workers)]
     with subprocess.Popen(

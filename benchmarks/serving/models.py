@@ -1,4 +1,4 @@
-"""Models of the default size for a drawn home. Their weights are random, which costs a server the same."""
+"""Models of the default size for a random home. Random weights cost the same to serve as trained ones."""
 
 import numpy as np
 
@@ -23,14 +23,14 @@ def release_with_models(settings: Settings) -> None:
         "item_categories/category": [f"category-{number}" for number in range(40)],
         "user_categories/plan": [f"plan-{number}" for number in range(3)],
     }
-    words = {name: FieldValues(Index(each), np.zeros(len(each), np.int64)) for name, each in values.items()}
+    fields = {name: FieldValues(Index(ids), np.zeros(len(ids), np.int64)) for name, ids in values.items()}
     edges = {name: np.linspace(5, 95, 15).tolist() for name in ("item_numbers/price", "user_numbers/age")}
-    facts = {"days": [DAY], "fresh_on": DAY, "seen_until": settings.end_of(DAY), "reference_position": 1}
+    card_fields = {"days": [DAY], "fresh_on": DAY, "seen_until": settings.end_of(DAY), "reference_position": 1}
     for name in ("gin", "dcin"):
         card = ModelCard(
-            name=name, training=settings.training, features=settings.features, has_candidates=True, **facts
+            name=name, training=settings.training, features=settings.features, has_candidates=True, **card_fields
         )
         model_folder(settings, name).mkdir(parents=True)
-        Model(card, Vocabulary(words, edges)).save(model_folder(settings, name))
+        Model(card, Vocabulary(fields, edges)).save(model_folder(settings, name))
     with manage_releases(settings) as releases:
         releases.promote({name: LiveModel(id=name, log_loss=1) for name in ("gin", "dcin")})

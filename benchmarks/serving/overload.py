@@ -1,4 +1,4 @@
-"""One worker on Redis, with more asked of it than it can do, while another process probes it."""
+"""One worker on Redis, overloaded while another process probes it."""
 
 import asyncio
 import http.client
@@ -21,8 +21,8 @@ import redis
 import uvloop
 
 from benchmarks.measuring import megabytes, peak_megabytes
-from benchmarks.serving.cases import drawn_requests, publish
-from benchmarks.serving.features import drawn_home
+from benchmarks.serving.cases import publish, random_requests
+from benchmarks.serving.features import random_home
 from benchmarks.serving.load import server
 from benchmarks.serving.models import release_with_models
 from benchmarks.shops import RESULTS
@@ -36,7 +36,7 @@ def run() -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=RESULTS) as folder, ExitStack() as stack:
         url = os.environ["COCLICK_ONLINE_STORE"] = stack.enter_context(redis_server(folder))
         stack.callback(os.environ.pop, "COCLICK_ONLINE_STORE")
-        settings = drawn_home(Path(folder, "home"), ITEMS)
+        settings = random_home(Path(folder, "home"), ITEMS)
         publish("coclick", settings)
         release_with_models(settings)
         port, pid = stack.enter_context(server(["coclick", "serve", "--home", settings.home], workers=1))
@@ -44,24 +44,24 @@ def run() -> dict[str, Any]:
 
 
 def _cases(load: "Load", pid: int, store: redis.Redis) -> dict[str, Any]:
-    usual = [_post("rank", user, items) for user, items in drawn_requests(ITEMS)[:500]]
-    most = [f"item-{item:07}" for item in range(0, ITEMS, ITEMS // MAX_ITEMS)]
-    largest = [_post(path, "user-0000001", most) for path in ("features", "rank")]
-    capacity, idle = load.capacity(usual), megabytes("VmRSS", pid)
+    typical = [_post("rank", user, items) for user, items in random_requests(ITEMS)[:500]]
+    largest_items = [f"item-{item:07}" for item in range(0, ITEMS, ITEMS // MAX_ITEMS)]
+    largest = [_post(path, "user-0000001", largest_items) for path in ("features", "rank")]
+    capacity, idle = load.capacity(typical), megabytes("VmRSS", pid)
 
     def paused(rate: float) -> dict[str, Any]:
         store.client_pause(SECONDS * 1000)
-        return load.offer(usual, rate, SECONDS)
+        return load.offer(typical, rate, SECONDS)
 
     def half_sent() -> dict[str, Any]:
         with ExitStack() as stack:
             for _ in range(300):
-                stack.enter_context(socket.create_connection(("127.0.0.1", load.port))).sendall(usual[0][:-20])
-            return load.offer(usual, 50, SECONDS)
+                stack.enter_context(socket.create_connection(("127.0.0.1", load.port))).sendall(typical[0][:-20])
+            return load.offer(typical, 50, SECONDS)
 
     cases: dict[str, Callable[[], dict[str, Any]]] = {
         "the largest requests, one at a time": lambda: load.offer(largest, 0.2, 10),
-        "five times its capacity": lambda: load.offer(usual, 5 * capacity, SECONDS),
+        "five times its capacity": lambda: load.offer(typical, 5 * capacity, SECONDS),
         "Redis paused, 50 requests a second": lambda: paused(50),
         "Redis paused, five times its capacity": lambda: paused(5 * capacity),
         "40 of the largest requests at once": lambda: load.offer(largest, 4000, 0.01),
@@ -69,32 +69,32 @@ def _cases(load: "Load", pid: int, store: redis.Redis) -> dict[str, Any]:
     }
     results: dict[str, Any] = {"capacity": round(capacity), "idle_mb": idle}
     for name, case in cases.items():
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # the peak starts again
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak memory
         with _probed(load.port) as probes:
-            found = case()
+            result = case()
         ended = time.perf_counter()
-        while load.offer(usual, 1000, 0.005)["statuses"].keys() != {200}:
+        while load.offer(typical, 1000, 0.005)["statuses"].keys() != {200}:
             time.sleep(0.02)
         recovered = {"recovery_seconds": round(time.perf_counter() - ended, 2), "peak_mb": peak_megabytes(pid)}
-        results[name] = found | probes | recovered
+        results[name] = result | probes | recovered
     return results
 
 
 class Load:
-    """Requests are sent when they are due, whether or not the ones before have been answered."""
+    """Open-loop load: requests are sent on schedule, without waiting for earlier responses."""
 
     def __init__(self, port: int) -> None:
         self.port = port
 
     def capacity(self, requests: list[bytes]) -> float:
         async def keep_busy() -> int:
-            idle, waiting, end = [], itertools.cycle(requests), time.perf_counter() + SECONDS
+            idle, pending, end = [], itertools.cycle(requests), time.perf_counter() + SECONDS
 
             async def one_client() -> int:
-                done = 0
+                completed = 0
                 while time.perf_counter() < end:
-                    done += (await self._ask(idle, next(waiting)))[0] == 200
-                return done
+                    completed += (await self._send(idle, next(pending)))[0] == 200
+                return completed
 
             return sum(await asyncio.gather(*(one_client() for _ in range(4))))
 
@@ -102,18 +102,18 @@ class Load:
 
     def offer(self, requests: list[bytes], rate: float, seconds: float) -> dict[str, Any]:
         async def send_all() -> list[tuple[int, float]]:
-            idle, asked, started = [], [], time.perf_counter()
+            idle, tasks, started = [], [], time.perf_counter()
             for number, request in zip(range(round(rate * seconds)), itertools.cycle(requests)):
                 await asyncio.sleep(started + number / rate - time.perf_counter())
-                asked.append(asyncio.create_task(self._ask(idle, request)))
-            return await asyncio.gather(*asked)
+                tasks.append(asyncio.create_task(self._send(idle, request)))
+            return await asyncio.gather(*tasks)
 
-        answers = uvloop.run(send_all())
-        statuses = Counter(status for status, _ in answers)
-        waits = {status: _spread([took for each, took in answers if each == status]) for status in statuses}
-        return {"statuses": statuses, "ms: median, p99, most": waits}
+        responses = uvloop.run(send_all())
+        statuses = Counter(status for status, _ in responses)
+        latencies = {status: _quantiles([took for code, took in responses if code == status]) for status in statuses}
+        return {"statuses": statuses, "ms: median, p99, most": latencies}
 
-    async def _ask(self, idle: list[Any], request: bytes) -> tuple[int, float]:
+    async def _send(self, idle: list[Any], request: bytes) -> tuple[int, float]:
         started = time.perf_counter()
         reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", self.port)
         writer.write(request)
@@ -131,16 +131,16 @@ def _post(path: str, user: str, items: list[str]) -> bytes:
 
 @contextmanager
 def _probed(port: int) -> Iterator[dict[str, Any]]:
-    found: dict[str, Any] = {}
-    ours, theirs = multiprocessing.Pipe()
-    multiprocessing.get_context("fork").Process(target=_probe, args=[port, theirs], daemon=True).start()
-    yield found
-    ours.send("stop")
-    found["probes' ms: median, p99, most"] = _spread(ours.recv())
+    result: dict[str, Any] = {}
+    parent, child = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=_probe, args=[port, child], daemon=True).start()
+    yield result
+    parent.send("stop")
+    result["probes' ms: median, p99, most"] = _quantiles(parent.recv())
 
 
 def _probe(port: int, pipe: Any) -> None:
-    """Each on a new connection, as Kubernetes and Prometheus do."""
+    """Each probe uses a new connection, as Kubernetes and Prometheus do."""
     times = []
     for path in itertools.cycle(PROBES):
         started, connection = time.perf_counter(), http.client.HTTPConnection("127.0.0.1", port)
@@ -153,5 +153,5 @@ def _probe(port: int, pipe: Any) -> None:
     pipe.send(times)
 
 
-def _spread(seconds: list[float]) -> list[float]:
+def _quantiles(seconds: list[float]) -> list[float]:
     return (1000 * np.percentile(seconds, [50, 99, 100])).round(1).tolist()

@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-import coclick.feature_repo.publisher  # noqa: F401  Feast's import is on neither side's clock
+import coclick.feature_repo.publisher  # noqa: F401  Feast's import is timed for neither side
 from benchmarks.measuring import peak_megabytes
 from benchmarks.serving import stock
 from benchmarks.serving.features import DAY, QUERIES

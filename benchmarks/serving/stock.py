@@ -18,7 +18,7 @@ from coclick.settings import Settings
 from coclick.spec.feature_views import VIEWS
 from coclick.storage.lake import Lake
 
-# Stock `materialize` fails on a map of numbers, so it gets each attribute as a column, which is also quicker for it.
+# Stock `materialize` fails on a map of numbers, so it gets each attribute as a column, which is also faster for it.
 ATTRIBUTES = {
     "user_profile": {"plan": ("user_categories", String), "age": ("user_numbers", Float64)},
     "item_profile": {
@@ -29,7 +29,7 @@ ATTRIBUTES = {
 }
 FEATURES = {
     view: {name: TYPES[name] for name in VIEWS[view].features if TYPES[name] != Map}
-    | {name: kind for name, (_, kind) in ATTRIBUTES.get(view, {}).items()}
+    | {name: dtype for name, (_, dtype) in ATTRIBUTES.get(view, {}).items()}
     for view in VIEWS
     if view != "release"
 }
@@ -37,7 +37,7 @@ USER = [f"{view}:{name}" for view in ("user_behaviour", "user_profile") for name
 NEIGHBORS = ["item_neighbors:neighbors"]
 ITEM = [*NEIGHBORS, *(f"item_profile:{name}" for name in FEATURES["item_profile"])]
 
-# Features and entities to columns of values.
+# Takes features and entities, and returns columns of values.
 Reader = Callable[[list[str], dict[str, list[str]]], dict[str, list[Any]]]
 
 
@@ -51,7 +51,7 @@ def write_sources(settings: Settings) -> None:
         for view, attributes in ATTRIBUTES.items():
             table, columns = (
                 VIEWS[view].table,
-                [f"{held}['{name}'] AS {name}" for name, (held, _) in attributes.items()],
+                [f"{map_column}['{name}'] AS {name}" for name, (map_column, _) in attributes.items()],
             )
             Lake(settings).expose(engine, table)
             flat = f"SELECT COLUMNS(c -> c NOT SIMILAR TO '.*_(categories|numbers)'), {', '.join(columns)} FROM {table}"
@@ -74,7 +74,7 @@ def apply(settings: Settings) -> FeatureStore:
         FeatureView(
             name=name,
             entities=[entities[VIEWS[name].keys[1]]],
-            schema=[Field(name=feature, dtype=kind) for feature, kind in features.items()],
+            schema=[Field(name=feature, dtype=dtype) for feature, dtype in features.items()],
             source=sources[VIEWS[name].table],
         )
         for name, features in FEATURES.items()
@@ -89,9 +89,9 @@ def materialize(settings: Settings) -> None:
 
 
 def lookup(read: Reader, user: str, items: list[str]) -> dict[str, list[str]]:
-    """Three reads, the fewest that two hops allow. Gives the neighbours, to show that both sides did the same."""
+    """Three reads, the fewest that two hops allow. Returns the neighbours, to show that both sides did the same."""
     (history,) = read(USER, {"user_id": [user]})["history"]
     ids = list(dict.fromkeys([*history, *items]))
     neighbors = dict(zip(ids, read(ITEM, {"item_id": ids})["neighbors"], strict=True))
-    further = list({item for click in history for item in neighbors[click]} - neighbors.keys())
-    return neighbors | dict(zip(further, read(NEIGHBORS, {"item_id": further})["neighbors"], strict=True))
+    second_hop = list({item for click in history for item in neighbors[click]} - neighbors.keys())
+    return neighbors | dict(zip(second_hop, read(NEIGHBORS, {"item_id": second_hop})["neighbors"], strict=True))

@@ -1,4 +1,4 @@
-"""The manual's commands, run as written and in order, but for the paths and addresses of its imagined hosts."""
+"""The manual's commands, run as written and in order, with its example paths and addresses replaced."""
 
 import os
 import re
@@ -28,9 +28,9 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 # They train many models, or on many rows.
-SLOW = {"importing.md", "training.md"}
+SLOW_PAGES = {"importing.md", "training.md"}
 # Commands that another test runs, or that are the tests. Nothing here starts containers: see docs/deployment.md.
-ELSEWHERE = {
+TESTED_ELSEWHERE = {
     "coclick airflow": "test_dags.py",
     "docker compose": "test_dags.py",
     "recency": "test_adding_a_model.py",
@@ -45,16 +45,16 @@ ELSEWHERE = {
 def commands(page):
     blocks = "".join(re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL))
     lines = re.findall(r".*<<END\n(?s:.*?)\nEND|.+", blocks)
-    return [line for line in lines if not any(words in line for words in ELSEWHERE)]
+    return [line for line in lines if not any(phrase in line for phrase in TESTED_ELSEWHERE)]
 
 
-class Reader:
-    """Someone at a terminal in a home, with whatever the pages take for granted."""
+class Terminal:
+    """Runs commands in a home, and provides the files and servers that the pages assume."""
 
     def __init__(self, home, folder, stack, monkeypatch, request):
         self.stack, self.monkeypatch, ports = stack, monkeypatch, {"8000": free_port(), "6566": free_port()}
         self.servers = {"coclick serve": ports["8000"], "feast -c demo/feature_repo serve": ports["6566"]}
-        self.stand_ins = {
+        self.substitutes = {
             r"/data/(logs|exports)": lambda: self.logs(folder / "exports"),
             r"/data/avito": lambda: write_avito(folder / "avito", self.searches()),
             r"events\.jsonl\.gz": lambda: DATA / "ranklens/metarank-events.jsonl.gz",
@@ -79,30 +79,30 @@ class Reader:
         pages = [[(ad, int(random.random() < 0.3)) for ad in random.sample(range(40), 3)] for _ in range(3600)]
         return [(10 + number % 2, random.randrange(500), ads) for number, ads in enumerate(pages)]
 
-    def type(self, line):
-        for pattern, stand_in in self.stand_ins.items():
-            line = re.sub(pattern, lambda _, stand_in=stand_in: str(stand_in()), line)
-        words = shlex.split(line, comments=True)
-        if port := self.servers.get(" ".join(words)):
-            server = self.stack.enter_context(subprocess.Popen([*words, "--port", str(port)]))
+    def run(self, line):
+        for pattern, substitute in self.substitutes.items():
+            line = re.sub(pattern, lambda _, substitute=substitute: str(substitute()), line)
+        arguments = shlex.split(line, comments=True)
+        if port := self.servers.get(" ".join(arguments)):
+            server = self.stack.enter_context(subprocess.Popen([*arguments, "--port", str(port)]))
             self.stack.callback(server.terminate)
             wait_until(lambda: server.poll() is not None or is_listening(port))
-        elif words[0] == "cd":
-            self.monkeypatch.chdir(words[1])
-        elif words[0] == "export":
-            for assignment in words[1:]:
+        elif arguments[0] == "cd":
+            self.monkeypatch.chdir(arguments[1])
+        elif arguments[0] == "export":
+            for assignment in arguments[1:]:
                 self.monkeypatch.setenv(*assignment.split("=", 1))
-        elif words[0] == "coclick":  # in this process, which has imported the slow libraries already
-            assert CliRunner().invoke(app, words[1:], catch_exceptions=False).exit_code == 0, line
+        elif arguments[0] == "coclick":  # in this process, which has imported the slow libraries already
+            assert CliRunner().invoke(app, arguments[1:], catch_exceptions=False).exit_code == 0, line
         else:
-            if words[0] == "curl":
+            if arguments[0] == "curl":
                 line = line.replace("curl", f"{require('curl')} --fail-with-body --noproxy '*' --retry 5", 1)
             subprocess.run([require("bash"), "-c", line], check=True)
 
 
 @pytest.mark.parametrize("page", sorted(filter(commands, PAGES)))
 def test_a_pages_commands_work(page, shop, tmp_path, monkeypatch, request):
-    if page in SLOW and not (LONG_TESTS and DATA.exists()):
+    if page in SLOW_PAGES and not (LONG_TESTS and DATA.exists()):
         pytest.skip("set LONG_TESTS, with the public data beside the checkout")
     if page == "checks.md":
         shop.write_day(6)  # so that a day is missing
@@ -110,15 +110,15 @@ def test_a_pages_commands_work(page, shop, tmp_path, monkeypatch, request):
         replace(SMALL_SHOP, days=5).write(shop.logs, march(5))
         shop.run("publish")  # so that there is a release to go back to
     with ExitStack() as stack:
-        reader = Reader(shop, tmp_path, stack, monkeypatch, request)
+        terminal = Terminal(shop, tmp_path, stack, monkeypatch, request)
         for line in commands(page):
-            reader.type(line)
+            terminal.run(line)
 
 
 def test_commands_in_the_text_have_the_options_shown():
     group = typer.main.get_command(app)
-    shown = {found for text in PAGES.values() for found in re.findall(r"`coclick ([a-z][^`]*)`", text)}
+    shown = {command for text in PAGES.values() for command in re.findall(r"`coclick ([a-z][^`]*)`", text)}
     assert len(shown) > 20
-    for name, *words in (text.split() for text in shown if not text.startswith("airflow ")):
+    for name, *arguments in (text.split() for text in shown if not text.startswith("airflow ")):
         options = {option for parameter in group.commands[name].params for option in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= options, (name, words)
+        assert {argument for argument in arguments if argument.startswith("--")} <= options, (name, arguments)

@@ -8,15 +8,15 @@ from coclick.settings import Settings
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def keys(section):
+def setting_names(section):
     for name, field in section.model_fields.items():
         is_section = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
-        yield from keys(field.annotation) if is_section else [name]
+        yield from setting_names(field.annotation) if is_section else [name]
 
 
 def test_every_setting_is_documented():
     documented = set(re.findall(r"(\w+)`", "".join(page.read_text() for page in DOCS.glob("*.md"))))
-    assert set(keys(Settings)) - documented == set()
+    assert set(setting_names(Settings)) - documented == set()
 
 
 def test_the_python_examples_run(live_shop, tmp_path, monkeypatch, capsys):

@@ -71,7 +71,7 @@ class Home:
             for page in range(pages)
             for position, item in enumerate(items, 1)
         ]
-        clicks = [(request, user, f"{stamp}:0{place}Z", item) for request, user, _, item, place in views if place <= 2]
+        clicks = [(request, user, f"{stamp}:0{rank}Z", item) for request, user, _, item, rank in views if rank <= 2]
         self.write_csv(f"page_views/{march(day)}.csv", "request_id,user_id,event_time,item_id,position", views)
         self.write_csv(f"clicks/{march(day)}.csv", "request_id,user_id,event_time,item_id", clicks)
 
@@ -106,7 +106,7 @@ class Home:
         return self._partitions("built_at")
 
     def stored(self):
-        """Everything that the home stores, byte for byte."""
+        """The SHA-256 of each file that the home stores."""
         return {
             path.relative_to(self.path).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
             for path in self.path.rglob("*")
@@ -122,4 +122,4 @@ class Home:
 
     def _partitions(self, field):
         tables = Lake(self.settings).partitions
-        return {(table, day.day): getattr(each, field) for table in tables for day, each in tables[table].items()}
+        return {(table, day.day): getattr(record, field) for table in tables for day, record in tables[table].items()}

@@ -28,7 +28,7 @@ def program(name):
 
 @contextmanager
 def postgres_server(user="coclick", password=None):
-    """Gives the URL of its database `postgres`."""
+    """Yields the URL of its database `postgres`."""
     password, port = password or secrets.token_hex(12), free_port()
     # PostgreSQL refuses to run as root, and pytest's folders are closed to other users.
     owner = "postgres" if os.geteuid() == 0 else None

@@ -1,4 +1,4 @@
-"""Programs that some tests need, beside Python."""
+"""External programs that some tests need."""
 
 import os
 import shutil
@@ -9,8 +9,8 @@ PACKAGES = {"java": "Java 17 or newer", "initdb": "PostgreSQL", "docker-compose"
 
 
 def require(program, path=None):
-    """Gives its path. Without it the test is skipped or, where CI is set, fails."""
-    if found := shutil.which(program) or (path and shutil.which(program, path=path)):
-        return found
-    reason = f"there is no {program} here: install {PACKAGES.get(program, program)}"
+    """The program's path. If it is missing, the test is skipped, or fails if CI is set."""
+    if executable := shutil.which(program) or (path and shutil.which(program, path=path)):
+        return executable
+    reason = f"{program} was not found: install {PACKAGES.get(program, program)}"
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

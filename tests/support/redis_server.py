@@ -16,14 +16,14 @@ PASSWORD = "1,2$HOME/@: #"
 
 @contextmanager
 def redis_server(folder, port=None):
-    """Gives its URL. It starts from the dump in `folder`, if there is one, and saves none unless told to."""
+    """Yields its URL. It starts from the dump in `folder`, if there is one, and saves none unless told to."""
     port = port or free_port()
     options = {"bind": "127.0.0.1", "port": port, "dir": folder, "save": "", "requirepass": PASSWORD}
-    words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    arguments = [argument for name, value in options.items() for argument in (f"--{name}", str(value))]
     url = f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0"
-    with subprocess.Popen([require("redis-server"), *words], stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen([require("redis-server"), *arguments], stdout=subprocess.DEVNULL) as server:
         try:
-            while not _answers(url):
+            while not _is_up(url):
                 assert server.poll() is None, "redis-server did not start"
                 time.sleep(0.02)
             yield url
@@ -31,7 +31,7 @@ def redis_server(folder, port=None):
             server.kill()
 
 
-def _answers(url):
+def _is_up(url):
     try:
         with redis.Redis.from_url(url, retry=None) as client:
             return client.ping()

@@ -28,7 +28,7 @@ def s3_endpoint():
 @pytest.fixture
 def s3(s3_endpoint, monkeypatch):
     """The URL of a new bucket. The environment points this process and its children at the server, and at no other."""
-    import s3fs  # slow, and most tests do without it
+    import s3fs  # slow to import, and most tests do not need it
 
     for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
         monkeypatch.delenv(name)
@@ -50,5 +50,5 @@ def s3(s3_endpoint, monkeypatch):
 
 
 def forget_connections():
-    """fsspec keeps its file systems, each with the environment that it first met."""
+    """fsspec caches file systems, each with the environment from when it was created."""
     sys.modules["s3fs"].S3FileSystem.clear_instance_cache()

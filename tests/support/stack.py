@@ -25,12 +25,12 @@ COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 
 def dot_env(home):
     passwords = {name: secrets.token_hex(16) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN")}
-    places = {"SHOP_HOME": str(home.path), "SHOP_LOGS": str(home.logs), "SHOP_OWNER": "1000:1000"}
-    return passwords | places | {"SERVER_WORKERS": "1"}
+    mounts = {"SHOP_HOME": str(home.path), "SHOP_LOGS": str(home.logs), "SHOP_OWNER": "1000:1000"}
+    return passwords | mounts | {"SERVER_WORKERS": "1"}
 
 
 def compose_text(variables):
-    return re.sub(r"\$\{(\w+):[^}]*\}", lambda found: variables[found[1]], COMPOSE_FILE.read_text())
+    return re.sub(r"\$\{(\w+):[^}]*\}", lambda match: variables[match[1]], COMPOSE_FILE.read_text())
 
 
 def wait_until(condition, seconds=240, context=lambda: None):
@@ -52,7 +52,7 @@ class Stack(ExitStack):
         self.ports = {port: str(free_port()) for port in ("6379", "8000", "8080")}
         self.ports["5432"] = conninfo_to_dict(self.postgres)["port"]
         text = re.sub(
-            rf"\b({'|'.join(self.ports)})\b", lambda found: self.ports[found[1]], compose_text(self.variables)
+            rf"\b({'|'.join(self.ports)})\b", lambda match: self.ports[match[1]], compose_text(self.variables)
         )
         text = re.sub(r"0\.0\.0\.0|(?<=@)(postgres|redis)", "127.0.0.1", text)
         text = text.replace(": /logs", f": {self.home.logs}").replace("/etc/", f"{self.folder}/")
@@ -81,9 +81,9 @@ class Stack(ExitStack):
         return subprocess.run(command, env=self._environment(name), capture_output=True, text=True)
 
     def coclick(self, *arguments):
-        done = self.exec("airflow", "coclick", *arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        process = self.exec("airflow", "coclick", *arguments)
+        assert process.returncode == 0, process.stdout + process.stderr
+        return process.stdout
 
     def rows(self, query, database="airflow"):
         with psycopg.connect(self.postgres, dbname=database) as connection:
@@ -98,8 +98,8 @@ class Stack(ExitStack):
         request = urllib.request.Request(
             f"http://127.0.0.1:{self.ports[port]}{path}", json.dumps(body).encode(), headers
         )
-        with urllib.request.urlopen(request) as answer:
-            return json.load(answer)
+        with urllib.request.urlopen(request) as response:
+            return json.load(response)
 
     def _environment(self, name):
         path = os.pathsep.join([str(PROGRAMS), os.environ["PATH"], str(program("initdb").parent)])

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.day.usual HOME DAY LEARN_FROM HOLD_FROM HOLD_UNTIL` does one day, and prints what it found."""
+"""`python -m benchmarks.day.usual HOME DAY TRAIN_START HOLDOUT_START HOLDOUT_END` runs a day and prints its results."""
 
 import json
 import sys
@@ -19,7 +19,7 @@ def timed(stage: str) -> Iterator[None]:
 
 
 home, day = Path(sys.argv[1]), date.fromisoformat(sys.argv[2])
-learn_from, hold_from, hold_until = map(datetime.fromisoformat, sys.argv[3:6])
+train_start, holdout_start, holdout_end = map(datetime.fromisoformat, sys.argv[3:6])
 
 with timed("imports"):
     from benchmarks.day.usual import checks, model, store, tables
@@ -36,14 +36,13 @@ with timed("features"):
         tables.build(home, day, table)
 with timed("get_historical_features"):
     features = store.apply(home)
-    pages, rows = store.training_set(features, tables.labelled_rows(home, day, learn_from, hold_until))
+    pages, rows = store.training_set(features, tables.labelled_rows(home, day, train_start, holdout_end))
 with timed("materialize"):
     store.materialize(features, day)
 with timed("train"):
-    learned, held = model.encode(home, pages, rows, hold_from)
-    live, new = model.train(home, learned)
+    training, holdout = model.encode(home, pages, rows, holdout_start)
+    live, new = model.train(home, training)
 with timed("validate"):
-    found = model.validate(home, live, new, held)
-print(
-    "\n" + json.dumps({"stages": seconds, "rows": len(learned["label"]), "holdout_rows": len(held["label"]), **found})
-)
+    metrics = model.validate(home, live, new, holdout)
+sizes = {"rows": len(training["label"]), "holdout_rows": len(holdout["label"])}
+print("\n" + json.dumps({"stages": seconds, **sizes, **metrics}))

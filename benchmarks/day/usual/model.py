@@ -1,4 +1,4 @@
-"""torch-rechub's DIN with Coclick's sizes and fused Adam, warm-started. It takes no numbers, so those are binned."""
+"""torch-rechub's DIN with Coclick's sizes and fused Adam, warm-started. Dense features must be binned for it."""
 
 import copy
 from datetime import datetime
@@ -23,12 +23,12 @@ SMALL_FIELDS = ["query", "position", "user_ctr", "item_ctr", "price", *CATEGORIE
 Rows = dict[str, Tensor]
 
 
-def encode(home: Path, pages: pa.Table, rows: pa.Table, hold_from: datetime) -> tuple[Rows, Rows]:
-    """The rows to learn, and those held out. Ids are numbered by the attribute files, and 0 is unknown."""
+def encode(home: Path, pages: pa.Table, rows: pa.Table, holdout_start: datetime) -> tuple[Rows, Rows]:
+    """The training and holdout rows. Ids are indexed by the attribute files, and 0 is unknown."""
     users, items = _catalogs(home)
 
-    def numbered(values: pa.ChunkedArray, known: pa.ChunkedArray) -> np.ndarray:
-        return pc.index_in(values, known.unique()).fill_null(-1).to_numpy() + 1
+    def indexed(values: pa.ChunkedArray, vocabulary: pa.ChunkedArray) -> np.ndarray:
+        return pc.index_in(values, vocabulary.unique()).fill_null(-1).to_numpy() + 1
 
     def binned(values: pa.ChunkedArray) -> np.ndarray:
         return np.clip(100 + 4 * np.log(values.fill_null(0).to_numpy() + 1e-9), 0, BINS - 1).astype(np.int32)
@@ -36,51 +36,51 @@ def encode(home: Path, pages: pa.Table, rows: pa.Table, hold_from: datetime) -> 
     clicks = pages["history"].combine_chunks()
     history = np.zeros((len(pages), HISTORY), np.int32)
     filled = np.arange(HISTORY) < clicks.value_lengths().fill_null(0).to_numpy()[:, None]
-    history[filled] = numbered(clicks.flatten(), items["item_id"])
-    of_page = {
-        "user": numbered(pages["user_id"], users["user_id"]),
+    history[filled] = indexed(clicks.flatten(), items["item_id"])
+    page_columns = {
+        "user": indexed(pages["user_id"], users["user_id"]),
         "history": history,
         "query": (pd.util.hash_array(pages["query"].to_numpy()) % BINS).astype(np.int32),
         "user_ctr": binned(pages["user_ctr"]),
-        **{name: numbered(pages[name], users[name]) for name in CATEGORIES["users"]},
+        **{name: indexed(pages[name], users[name]) for name in CATEGORIES["users"]},
     }
-    page = numbered(rows["request_id"], pages["request_id"]) - 1
-    columns = {name: values[page] for name, values in of_page.items()} | {
-        "item": numbered(rows["item_id"], items["item_id"]),
+    page = indexed(rows["request_id"], pages["request_id"]) - 1
+    columns = {name: values[page] for name, values in page_columns.items()} | {
+        "item": indexed(rows["item_id"], items["item_id"]),
         "position": rows["position"].to_numpy(),
         "label": rows["label"].to_numpy().astype(np.float32),
         **{name: binned(rows[name]) for name in ("item_ctr", "price")},
-        **{name: numbered(rows[name], items[name]) for name in CATEGORIES["items"]},
+        **{name: indexed(rows[name], items[name]) for name in CATEGORIES["items"]},
     }
-    is_held = pc.greater_equal(rows["event_timestamp"], hold_from).to_numpy()
-    learned, held = (
-        {name: torch.from_numpy(each[part]) for name, each in columns.items()} for part in (~is_held, is_held)
+    is_holdout = pc.greater_equal(rows["event_timestamp"], holdout_start).to_numpy()
+    training, holdout = (
+        {name: torch.from_numpy(values[mask]) for name, values in columns.items()} for mask in (~is_holdout, is_holdout)
     )
-    return learned, held
+    return training, holdout
 
 
 def train(home: Path, rows: Rows) -> tuple[DIN | None, DIN]:
     """The live model if there is one, and the new one after one epoch, which is saved."""
     torch.manual_seed(0)
     network, live = _network(home), None
-    optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
+    optimizer = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
     if (home / "live.pt").exists():
         saved = torch.load(home / "live.pt")
         network.load_state_dict(saved["network"])
-        optimiser.load_state_dict(saved["optimiser"])
+        optimizer.load_state_dict(saved["optimizer"])
         live = copy.deepcopy(network)
-    for places in torch.randperm(len(rows["label"])).tensor_split(max(1, len(rows["label"]) // BATCH_ROWS)):
-        batch = {name: values.index_select(0, places) for name, values in rows.items()}
-        optimiser.zero_grad()
+    for indices in torch.randperm(len(rows["label"])).tensor_split(max(1, len(rows["label"]) // BATCH_ROWS)):
+        batch = {name: values.index_select(0, indices) for name, values in rows.items()}
+        optimizer.zero_grad()
         F.binary_cross_entropy(network(batch), batch["label"]).backward()
-        optimiser.step()
-    torch.save({"network": network.state_dict(), "optimiser": optimiser.state_dict()}, home / "new.pt")
+        optimizer.step()
+    torch.save({"network": network.state_dict(), "optimizer": optimizer.state_dict()}, home / "new.pt")
     return live, network
 
 
 @torch.no_grad()
 def validate(home: Path, live: DIN | None, new: DIN, rows: Rows) -> dict[str, float]:
-    """Put the new model live unless its log loss is over 0.5% above the live one's."""
+    """Promote the new model unless its log loss is over 0.5% above the live one's."""
 
     def scores(network: DIN) -> np.ndarray:
         batches = zip(*(values.split(2048) for values in rows.values()), strict=True)

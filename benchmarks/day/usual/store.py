@@ -1,4 +1,4 @@
-"""Stock Feast, with its quicker offline store and one view for each entity, which is the least work for it."""
+"""Stock Feast, in its fastest setup: the DuckDB offline store, and one view for each entity."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
@@ -15,7 +15,7 @@ FEATURES = {
     | dict.fromkeys(["category", "brand", "style"], String),
 }
 STATISTICS = {"impressions": Int64, "clicks": Int64, "ctr": Float64}
-LEARNED = {"user": ["history", "user_ctr", "plan"], "item": ["item_ctr", "category", "brand", "style", "price"]}
+INPUTS = {"user": ["history", "user_ctr", "plan"], "item": ["item_ctr", "category", "brand", "style", "price"]}
 
 
 def apply(home: Path) -> FeatureStore:
@@ -27,23 +27,23 @@ def apply(home: Path) -> FeatureStore:
         offline_store={"type": "duckdb"},
         entity_key_serialization_version=3,
     )
-    store, declared = FeatureStore(config=config), []
+    store, objects = FeatureStore(config=config), []
     for name, features in FEATURES.items():
         entity = Entity(name=f"{name}_id", value_type=ValueType.STRING)
-        kinds = features | {f"{name}_{statistic}": kind for statistic, kind in STATISTICS.items()}
+        dtypes = features | {f"{name}_{statistic}": dtype for statistic, dtype in STATISTICS.items()}
         path = str(home / f"{name}_features")
         source = FileSource(name=name, path=path, file_format=ParquetFormat(), timestamp_field="valid_from")
-        schema = [Field(name=feature, dtype=kind) for feature, kind in kinds.items()]
-        declared += [entity, FeatureView(name=name, entities=[entity], schema=schema, source=source, ttl=timedelta(1))]
-    store.apply(declared)
+        schema = [Field(name=feature, dtype=dtype) for feature, dtype in dtypes.items()]
+        objects += [entity, FeatureView(name=name, entities=[entity], schema=schema, source=source, ttl=timedelta(1))]
+    store.apply(objects)
     return store
 
 
 def training_set(store: FeatureStore, rows: pd.DataFrame) -> tuple[pa.Table, pa.Table]:
-    """The pages with their users' features, and the rows with their items'. So no history is fetched for each row."""
+    """Pages with user features, and rows with item features, so that a history is not fetched for every row."""
     pages = rows[["request_id", "user_id", "query", "event_timestamp"]].drop_duplicates("request_id")
     users, items = (
-        store.get_historical_features(entities, [f"{view}:{name}" for name in LEARNED[view]]).to_arrow()
+        store.get_historical_features(entities, [f"{view}:{name}" for name in INPUTS[view]]).to_arrow()
         for view, entities in {"user": pages, "item": rows.drop(columns=["user_id", "query"])}.items()
     )
     return users, items

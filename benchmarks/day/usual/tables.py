@@ -7,7 +7,7 @@ import duckdb
 import pandas as pd
 
 WINDOW_DAYS = 30
-# Feast reads every file of a source, so it is left only the snapshots that a day needs.
+# Feast reads every file of a source, so only the snapshots that a day needs are kept.
 SNAPSHOTS = 3
 QUERIES = Path(__file__).with_name("sql")
 
