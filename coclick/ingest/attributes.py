@@ -1,4 +1,4 @@
-"""Item and user attributes: dated snapshots, whose columns are sorted into categories and numbers."""
+"""Item and user attributes: dated snapshots, whose columns are split into categories and numbers."""
 
 import unicodedata
 from collections import defaultdict
@@ -18,9 +18,9 @@ from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition
 
-# A few spoilt cells must not turn a price into a category from one night to the next. They become gaps.
-MAX_WORDS = 0.05
-# What spreadsheets call the row that sums a table up.
+# A few invalid cells must not turn a price into a category overnight. They become missing values.
+MAX_NON_NUMERIC_SHARE = 0.05
+# What spreadsheets call a table's totals row.
 TOTAL = "(?i)((grand |sub)?totals?|sum|summe|gesamt(ergebnis)?|totale|totaal|итого|合計|合计):?"
 
 
@@ -36,29 +36,29 @@ class AttributeIngest:
     def __init__(self, engine: Engine, lake: Lake, quarantine: Quarantine, log: str) -> None:
         self.engine, self.lake, self.quarantine, self.log = engine, lake, quarantine, log
         self.settings = lake.settings
-        self.stated: AttributeLog = getattr(self.settings.logs, log)
+        self.log_settings: AttributeLog = getattr(self.settings.logs, log)
         (self.key,) = LAYOUTS[log].required
 
-    def in_force_from(self, files: list[LogFile], newest_logged: date | None) -> date:
-        """The day from which an undated snapshot holds. It is never one that has samples or has been served."""
+    def effective_from(self, files: list[LogFile], newest_logged: date | None) -> date:
+        """The day on which an undated snapshot takes effect: never one that has samples or has been served."""
         if not self.lake.partitions[self.log] or newest_logged is None:
             return UNDATED
         day = newest_logged + timedelta(days=1)
-        settled = self.settings.start_of(day) + timedelta(minutes=self.settings.logs.grace_minutes)
-        under_way = datetime.now(UTC) < self.settings.end_of(day)
-        return day + timedelta(days=1) if under_way and max(file.changed_at for file in files) > settled else day
+        grace_ends = self.settings.start_of(day) + timedelta(minutes=self.settings.logs.grace_minutes)
+        in_progress = datetime.now(UTC) < self.settings.end_of(day)
+        return day + timedelta(days=1) if in_progress and max(file.changed_at for file in files) > grace_ends else day
 
     def stage(self, files: list[LogFile]) -> list[Delivery]:
-        """Read a snapshot. Where an id has several rows, the last one stands."""
+        """Read a snapshot. Where an id has several rows, the last one wins."""
         self.engine.run("""
-            CREATE OR REPLACE TEMP TABLE described
+            CREATE OR REPLACE TEMP TABLE attribute_rows
             (delivery INTEGER, ordinal BIGINT, id VARCHAR, cells MAP(VARCHAR, VARCHAR), reason VARCHAR)""")
         deliveries = [self._stage(file, number) for number, file in enumerate(files)]
         self.engine.run("""
-            CREATE OR REPLACE TEMP TABLE standing AS
-            FROM described WHERE reason IS NULL
+            CREATE OR REPLACE TEMP TABLE latest_rows AS
+            FROM attribute_rows WHERE reason IS NULL
             QUALIFY row_number() OVER (PARTITION BY id ORDER BY delivery DESC, ordinal DESC) = 1""")
-        for number, rows in self.engine.rows("SELECT delivery, count(*) FROM standing GROUP BY delivery"):
+        for number, rows in self.engine.rows("SELECT delivery, count(*) FROM latest_rows GROUP BY delivery"):
             deliveries[number].accepted = rows
             deliveries[number].duplicates -= rows
         return deliveries
@@ -70,12 +70,12 @@ class AttributeIngest:
             if self.lake.partitions[self.log]:
                 raise files[0].unreadable(f"it describes no {self.log}")
             return None, deliveries
-        return self.lake.write(self.engine, self.log, day, self.typed(files[0])), deliveries
+        return self.lake.write(self.engine, self.log, day, self.typed_query(files[0])), deliveries
 
-    def typed(self, file: LogFile) -> str:
-        """A query for the staged snapshot, its cells sorted into categories and numbers."""
-        marks = decimal_marks(list(filter(self.is_numeric, self.columns())), file, self.stated.decimal_mark)
-        mark_of = ", ".join(f"{literal(name)}: '{mark}'" for name, mark in marks.items())
+    def typed_query(self, file: LogFile) -> str:
+        """A query for the staged snapshot, its cells split into categories and numbers."""
+        marks = decimal_marks(list(filter(self.is_numeric, self.columns())), file, self.log_settings.decimal_mark)
+        mark_entries = ", ".join(f"{literal(name)}: '{mark}'" for name, mark in marks.items())
         return f"""
             SELECT
                 id AS {self.key},
@@ -86,23 +86,23 @@ class AttributeIngest:
                 ].filter(lambda entry: entry.value IS NOT NULL)) AS numbers
             FROM (
                 SELECT id, [entry FOR entry IN map_entries(cells) IF entry.value IS NOT NULL] AS entries,
-                    MAP {{{mark_of}}}::MAP(VARCHAR, VARCHAR) AS marks
-                FROM standing
+                    MAP {{{mark_entries}}}::MAP(VARCHAR, VARCHAR) AS marks
+                FROM latest_rows
             )"""
 
     def columns(self) -> list[ColumnProfile]:
         """What each column of the staged snapshot holds."""
-        cells = "SELECT unnest(map_keys(cells)) AS name, unnest(map_values(cells)) AS value FROM standing"
+        cells = "SELECT unnest(map_keys(cells)) AS name, unnest(map_values(cells)) AS value FROM latest_rows"
         return profile_columns(self.engine, cells)
 
     def is_numeric(self, column: ColumnProfile) -> bool:
-        """Whether the settings say that a column holds numbers, or else whether it plainly does."""
+        """Whether a column is numeric, by the settings or else by its values."""
         name = normalize_name(column.name)
-        if name in map(normalize_name, self.stated.categorical):
+        if name in map(normalize_name, self.log_settings.categorical):
             return False
         is_code = column.padded or column.name == "id" or column.name.endswith(("_id", ".id"))
-        is_number = column.numbers > 0 and column.words <= MAX_WORDS * column.numbers and not is_code
-        return is_number or name in map(normalize_name, self.stated.numeric)
+        is_number = column.numbers > 0 and column.non_numbers <= MAX_NON_NUMERIC_SHARE * column.numbers and not is_code
+        return is_number or name in map(normalize_name, self.log_settings.numeric)
 
     def _stage(self, file: LogFile, number: int) -> Delivery:
         delivery = file.delivery()
@@ -116,37 +116,36 @@ class AttributeIngest:
             cells = reader.cells(range(len(reader.header)))
             (records,) = self.engine.row(f"CREATE OR REPLACE TEMP TABLE records AS {cells}")
             key = Columns(self.settings, self.log).find(reader.header)[self.key]
-            self.engine.run(
-                f"INSERT INTO described {self._parsed(reader, key, number)}", heading=reader.header[key].strip()
-            )
-            mine = f"FROM described WHERE delivery = {number}"
-            reasons = self.engine.rows(f"SELECT ordinal, reason {mine} AND reason IS NOT NULL")
+            query = f"INSERT INTO attribute_rows {self._parse_query(reader, key, number)}"
+            self.engine.run(query, heading=reader.header[key].strip())
+            file_rows = f"FROM attribute_rows WHERE delivery = {number}"
+            reasons = self.engine.rows(f"SELECT ordinal, reason {file_rows} AND reason IS NOT NULL")
             rejected = list(reader.rejected(dict(reasons), records))
         self.quarantine.add(file, rejected, [UNDATED] * len(rejected))
         delivery.quarantined = len(rejected)
-        (delivery.duplicates,) = self.engine.row(f"SELECT count(*) {mine} AND reason IS NULL")
+        (delivery.duplicates,) = self.engine.row(f"SELECT count(*) {file_rows} AND reason IS NULL")
         return delivery
 
-    def _parsed(self, reader: Reader, key: int, number: int) -> str:
-        ignored = {"", *map(normalize_name, self.stated.ignore)}
-        places = {
-            "_".join(unicodedata.normalize("NFC", name).lower().split()): place
-            for place, name in enumerate(reader.header)
-            if place != key and normalize_name(name) not in ignored
+    def _parse_query(self, reader: Reader, key: int, number: int) -> str:
+        ignored = {"", *map(normalize_name, self.log_settings.ignore)}
+        indexes = {
+            "_".join(unicodedata.normalize("NFC", name).lower().split()): index
+            for index, name in enumerate(reader.header)
+            if index != key and normalize_name(name) not in ignored
         }
-        cells = ", ".join(f"{literal(name)}: words(c{place})" for name, place in sorted(places.items()))
-        anything = ", ".join(f"cell(c{place})" for place in range(len(reader.header)))
+        cells = ", ".join(f"{literal(name)}: clean_text(c{index})" for name, index in sorted(indexes.items()))
+        all_cells = ", ".join(f"cell(c{index})" for index in range(len(reader.header)))
         return f"""
-            WITH filled AS (
+            WITH non_empty AS (
                 SELECT rowid + 1 AS ordinal, cell(c{key}) AS id, MAP {{{cells}}} AS cells
-                FROM records WHERE coalesce({anything}) IS NOT NULL
+                FROM records WHERE coalesce({all_cells}) IS NOT NULL
             )
             SELECT {number}, ordinal, id, cells, CASE
                 WHEN id IS NULL THEN '{self.key} is empty'
                 WHEN strlen(id) > {MAX_ID_LENGTH} THEN '{LONG_ID}'
                 WHEN is_rounded(id) THEN '{ROUNDED_ID}'
                 WHEN id = $heading THEN 'the row repeats the header'
-                WHEN ordinal = (SELECT max(ordinal) FROM filled) AND regexp_full_match(id, '{TOTAL}')
+                WHEN ordinal = (SELECT max(ordinal) FROM non_empty) AND regexp_full_match(id, '{TOTAL}')
                     THEN 'the last row is a total'
             END
-            FROM filled"""
+            FROM non_empty"""

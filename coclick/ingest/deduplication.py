@@ -10,22 +10,22 @@ from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 
-# Rows that sql/ingest/LOG.sql would merge agree in these. The odd other pair may too, and is not merged.
+# Rows that sql/ingest/LOG.sql would merge share this hash. Rows that merely collide are not merged.
 KEYS = {
     "clicks": "hash(request_id, user_id, event_time, item_id)",
     "page_views": "hash(request_id, item_id)",
     "candidates": "hash(request_id, item_id)",
 }
 # How many hashes are sorted at a time, outside DuckDB's memory limit.
-HASHES_AT_ONCE = 16_000_000
+HASHES_PER_PASS = 16_000_000
 
 
 def merge_day(engine: Engine, lake: Lake, log: str, day: date, rows: int) -> tuple[Partition, dict[int, int]]:
-    """Write the view `delivered`, of so many rows, and count each delivery's duplicates. Stored rows are delivery 0.
+    """Write the `rows` rows of the view `delivered`, and count duplicates by delivery. Stored rows are delivery 0.
 
     Merging is slow and duplicates are few, so only rows whose `key` is repeated go through it.
     """
-    engine.register("repeated", pa.table({"key": _repeated(engine, rows)}))
+    engine.register("repeated", pa.table({"key": _repeated_keys(engine, rows)}))
     engine.run("CREATE OR REPLACE TEMP TABLE repeats AS FROM delivered SEMI JOIN repeated USING (key)")
     engine.run(f"CREATE OR REPLACE TEMP TABLE merged AS {query_text(f'ingest/{log}')}")
     duplicates = engine.rows("""
@@ -39,10 +39,10 @@ def merge_day(engine: Engine, lake: Lake, log: str, day: date, rows: int) -> tup
     return partition, dict(duplicates)
 
 
-def _repeated(engine: Engine, rows: int) -> np.ndarray:
-    slices, found = rows // HASHES_AT_ONCE + 1, []
+def _repeated_keys(engine: Engine, rows: int) -> np.ndarray:
+    slices, repeats = rows // HASHES_PER_PASS + 1, []
     for number in range(slices):
         keys = engine.run(f"SELECT key FROM delivered WHERE key % {slices} = {number}").fetchnumpy()["key"]
         keys.sort()
-        found.append(keys[1:][keys[1:] == keys[:-1]])
-    return np.concatenate(found)
+        repeats.append(keys[1:][keys[1:] == keys[:-1]])
+    return np.concatenate(repeats)

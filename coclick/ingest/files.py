@@ -38,7 +38,7 @@ class LogFile:
     root: Path
     size: int
     changed_ns: int
-    # Its writer may be in the middle of a line. Only whole lines are read, and the next run reads it again.
+    # Its writer may be in the middle of a line. Only complete lines are read, and the next run reads it again.
     growing: bool = False
     _hash: str = ""
 
@@ -55,7 +55,7 @@ class LogFile:
 
     @property
     def address(self) -> str:
-        """Where its owner would look for it."""
+        """Its path or URL, for messages."""
         return str(self.path)
 
     def has_changed(self) -> bool:
@@ -72,7 +72,7 @@ class LogFile:
 
     @property
     def content(self) -> str:
-        # Not a cached_property, which in Python 3.11 lets one thread in at a time.
+        # Not a cached_property, which in Python 3.11 takes one lock for all instances.
         if not self._hash:
             try:
                 with self.path.open("rb") as stream:
@@ -90,8 +90,9 @@ class LogFile:
         return None
 
     def delivery(self) -> Delivery:
-        mark = " so far" if self.growing else ""
-        return Delivery(log=self.log, file=self.name, content=self.content + mark, stamp=self.stamp + mark, start=None)
+        suffix = " so far" if self.growing else ""
+        content, stamp = self.content + suffix, self.stamp + suffix
+        return Delivery(log=self.log, file=self.name, content=content, stamp=stamp, start=None)
 
     def unreadable(self, cause: object, remedy: str = "Fix it or move it out of the logs") -> CoclickError:
         return CoclickError(f"Cannot read {self.address}: {cause}. {remedy}, and run again; nothing was stored.")
@@ -99,7 +100,7 @@ class LogFile:
 
 @dataclass(kw_only=True)
 class LogObject(LogFile):
-    """A file in object storage, where it appeared whole. It is copied into `root` only if it is opened."""
+    """A file in object storage, where uploads are atomic. It is downloaded into `root` only if it is opened."""
 
     url: str
     etag: str
@@ -122,33 +123,32 @@ class LogObject(LogFile):
         return f"{self.size}:{self.etag}"
 
 
-def find_files(settings: Settings, log: str, copies: Path) -> list[LogFile]:
-    """A log's files. `copies` is a folder for those that must be fetched to be read."""
+def find_files(settings: Settings, log: str, cache_dir: Path) -> list[LogFile]:
+    """A log's files. Remote ones are downloaded to `cache_dir` when opened."""
     root, patterns = settings.logs_path, settings.logs.patterns(log)
-    return files_under(root, patterns, log) if isinstance(root, Path) else objects_under(root, patterns, log, copies)
+    return files_under(root, patterns, log) if isinstance(root, Path) else objects_under(root, patterns, log, cache_dir)
 
 
 def hash_all(files: Sequence[LogFile], parallel_map: ParallelMap | None) -> None:
     with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
-        for file, content in zip(
-            files, map_in_parallel(parallel_map or threads.map, attrgetter("content"), files), strict=True
-        ):
+        hashes = map_in_parallel(parallel_map or threads.map, attrgetter("content"), files)
+        for file, content in zip(files, hashes, strict=True):
             file._hash = content
 
 
-def objects_under(url: str, patterns: Sequence[str], log: str, copies: Path) -> list[LogFile]:
-    """Like files_under(), by one listing for each pattern."""
-    found: dict[str, LogFile] = {}
+def objects_under(url: str, patterns: Sequence[str], log: str, cache_dir: Path) -> list[LogFile]:
+    """Like files_under(), with one listing for each pattern."""
+    files: dict[str, LogFile] = {}
     for pattern in patterns:
         parts = PurePath(pattern).parts
-        fixed = itertools.takewhile(lambda part: not glob.has_magic(part), parts)
-        for name, facts in list_objects(url, "/".join(fixed)).items():
+        prefix = itertools.takewhile(lambda part: not glob.has_magic(part), parts)
+        for name, info in list_objects(url, "/".join(prefix)).items():
             if _matches(name.split("/"), parts) and not any(map(NOT_A_LOG.search, name.split("/"))):
-                changed_ns = int(facts["LastModified"].timestamp() * 1e9)
-                found[name] = LogObject(
-                    log, name, copies, facts["size"], changed_ns, url=f"{url}/{name}", etag=facts["ETag"].strip('"')
+                changed_ns = int(info["LastModified"].timestamp() * 1e9)
+                files[name] = LogObject(
+                    log, name, cache_dir, info["size"], changed_ns, url=f"{url}/{name}", etag=info["ETag"].strip('"')
                 )
-    return sorted(found.values(), key=lambda file: file.name)
+    return sorted(files.values(), key=lambda file: file.name)
 
 
 def _matches(name: Sequence[str], pattern: Sequence[str]) -> bool:
@@ -162,24 +162,24 @@ def _matches(name: Sequence[str], pattern: Sequence[str]) -> bool:
 
 def files_under(root: Path, patterns: Sequence[str], log: str) -> list[LogFile]:
     """The files that the patterns match, and all those in the folders that they match."""
-    found = {}
+    files = {}
     for pattern in patterns:
         for match in root.glob(pattern):
             if any(map(NOT_A_LOG.search, match.relative_to(root).parts)):
                 continue
             for path in _walk(match) if match.is_dir() else [match]:
                 try:
-                    found[path] = LogFile.at(path, root, log)
+                    files[path] = LogFile.at(path, root, log)
                 except OSError as error:
-                    _refuse(error)
-    return sorted(found.values(), key=lambda file: file.name)
+                    _raise_unreadable(error)
+    return sorted(files.values(), key=lambda file: file.name)
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(top, onerror=_refuse, followlinks=True):
+    for folder, folders, names in os.walk(top, onerror=_raise_unreadable, followlinks=True):
         folders[:] = [name for name in folders if not NOT_A_LOG.search(name)]
         yield from (Path(folder, name) for name in names if not NOT_A_LOG.search(name))
 
 
-def _refuse(error: OSError) -> None:
+def _raise_unreadable(error: OSError) -> None:
     raise CoclickError(f"Cannot read {error.filename}: {error.strerror}. Fix it, and run again.")

@@ -1,4 +1,4 @@
-"""The days that the logs cover. A few events from a wrong clock, far from all others, are not among them."""
+"""The days that the logs cover. A few events from a wrong clock, far from the rest, are outliers and do not count."""
 
 import statistics
 from datetime import date, timedelta
@@ -8,8 +8,8 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
 from coclick.utils.progress import pluralize
 
-# Days beyond a gap are strays if together they have under this share of an average day's rows.
-STRAY_SHARE = 0.1
+# Days beyond a gap are outliers if together they have under this share of an average day's rows.
+OUTLIER_SHARE = 0.1
 # After a shorter gap, a nearly empty last day is more likely the end of an outage.
 MIN_GAP_AT_THE_END = timedelta(days=7)
 
@@ -21,15 +21,15 @@ def first_day(lake: Lake) -> date:
 
 def logged_days(lake: Lake) -> list[date]:
     """The days that have clicks or page views."""
-    return sorted(_rows_by_day(lake).keys() - _strays(lake).keys())
+    return sorted(_rows_by_day(lake).keys() - _outliers(lake).keys())
 
 
 def describe_outlier_days(lake: Lake) -> list[str]:
-    if not (strays := {day: rows for day, rows in _strays(lake).items() if rows}):
+    if not (outliers := {day: rows for day, rows in _outliers(lake).items() if rows}):
         return []
-    days = ", ".join(map(str, sorted(strays)[:5])) + (" and other days" if len(strays) > 5 else "")
+    days = ", ".join(map(str, sorted(outliers)[:5])) + (" and other days" if len(outliers) > 5 else "")
     return [
-        f"{pluralize(sum(strays.values()), 'row')} dated {days}, apart from the rest of the logs, will not be used. "
+        f"{pluralize(sum(outliers.values()), 'row')} dated {days}, far from the rest of the logs, will not be used. "
         "They stay in `clicks` and `page_views`."
     ]
 
@@ -37,24 +37,24 @@ def describe_outlier_days(lake: Lake) -> list[str]:
 def _rows_by_day(lake: Lake) -> dict[date, int]:
     logs = ("clicks", "page_views")
     days = sorted({day for log in logs for day in lake.partitions[log] if day >= first_day(lake)})
-    return {day: sum(each.rows for log in logs for each in lake.select(log, [day])) for day in days}
+    return {day: sum(partition.rows for log in logs for partition in lake.select(log, [day])) for day in days}
 
 
-def _strays(lake: Lake) -> dict[date, int]:
+def _outliers(lake: Lake) -> dict[date, int]:
     rows = _rows_by_day(lake)
     days = list(rows)
     if not days or (days[-1] - days[0]).days < len(days):
         return {}
-    # The size of the day that the average row is in, which no number of strays brings down.
-    few = STRAY_SHARE * statistics.fmean(rows.values(), [count + 1 for count in rows.values()])
-    accepted = {each.day for each in lake.ledger.all(Acceptance) if not each.rows}
-    strays: dict[date, int] = {}
-    for ordered, least_gap in ((days, timedelta(days=1)), (days[::-1], MIN_GAP_AT_THE_END)):
+    # The mean is weighted by rows, so that many tiny outlier days cannot pull it down.
+    threshold = OUTLIER_SHARE * statistics.fmean(rows.values(), [count + 1 for count in rows.values()])
+    accepted = {acceptance.day for acceptance in lake.ledger.all(Acceptance) if not acceptance.rows}
+    outliers: dict[date, int] = {}
+    for ordered, min_gap in ((days, timedelta(days=1)), (days[::-1], MIN_GAP_AT_THE_END)):
         outer: dict[date, int] = {}
         for day, inner in pairwise(ordered):
             outer[day] = rows[day]
-            if sum(outer.values()) >= few or min(day, inner) + timedelta(days=1) in accepted:
+            if sum(outer.values()) >= threshold or min(day, inner) + timedelta(days=1) in accepted:
                 break
-            if abs(inner - day) > least_gap:
-                strays, outer = strays | outer, {}
-    return strays
+            if abs(inner - day) > min_gap:
+                outliers, outer = outliers | outer, {}
+    return outliers

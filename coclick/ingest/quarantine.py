@@ -1,4 +1,4 @@
-"""The rows that were turned away, each with its file, line and reason."""
+"""The rejected rows, each with its file, line and reason."""
 
 from datetime import date
 
@@ -16,32 +16,29 @@ class Quarantine:
     def __init__(self, engine: Engine, lake: Lake) -> None:
         self.engine, self.lake = engine, lake
         self.rereads: list[str] = []
-        engine.expose("nothing", "quarantine", [])
-        engine.run("CREATE TEMP TABLE turned_away AS FROM nothing")
+        engine.expose("no_rows", "quarantine", [])
+        engine.run("CREATE TEMP TABLE quarantined AS FROM no_rows")
 
     def add(self, file: LogFile, rejected: list[Rejected], days: list[date]) -> None:
         if rejected:
             columns = {name: [getattr(row, name) for row in rejected] for name in ("line", "reason", "record")}
             self.engine.register("rejected", pa.table({"day": days, **columns}))
-            query = "INSERT INTO turned_away BY NAME SELECT *, $log AS log, $file AS file FROM rejected"
+            query = "INSERT INTO quarantined BY NAME SELECT *, $log AS log, $file AS file FROM rejected"
             self.engine.run(query, log=file.log, file=file.name)
 
     def reconsider(self, delivery: Delivery) -> None:
-        """The file is being read again under an earlier logs.start, so its stray rows are judged afresh."""
+        """The file is being read again under an earlier logs.start, so its out-of-range rows are checked again."""
         self.rereads.append(f"{delivery.log} {delivery.file}")
 
     def write(self, replaced: set[date]) -> list[Partition]:
         days = self.lake.partitions["quarantine"].keys() - replaced
         self.lake.expose(self.engine, "quarantine", days)
-        values = {"rereads": self.rereads, "undated": UNDATED}
-        self.engine.run(
-            """
+        query = """
             CREATE TEMP TABLE kept AS FROM quarantine
-            WHERE NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))""",
-            **values,
-        )
-        # A file that grew is read again from its start, and its old faults are not new ones.
-        self.engine.run("CREATE TEMP TABLE added AS FROM turned_away ANTI JOIN kept USING (log, file, line, record)")
+            WHERE NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))"""
+        self.engine.run(query, rereads=self.rereads, undated=UNDATED)
+        # A file that grew is read again from its start, and its old bad rows must not be added twice.
+        self.engine.run("CREATE TEMP TABLE added AS FROM quarantined ANTI JOIN kept USING (log, file, line, record)")
         days = {day for (day,) in self.engine.rows("SELECT DISTINCT day FROM added")}
         days |= (replaced | ({UNDATED} if self.rereads else set())) & self.lake.partitions["quarantine"].keys()
         query = "SELECT * FROM (FROM kept UNION ALL FROM added) WHERE day = $day ORDER BY file, line, log"

@@ -1,4 +1,4 @@
-"""Making the lake's copy of the logs again from the log files, where it is missing or damaged."""
+"""Rebuilding the lake's copy of the logs from the log files, where it is missing or damaged."""
 
 from datetime import date
 
@@ -17,44 +17,44 @@ from coclick.storage.snapshots import is_dated
 from coclick.utils.progress import log
 
 
-def restore_from_logs(lake: Lake, files: dict[str, list[LogFile]], but: set[date]) -> None:
+def restore_from_logs(lake: Lake, files: dict[str, list[LogFile]], skip_days: set[date]) -> None:
     """A partition stays damaged if the files no longer have its rows."""
     for table, day in sorted(lake.damaged):
-        if table in INGESTED_TABLES and (day not in but or table in ATTRIBUTE_LOGS):
+        if table in INGESTED_TABLES and (day not in skip_days or table in ATTRIBUTE_LOGS):
             damaged = lake.partitions[table][day]
             with connect(lake.settings, MEMORY_SHARE) as engine:
                 define_parsers(engine, lake.settings)
-                made = _made_again(engine, lake, files, damaged)
-            if made and (made.version == damaged.version or _will_do(made, damaged)):
-                if made.version == damaged.version:
-                    made.lineage_digest, made.built_at = damaged.lineage_digest, damaged.built_at
-                made.recipe = damaged.recipe
-                lake.commit([made])
+                rebuilt = _rebuild(engine, lake, files, damaged)
+            if rebuilt and (rebuilt.version == damaged.version or _is_acceptable(rebuilt, damaged)):
+                if rebuilt.version == damaged.version:
+                    rebuilt.lineage_digest, rebuilt.built_at = damaged.lineage_digest, damaged.built_at
+                rebuilt.recipe = damaged.recipe
+                lake.commit([rebuilt])
                 log.warning("The lake's %s of %s were missing or damaged, and have been read again.", table, day)
-            elif made:
-                lake.discard([made])
+            elif rebuilt:
+                lake.discard([rebuilt])
 
 
-def _will_do(made: Partition, damaged: Partition) -> bool:
-    """A file may have grown since. The quarantine is only a record, and is worth no stopped run."""
-    return made.table == "quarantine" or (made.table in EVENT_LOGS and made.rows > damaged.rows)
+def _is_acceptable(rebuilt: Partition, damaged: Partition) -> bool:
+    """A file may have grown since. The quarantine is only a record, and is not worth stopping a run for."""
+    return rebuilt.table == "quarantine" or (rebuilt.table in EVENT_LOGS and rebuilt.rows > damaged.rows)
 
 
-def _made_again(engine: Engine, lake: Lake, files: dict[str, list[LogFile]], damaged: Partition) -> Partition | None:
+def _rebuild(engine: Engine, lake: Lake, files: dict[str, list[LogFile]], damaged: Partition) -> Partition | None:
     table, day = damaged.table, damaged.day
     quarantine, deliveries = Quarantine(engine, lake), Deliveries(lake)
 
-    def stage(log: str, chosen: list[LogFile]) -> EventIngest:
+    def stage(log: str, log_files: list[LogFile]) -> EventIngest:
         events = EventIngest(engine, lake, quarantine, log, {day}, deliveries)
-        list(events.stage(chosen, {file.name: {day} for file in chosen}))
+        list(events.stage(log_files, {file.name: {day} for file in log_files}))
         return events
 
-    def may_have_the_day(file: LogFile) -> bool:
-        record = deliveries.untouched(file)
+    def may_have_day(file: LogFile) -> bool:
+        record = deliveries.unchanged(file)
         return not record or not record.days or str(day) in record.days
 
     if table in EVENT_LOGS:
-        events = stage(table, list(filter(may_have_the_day, files[table])))
+        events = stage(table, list(filter(may_have_day, files[table])))
         events.finish()
         return events.written[day]
     if table in ATTRIBUTE_LOGS:
@@ -65,4 +65,4 @@ def _made_again(engine: Engine, lake: Lake, files: dict[str, list[LogFile]], dam
     for log_name in ATTRIBUTE_LOGS:
         for snapshot in by_snapshot(files[log_name]).values():
             AttributeIngest(engine, lake, quarantine, log_name).stage(snapshot)
-    return lake.write(engine, table, day, "FROM turned_away WHERE day = $day ORDER BY file, line, log")
+    return lake.write(engine, table, day, "FROM quarantined WHERE day = $day ORDER BY file, line, log")

@@ -16,7 +16,7 @@ from coclick.ingest.logged_days import logged_days
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.repair import restore_from_logs
-from coclick.ingest.rewrites import require_files_of
+from coclick.ingest.rewrites import require_source_files
 from coclick.ingest.staging import MEMORY_SHARE
 from coclick.settings import Settings
 from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, LAKE_FORMAT
@@ -35,14 +35,14 @@ def ingest(
 ) -> dict[str, int]:
     """Store the rows of every new or changed file, whichever days they fall on, and count them.
 
-    `days` must each have logs. Late events of theirs then rebuild all that depends on them, however old,
-    and with `reingest` they are replaced by what the files now hold. `spread` parses the files elsewhere.
+    Each of `days` must have logs. Their late events then rebuild everything that depends on them, however old,
+    and `reingest` replaces them with what the files now hold. `parallel_map` parses the files in other processes.
     """
     stage = StageTimer("ingest")
-    with exclusive(settings, "ingest"), scratch_folder(settings.home) as copies:
-        files = {name: find_files(settings, name, copies) for name in LAYOUTS}
+    with exclusive(settings, "ingest"), scratch_folder(settings.home) as cache_dir:
+        files = {name: find_files(settings, name, cache_dir) for name in LAYOUTS}
         lake = Lake(settings)
-        restore_from_logs(lake, files, but=set(days) if reingest else set())
+        restore_from_logs(lake, files, skip_days=set(days) if reingest else set())
         if reingest == "discard missing":
             lake.drop([lake.partitions[table][day] for table, day in lake.damaged if table in ATTRIBUTE_LOGS])
         run = _Run(lake, files, set(days), reingest, parallel_map)
@@ -52,11 +52,11 @@ def ingest(
         else:
             run.require_named_days()
         run.commit()
-    counts = {name: sum(getattr(each, name) for each in run.read) for name in ("accepted", "duplicates", "quarantined")}
+    outcomes = ("accepted", "duplicates", "quarantined")
+    counts = {name: sum(getattr(delivery, name) for delivery in run.read) for name in outcomes}
     if run.read:
-        stage.done(
-            f"{pluralize(len(run.read), 'file')}: " + ", ".join(f"{rows:,} {name}" for name, rows in counts.items())
-        )
+        summary = ", ".join(f"{rows:,} {name}" for name, rows in counts.items())
+        stage.done(f"{pluralize(len(run.read), 'file')}: {summary}")
     return counts
 
 
@@ -65,14 +65,14 @@ class _Run:
         self,
         lake: Lake,
         files: dict[str, list[LogFile]],
-        named: set[date],
+        named_days: set[date],
         reingest: Reingest,
         parallel_map: ParallelMap | None,
     ) -> None:
-        self.lake, self.files, self.named, self.reingest, self.parallel_map = lake, files, named, reingest, parallel_map
-        self.replaced = named if reingest else set()
+        self.lake, self.settings, self.files, self.named_days = lake, lake.settings, files, named_days
+        self.reingest, self.parallel_map = reingest, parallel_map
+        self.replaced = named_days if reingest else set()
         self.rewrites: list[Rewrite] = []
-        self.settings = lake.settings
         self.deliveries = Deliveries(lake)
         self.days = set(logged_days(lake)) - self.replaced
         self.partitions: list[Partition] = []
@@ -84,8 +84,8 @@ class _Run:
             )
 
     def has_work(self) -> bool:
-        records = (self.deliveries.untouched(file) for name in EVENT_LOGS for file in self.files[name])
-        is_read = all(map(self.deliveries.is_whole, records)) and not any(map(self._new_snapshots, ATTRIBUTE_LOGS))
+        records = (self.deliveries.unchanged(file) for name in EVENT_LOGS for file in self.files[name])
+        is_read = all(map(self.deliveries.is_fully_read, records)) and not any(map(self._new_snapshots, ATTRIBUTE_LOGS))
         return bool(self.replaced) or not is_read
 
     def read_and_write(self, engine: Engine) -> None:
@@ -104,7 +104,7 @@ class _Run:
 
     def require_named_days(self) -> None:
         start = self.settings.logs.start
-        if missing := sorted(self.named - self.days):
+        if missing := sorted(self.named_days - self.days):
             raise CoclickError(
                 f"There are no logs for {missing[0]} in {self.settings.logs_path}"
                 + (f", or they are before logs.start ({start})" if missing[0] < start else "")
@@ -114,7 +114,7 @@ class _Run:
     def commit(self) -> None:
         changed = {(partition.table, partition.day): partition for partition in self.partitions}
         for name in EVENT_LOGS:
-            for day in self.named:
+            for day in self.named_days:
                 partition = changed.get((name, day)) or self.lake.partitions[name].get(day)
                 if partition and partition.lineage_digest != partition.version:
                     partition.lineage_digest = partition.version
@@ -125,7 +125,7 @@ class _Run:
                 Fact(name="timezone", value=self.settings.timezone.key),
             ]
             self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *self.rewrites, *facts])
-        # A day is held only while the rewritten file is there.
+        # A day stays on hold only while the rewritten file is there.
         stamps = {(file.log, file.name, file.stamp) for name in EVENT_LOGS for file in self.files[name]}
         for rewrite in self.lake.ledger.all(Rewrite):
             if rewrite.day in self.replaced or (rewrite.log, rewrite.file, rewrite.stamp) not in stamps:
@@ -137,7 +137,7 @@ class _Run:
             self._read_events(events)
             read = list(events.deliveries.values())
             for stored in self.lake.select(events.log, self.replaced if self.reingest is True else ()):
-                require_files_of(self.lake, self.deliveries, stored, self.files[events.log], read)
+                require_source_files(self.lake, self.deliveries, stored, self.files[events.log], read)
             self.deliveries.replace_days(events.log, self.replaced, read)
             self.rewrites += events.rewrites
             self.days |= events.staged.keys() | events.written.keys() if events.log != "candidates" else set()
@@ -146,46 +146,46 @@ class _Run:
             self.partitions += events.written.values()
         if events.expired:
             rows = f"{pluralize(events.expired, 'row')} of {events.log}"
-            log.warning("Passed over %s from before %s: retention has removed those days.", rows, self.lake.horizon)
+            log.warning("Skipped %s from before %s: retention has removed those days.", rows, self.lake.horizon)
 
     def _read_events(self, events: EventIngest) -> None:
         files = self.files[events.log]
-        touched = [file for file in files if not self.deliveries.untouched(file)]
-        hash_all(files if self.replaced else touched, self.parallel_map)
-        # Copies wait until their original has been read, and are then known for repeats.
-        originals = {file.content: file.name for file in reversed(touched)}
-        copies = {file.name: file for file in touched if originals[file.content] != file.name}
+        changed = [file for file in files if not self.deliveries.unchanged(file)]
+        hash_all(files if self.replaced else changed, self.parallel_map)
+        # Copies wait until their original has been read, and are then recognised as repeats.
+        originals = {file.content: file.name for file in reversed(changed)}
+        copies = {file.name: file for file in changed if originals[file.content] != file.name}
         self._stage(events, [file for file in files if file.name not in copies])
         self._stage(events, list(copies.values()))
 
     def _stage(self, events: EventIngest, files: list[LogFile]) -> None:
-        earlier = {file.name: self.deliveries.untouched(file) or self.deliveries.repeated(file) for file in files}
-        only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_whole(record)}
+        earlier = {file.name: self.deliveries.unchanged(file) or self.deliveries.record_if_seen(file) for file in files}
+        only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_fully_read(record)}
         wanted = [file for file in files if self.replaced or file.name not in only]
         for batch in events.stage(wanted, only, self.parallel_map):
             self.read += batch
             for delivery in (delivery for delivery in batch if delivery.file not in only):
                 if record := earlier[delivery.file]:
                     events.quarantine.reconsider(delivery)
-                    # The new record replaces the old one, and the rows accepted then are no duplicates.
+                    # The new record replaces the old one, and the rows accepted then do not count as duplicates.
                     delivery.accepted += record.accepted
                     delivery.duplicates -= record.accepted
                 self.deliveries.add(delivery)
-            events.make_room()
+            events.flush_if_full()
 
     def _new_snapshots(self, name: str) -> dict[date | None, list[LogFile]]:
-        # Of the snapshots before the horizon, retention keeps the one that is still in force.
+        # Of the snapshots before the horizon, retention keeps the one that is still in effect.
         oldest = max((day for day in self.lake.partitions[name] if day < self.lake.horizon), default=date.min)
         return {
             day: files
             for day, files in by_snapshot(self.files[name]).items()
-            if (day or date.max) >= oldest and (self.replaced or not all(map(self.deliveries.untouched, files)))
+            if (day or date.max) >= oldest and (self.replaced or not all(map(self.deliveries.unchanged, files)))
         }
 
     def _store_attributes(self, attributes: AttributeIngest) -> None:
         for day, files in self._new_snapshots(attributes.log).items():
             newest = max(filter(self.settings.is_finished, self.days), default=None)
-            partition, deliveries = attributes.write(files, day or attributes.in_force_from(files, newest))
+            partition, deliveries = attributes.write(files, day or attributes.effective_from(files, newest))
             self.read += deliveries
             self.deliveries.new += deliveries
             latest = self.lake.select(attributes.log)[-1:]

@@ -1,4 +1,4 @@
-"""Parsing an event log's files into one table of DuckDB's, and saying what each file held."""
+"""Parsing an event log's files into one DuckDB table, with a summary of each file."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from coclick.engines.parallel import ParallelMap, map_in_parallel
 from coclick.engines.sql import file_literal, literal
 from coclick.ingest.files import LogFile
 from coclick.ingest.parsing import times
-from coclick.ingest.parsing.rows import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_together
+from coclick.ingest.parsing.rows import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_batch
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.readers import Rejected, read, reporting_errors
 from coclick.settings import Settings
@@ -22,7 +22,7 @@ from coclick.spec.schemas import UNDATED
 # Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
 MEMORY_SHARE = 0.6
 # A file untouched for this long is no longer being written.
-AT_REST = timedelta(minutes=10)
+IDLE_AFTER = timedelta(minutes=10)
 # Every zone's days begin on a quarter of an hour, and finding the day of each row would be slow.
 QUARTER_SECONDS = 900
 QUARTER = f"epoch_us(event_time) // {QUARTER_SECONDS * 10**6}"
@@ -34,8 +34,8 @@ Batch = dict[int, LogFile]
 
 
 @dataclass
-class Contents:
-    """What a file turned out to hold. A row's day is None if it has no time, and UNDATED if that is out of bounds."""
+class FileSummary:
+    """What a file holds. A row's day is None if it has no time, and UNDATED if that is out of bounds."""
 
     file: LogFile
     rows: Counter[tuple[date | None, str | None]] = field(default_factory=Counter)  # by day and reason
@@ -58,54 +58,54 @@ class Staging:
         self.clear()
 
     def clear(self) -> None:
-        self.engine.expose("nothing", self.log, [])
+        self.engine.expose("no_rows", self.log, [])
         self.engine.run(f"""
             CREATE OR REPLACE TEMP TABLE {self.table} AS
             SELECT * EXCLUDE (day), 0 AS delivery,
                 0::UBIGINT AS key, 0 AS ordinal, '' AS reason, '' AS unread_time
-            FROM nothing""")
+            FROM no_rows""")
 
-    def add(self, files: Batch, parallel_map: ParallelMap | None = None) -> Iterator[dict[int, Contents]]:
-        """Parse a batch at a time: here or, at the cost of writing its rows and reading them back, by `spread`."""
+    def add(self, files: Batch, parallel_map: ParallelMap | None = None) -> Iterator[dict[int, FileSummary]]:
+        """Parse a batch at a time. With `parallel_map`, each batch's rows come back through a Parquet file."""
         batches = list(_batches(files))
         if not parallel_map:
             yield from map(self.parse, batches)
             return
-        for path, parsed in map_in_parallel(
-            parallel_map, partial(_parse_apart, self.settings, self.engine.scratch), batches
-        ):
+        task = partial(_parse_in_worker, self.settings, self.engine.scratch)
+        for path, parsed in map_in_parallel(parallel_map, task, batches):
             rows = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
             self.engine.run(f"INSERT INTO {self.table} FROM {rows}")
             path.unlink()
             yield parsed
 
-    def parse(self, batch: Batch) -> dict[int, Contents]:
+    def parse(self, batch: Batch) -> dict[int, FileSummary]:
         parsed = self._parse(batch)
-        for number in [number for number, contents in parsed.items() if self._is_growing(contents)]:
+        for number in [number for number, summary in parsed.items() if self._is_growing(summary)]:
             self.engine.run(f"DELETE FROM {self.table} WHERE delivery = {number}")
             parsed |= self._parse({number: replace(batch[number], growing=True)})
         return parsed
 
-    def _parse(self, batch: Batch) -> dict[int, Contents]:
-        parsed = parse_together(self.engine, self.settings, batch, self.table)
-        held = {number: Contents(file) for number, file in batch.items()}
+    def _parse(self, batch: Batch) -> dict[int, FileSummary]:
+        parsed = parse_batch(self.engine, self.settings, batch, self.table)
+        summaries = {number: FileSummary(file) for number, file in batch.items()}
         first_rows = defaultdict(list)
         for number, quarter, reason, rows, first in self.engine.rows(f"""
                 SELECT delivery, {QUARTER}, reason, count(*), min(rowid) FROM {self.table}
                 WHERE delivery BETWEEN {min(batch)} AND {max(batch)} GROUP BY ALL"""):
             first_rows[number].append(first)
             if reason != BLANK:
-                held[number].rows[self._day(quarter, reason), reason] += rows
+                summaries[number].rows[self._day(quarter, reason), reason] += rows
         for number, float_id in self._float_ids(list(map(min, first_rows.values()))):
-            held[number].float_id = float_id
+            summaries[number].float_id = float_id
         for number, file in parsed.items():
-            held[number].ends_mid_line = file.ends_mid_line
-            if file.has_malformed or any(reason for _, reason in held[number].rows):
-                self._find_rejected(file, held[number], min(first_rows[number], default=0), is_open=len(batch) == 1)
-        return held
+            summary = summaries[number]
+            summary.ends_mid_line = file.ends_mid_line
+            if file.has_malformed or any(reason for _, reason in summary.rows):
+                self._find_rejected(file, summary, min(first_rows[number], default=0), is_open=len(batch) == 1)
+        return summaries
 
     def _float_ids(self, rows: list[int]) -> list[tuple[int, str]]:
-        """pandas and spreadsheets write a whole column so, and the first row of each file is enough to show it."""
+        """Ids such as 7.0. pandas and spreadsheets convert an entire column, so each file's first row is enough."""
         listed = ", ".join(map(str, rows)) or "NULL"
         return self.engine.rows(rf"""
             SELECT delivery, name || ' = ' || id FROM (
@@ -114,20 +114,20 @@ class Staging:
             )
             WHERE regexp_full_match(id, '\d+\.0')""")
 
-    def _find_rejected(self, parsed: ParsedFile, contents: Contents, first_row: int, is_open: bool) -> None:
+    def _find_rejected(self, parsed: ParsedFile, summary: FileSummary, first_row: int, is_open: bool) -> None:
         ordinal = f"coalesce(ordinal - {parsed.records_before}, rowid + 1 - {first_row})"
-        mine = f"FROM {self.table} WHERE delivery = {parsed.delivery}"
-        with reporting_errors(contents.file) if is_open else read(self.engine, contents.file, self.settings) as reader:
+        file_rows = f"FROM {self.table} WHERE delivery = {parsed.delivery}"
+        with reporting_errors(summary.file) if is_open else read(self.engine, summary.file, self.settings) as reader:
             if reader:
                 parsed.read_again(reader)
-            if contents.rows[None, UNREADABLE_TIME]:
-                self._require_times(parsed, contents, f"SELECT {ordinal}, unread_time {mine}")
-            faults = self.engine.rows(
-                f"SELECT {ordinal}, min(reason), min({QUARTER}) {mine} AND reason <> '{BLANK}' GROUP BY 1"
+            if summary.rows[None, UNREADABLE_TIME]:
+                self._require_times(parsed, summary, f"SELECT {ordinal}, unread_time {file_rows}")
+            failures = self.engine.rows(
+                f"SELECT {ordinal}, min(reason), min({QUARTER}) {file_rows} AND reason <> '{BLANK}' GROUP BY 1"
             )
-            days = {ordinal: self._day(quarter, reason) for ordinal, reason, quarter in faults}
-            rejected = parsed.rejected({ordinal: reason for ordinal, reason, _ in faults})
-            contents.rejected = [(row, days.get(row.ordinal)) for row in rejected]
+            days = {ordinal: self._day(quarter, reason) for ordinal, reason, quarter in failures}
+            rejected = parsed.rejected({ordinal: reason for ordinal, reason, _ in failures})
+            summary.rejected = [(row, days.get(row.ordinal)) for row in rejected]
 
     def _day(self, quarter: int | None, reason: str | None) -> date | None:
         if reason in (BEFORE_START, IN_THE_FUTURE):
@@ -136,35 +136,35 @@ class Staging:
             return None
         return datetime.fromtimestamp(quarter * QUARTER_SECONDS, self.settings.timezone).date()
 
-    def _require_times(self, parsed: ParsedFile, contents: Contents, times_query: str) -> None:
-        """Refuse a file whose times are in another form than the one known, as opposed to a few being spoilt."""
+    def _require_times(self, parsed: ParsedFile, summary: FileSummary, times_query: str) -> None:
+        """Reject a file whose times are in an unexpected format, as opposed to a few being corrupt."""
         unread = self.engine.rows(f"{times_query} AND reason = '{UNREADABLE_TIME}' ORDER BY 1 LIMIT 1000")
-        texts, stated = [text for _, text in unread], parsed.time_format
-        if not any(day for day, _ in contents.rows):
-            cause, formats = "none of its times can be read", times.fitting_formats(self.engine, texts)
+        texts, time_format = [text for _, text in unread], parsed.time_format
+        if not any(day for day, _ in summary.rows):
+            cause, formats = "none of its times can be read", times.matching_formats(self.engine, texts)
         elif (
-            stated
-            and re.match("%[dm]", stated)
-            and (formats := times.fitting_formats(self.engine, texts, [times.swapped(stated)]))
+            time_format
+            and re.match("%[dm]", time_format)
+            and (formats := times.matching_formats(self.engine, texts, [times.swap_day_month(time_format)]))
         ):
-            cause = f"some of its times have day and month the other way round from {stated}"
+            cause = f"some of its times have day and month swapped compared with {time_format}"
         else:
             return
         (row,) = (row for row in parsed.rejected({unread[0][0]: UNREADABLE_TIME}) if row.ordinal)
-        raise contents.file.unreadable(f"{cause}, as on line {row.line}: {texts[0]}", times.advice(formats))
+        raise summary.file.unreadable(f"{cause}, as on line {row.line}: {texts[0]}", times.format_hint(formats))
 
-    def _is_growing(self, contents: Contents) -> bool:
-        """Whether its last line may be half written. Many whole files lack a last line end, so that is not enough."""
-        file = contents.file
-        is_fresh = file.can_grow and datetime.now(UTC) - file.changed_at < AT_REST
-        is_open = contents.ends_mid_line and is_fresh and not all(map(self.settings.is_finished, contents.days))
+    def _is_growing(self, summary: FileSummary) -> bool:
+        """Whether its last line may be half written. A missing final newline is too common to be enough."""
+        file = summary.file
+        is_recent = file.can_grow and datetime.now(UTC) - file.changed_at < IDLE_AFTER
+        is_open = summary.ends_mid_line and is_recent and not all(map(self.settings.is_finished, summary.days))
         return is_open or file.has_changed()
 
 
 def _batches(files: Batch) -> Iterator[Batch]:
     batch: Batch = {}
     for number, file in files.items():
-        if batch and (len(batch) == BATCH_FILES or sum(each.size for each in (file, *batch.values())) > BATCH_BYTES):
+        if batch and (len(batch) == BATCH_FILES or sum(part.size for part in (file, *batch.values())) > BATCH_BYTES):
             yield batch
             batch = {}
         batch[number] = file
@@ -172,8 +172,8 @@ def _batches(files: Batch) -> Iterator[Batch]:
         yield batch
 
 
-def _parse_apart(settings: Settings, folder: Path, batch: Batch) -> tuple[Path, dict[int, Contents]]:
-    """In a DuckDB of its own, whose rows come back as a file in the folder."""
+def _parse_in_worker(settings: Settings, folder: Path, batch: Batch) -> tuple[Path, dict[int, FileSummary]]:
+    """Parse in a separate DuckDB, and return the rows as a Parquet file in `folder`."""
     with connect(settings, MEMORY_SHARE) as engine:
         define_parsers(engine, settings)
         staging = Staging(engine, settings, batch[min(batch)].log)

@@ -17,27 +17,27 @@ from coclick.onboarding.trial import try_out
 from coclick.settings import Settings
 
 
-def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **stated: str | None) -> Findings:
-    """Write coclick.toml for a folder of logs, one file or a URL. `stated` are the user's own settings of [logs]."""
+def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **log_options: str | None) -> Findings:
+    """Write coclick.toml for a folder of logs, one file or a URL. `log_options` are keys of [logs]."""
     folder = folder.expanduser().resolve()
     require_no_home(folder)
     with tempfile.TemporaryDirectory() as name:
-        trial = Path(name)
-        findings = Findings({"path": str(logs), **{key: value for key, value in stated.items() if value}})
+        draft = Path(name)
+        findings = Findings({"path": str(logs), **{key: value for key, value in log_options.items() if value}})
 
-        def so_far() -> Settings:
-            write_settings(trial, timezone, findings.logs)
-            return load_draft(trial)
+        def draft_settings() -> Settings:
+            write_settings(draft, timezone, findings.logs)
+            return load_draft(draft)
 
-        place = so_far().logs.path
-        root, families = _on_disk(place, folder) if isinstance(place, Path) else _in_bucket(place, trial)
-        if not any(families.values()):
+        location = draft_settings().logs.path
+        root, groups = _on_disk(location, folder) if isinstance(location, Path) else _in_bucket(location, draft)
+        if not any(groups.values()):
             raise CoclickError(f"There are no files in {logs}. Point --logs at the folder that holds your logs.")
         findings.logs["path"] = str(root)
-        with connect(settings := so_far()) as engine:
+        with connect(settings := draft_settings()) as engine:
             define_parsers(engine, settings)
-            propose([FileGroup(engine, *family, settings.logs.encoding) for family in families.items()], findings)
-            try_out(engine, so_far(), findings, copies=trial)
+            propose([FileGroup(engine, *group, settings.logs.encoding) for group in groups.items()], findings)
+            try_out(engine, draft_settings(), findings, cache_dir=draft)
     if isinstance(root, Path) and root.is_relative_to(folder):
         findings.logs["path"] = str(root.relative_to(folder))
     write_settings(folder, timezone, findings.logs)
@@ -55,8 +55,8 @@ def _on_disk(logs: Path, home: Path) -> tuple[Path | str, FileGroups]:
     return logs, discover(files_under(logs, ["*"], ""))
 
 
-def _in_bucket(url: str, copies: Path) -> tuple[Path | str, FileGroups]:
+def _in_bucket(url: str, cache_dir: Path) -> tuple[Path | str, FileGroups]:
     parent, _, name = url.rpartition("/")
-    if (files := objects_under(url, ["*"], "", copies)) or parent == "s3:/":
+    if (files := objects_under(url, ["*"], "", cache_dir)) or parent == "s3:/":
         return url, discover(files)
-    return parent, {(pattern := glob.escape(name)): objects_under(parent, [pattern], "", copies)}
+    return parent, {(pattern := glob.escape(name)): objects_under(parent, [pattern], "", cache_dir)}

@@ -1,4 +1,4 @@
-"""Sorting a folder of exports into families of files, and telling from a name which log a family may be."""
+"""Grouping a folder's files by name pattern, and guessing each group's log from its name."""
 
 import glob
 import re
@@ -9,7 +9,7 @@ from coclick.ingest.files import LogFile
 
 FileGroups = dict[str, list[LogFile]]
 
-# The first that a name holds decides, so that user_clicks are clicks.
+# The first match wins, so that user_clicks are clicks.
 HINTS = {
     "candidates": r"candidate|recall|retriev|pre.?rank",
     "page_views": r"impression|(?<!re)view|shown|exposure|serp",
@@ -20,15 +20,15 @@ HINTS = {
 
 
 def hinted_log(name: str) -> str | None:
-    return next((log for log, words in HINTS.items() if re.search(words, name, re.IGNORECASE)), None)
+    return next((log for log, pattern in HINTS.items() if re.search(pattern, name, re.IGNORECASE)), None)
 
 
 def discover(files: list[LogFile]) -> FileGroups:
-    """The files, by a pattern that will match tomorrow's too."""
-    families = defaultdict(list)
+    """Group the files by a pattern that will also match future files."""
+    groups = defaultdict(list)
     for file in files:
-        families[_pattern(file.name.split("/"))].append(file)
-    return families
+        groups[_pattern(file.name.split("/"))].append(file)
+    return groups
 
 
 def _pattern(parts: list[str]) -> str:

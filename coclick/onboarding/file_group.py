@@ -1,4 +1,4 @@
-"""A family of files, and what a glance at a few of them shows."""
+"""A group of files that share a name pattern, and what a sample of them shows."""
 
 from contextlib import suppress
 
@@ -6,34 +6,34 @@ from coclick.engines.duckdb import Engine
 from coclick.errors import CoclickError
 from coclick.ingest.columns import LAYOUTS
 from coclick.ingest.files import LogFile
-from coclick.ingest.parsing.times import fitting_formats
+from coclick.ingest.parsing.times import matching_formats
 from coclick.ingest.readers import open_file, reporting_errors
 from coclick.onboarding.discovery import hinted_log
 from coclick.onboarding.synonyms import EVENT_VALUES, ID_COLUMNS, find, known_columns
 
-GLANCED_ROWS, GLANCED_COLUMNS = 10_000, 300
+SAMPLED_ROWS, SAMPLED_COLUMNS = 10_000, 300
 
 
 class FileGroup:
     def __init__(self, engine: Engine, pattern: str, files: list[LogFile], encoding: str) -> None:
         self.engine, self.pattern, self.encoding = engine, pattern, encoding
-        self.named = hinted_log(pattern.split("/")[-1])
+        self.hint = hinted_log(pattern.split("/")[-1])
         self.files = [file for file in files if file.size]
-        self.values: dict[str, set[str]] = {}  # each column's, with "" for an empty cell
+        self.values: dict[str, set[str]] = {}  # by column, with "" for an empty cell
         for file in self.files[:1] + self.files[1:][-1:]:  # the last may have more columns
-            self._glance(file)
-        found = known_columns(list(self.values))
-        self.time_column = found.get("event_time") or self._column_of_times(set(found.values()))
-        self.has = found.keys() - {"clicked"} | ({"event_time"} if self.time_column else set())
-        if "clicked" in found and self._holds_yes_and_no(found["clicked"]):
-            self.has.add("clicked")
+            self._sample(file)
+        columns = known_columns(list(self.values))
+        self.time_column = columns.get("event_time") or self._detect_time_column(set(columns.values()))
+        self.known = columns.keys() - {"clicked"} | ({"event_time"} if self.time_column else set())
+        if "clicked" in columns and self._is_boolean(columns["clicked"]):
+            self.known.add("clicked")
         self.is_events = all(
-            self.has & names for names in ({"event_time"}, {"item_id", "item_ids"}, {"user_id", "request_id"})
+            self.known & names for names in ({"event_time"}, {"item_id", "item_ids"}, {"user_id", "request_id"})
         )
-        self.where = self._kinds_of_event(found["event"]) if self.is_events and "event" in found else {}
+        self.where = self._event_filters(columns["event"]) if self.is_events and "event" in columns else {}
 
     def columns(self, log: str) -> dict[str, str]:
-        """Its name for each of a log's columns that it seems to have."""
+        """The files' name for each of a log's columns that they seem to have."""
         timed = {"event_time": self.time_column} if self.time_column and log not in ID_COLUMNS else {}
         return known_columns(list(self.values), log) | timed
 
@@ -43,47 +43,48 @@ class FileGroup:
             return [self.pattern]
         if self.where:
             return list(self.where)
-        if "clicked" in self.has and self.named != "candidates" and (self.is_events or self.named in EVENT_VALUES):
+        if "clicked" in self.known and self.hint != "candidates" and (self.is_events or self.hint in EVENT_VALUES):
             return ["page_views", "clicks"]
-        if self.named and not (self.is_events and self.named in ID_COLUMNS):
-            return [self.named]
+        if self.hint and not (self.is_events and self.hint in ID_COLUMNS):
+            return [self.hint]
         if not self.is_events:
-            return [log for log, key in ID_COLUMNS.items() if {"user_id", "item_id", "event_time"} & self.has == {key}]
-        if "user_id" not in self.has:
+            keys = {"user_id", "item_id", "event_time"} & self.known
+            return [log for log, key in ID_COLUMNS.items() if keys == {key}]
+        if "user_id" not in self.known:
             return ["candidates"]
-        return ["page_views"] if {"position", "item_ids"} & self.has else ["clicks"]
+        return ["page_views"] if {"position", "item_ids"} & self.known else ["clicks"]
 
     def time_format(self) -> str | None:
-        """The format of times that need one, if some day after the 12th shows which way round they are."""
+        """The time_format, if one is needed and a day after the 12th shows the order of day and month."""
         unseen = iter(self.files[1:-1])
         while self.time_column and (texts := self.values[self.time_column] - {""}):
             if len(unread := self._unusual_times(texts)) <= len(texts) / 2:
                 break
-            formats = fitting_formats(self.engine, unread[:: len(unread) // 500 + 1] + unread[-1:])
+            formats = matching_formats(self.engine, unread[:: len(unread) // 500 + 1] + unread[-1:])
             if len(formats) == 1:
                 return formats[0]
             if not formats or not (file := next(unseen, None)):
                 break
-            self._glance(file)
+            self._sample(file)
         return None
 
-    def _glance(self, file: LogFile) -> None:
-        # Whatever is wrong with a file that belongs to a log is reported when the settings are tried out.
+    def _sample(self, file: LogFile) -> None:
+        # Errors in a file that belongs to a log are reported later, when the settings are tried out.
         with suppress(CoclickError), reporting_errors(file, self.encoding):
             reader = open_file(self.engine, file, self.encoding, known_columns)
-            if header := reader.header[:GLANCED_COLUMNS]:
-                lists = ", ".join(f"list(DISTINCT coalesce(cell(c{place}), ''))" for place in range(len(header)))
-                rows = f"FROM ({reader.cells(range(len(header)))}) LIMIT {GLANCED_ROWS}"
+            if header := reader.header[:SAMPLED_COLUMNS]:
+                lists = ", ".join(f"list(DISTINCT coalesce(cell(c{index}), ''))" for index in range(len(header)))
+                rows = f"FROM ({reader.cells(range(len(header)))}) LIMIT {SAMPLED_ROWS}"
                 for name, values in zip(header, self.engine.row(f"SELECT {lists} FROM ({rows})"), strict=True):
                     self.values.setdefault(name, set()).update(values or ())
 
-    def _column_of_times(self, taken: set[str]) -> str | None:
+    def _detect_time_column(self, taken: set[str]) -> str | None:
         """The one column that holds times, whatever it is called."""
         samples = {name: set(sorted(values - {""})[:20]) for name, values in self.values.items() if name not in taken}
         timed = [
             name
             for name, texts in samples.items()
-            if texts and (not (unread := self._unusual_times(texts)) or fitting_formats(self.engine, unread))
+            if texts and (not (unread := self._unusual_times(texts)) or matching_formats(self.engine, unread))
         ]
         return timed[0] if len(timed) == 1 else None
 
@@ -93,12 +94,12 @@ class FileGroup:
             WHERE (year(usual_time(text)) BETWEEN 2000 AND year(now())) IS NOT true"""
         return [text for (text,) in self.engine.rows(query, texts=sorted(texts))]
 
-    def _holds_yes_and_no(self, column: str) -> bool:
+    def _is_boolean(self, column: str) -> bool:
         query = "SELECT yes_or_no(cell(text)) FROM unnest($texts::VARCHAR[]) AS given(text)"
-        answers = [answer for (answer,) in self.engine.rows(query, texts=sorted(self.values[column]))]
-        return False in answers and answers.count(None) <= len(answers) / 2
+        flags = [flag for (flag,) in self.engine.rows(query, texts=sorted(self.values[column]))]
+        return False in flags and flags.count(None) <= len(flags) / 2
 
-    def _kinds_of_event(self, column: str) -> dict[str, dict[str, str]]:
-        """Where a column tells clicks from impressions: the `where` of each log."""
-        found = {log: find(spellings, sorted(self.values[column])) for log, spellings in EVENT_VALUES.items()}
-        return {log: {column: value} for log, value in found.items() if value}
+    def _event_filters(self, column: str) -> dict[str, dict[str, str]]:
+        """Each log's `where` setting, given the column that tells clicks from impressions."""
+        matches = {log: find(spellings, sorted(self.values[column])) for log, spellings in EVENT_VALUES.items()}
+        return {log: {column: value} for log, value in matches.items() if value}

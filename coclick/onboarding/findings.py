@@ -1,4 +1,4 @@
-"""What `coclick init` learns of the logs."""
+"""What `coclick init` learns about the logs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +8,6 @@ from typing import Any
 class Findings:
     logs: dict[str, Any]  # the settings under [logs]
     files: dict[str, int] = field(default_factory=dict)  # how many each log has
-    rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # each log's first, as parsed
+    rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # each log's first rows, as parsed
     notes: list[str] = field(default_factory=list)  # what was assumed, and what is left out
-    problems: list[str] = field(default_factory=list)  # what must be repaired before a first run
+    problems: list[str] = field(default_factory=list)  # what must be fixed before a first run

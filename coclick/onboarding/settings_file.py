@@ -23,11 +23,11 @@ def write_settings(folder: Path, timezone: str, logs: dict[str, Any], features: 
     """`logs` holds the keys of [logs], and a dict for each log that has settings of its own."""
     keys = {key: value for key, value in logs.items() if not isinstance(value, dict)}
     tables = []
-    for log, stated in logs.items():
-        if isinstance(stated, dict):
-            own = {key: value for key, value in stated.items() if key != "columns"}
-            tables += [f"[logs.{log}]\n{assignments(own)}\n"] if own else []
-            tables += [f"[logs.{log}.columns]\n{assignments(stated.get('columns', {}))}\n"]
+    for log, log_settings in logs.items():
+        if isinstance(log_settings, dict):
+            options = {key: value for key, value in log_settings.items() if key != "columns"}
+            tables += [f"[logs.{log}]\n{assignments(options)}\n"] if options else []
+            tables += [f"[logs.{log}.columns]\n{assignments(log_settings.get('columns', {}))}\n"]
     text = TEMPLATE.substitute(
         timezone=_value(timezone), logs=assignments(keys), tables="".join(tables), features=assignments(features or {})
     )
@@ -36,7 +36,7 @@ def write_settings(folder: Path, timezone: str, logs: dict[str, Any], features: 
 
 
 def load_draft(folder: Path) -> Settings:
-    """Settings that were just written from a command's options, in a folder that its user never sees."""
+    """Load settings written from a command's options. Errors name the option, since the user never sees this file."""
     try:
         return Settings.load(folder)
     except CoclickError as error:

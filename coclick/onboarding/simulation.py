@@ -3,7 +3,7 @@
 What makes a click here, and which input reveals it:
 - an item's quality (its id and statistics) and its position;
 - whether it is in one of the user's niches. No attribute names a niche, but its items are clicked together (the graph);
-- its price beside the others on offer, and the request's leaning toward a brand (the candidates);
+- its price relative to the other candidates, and the request's preferred brand (the candidates);
 - the user's favourite style, which is common in their first niche (the neighbours' attributes) and which the shop
   favours on their pages (the context of earlier clicks).
 """
@@ -52,9 +52,9 @@ class Shop:
         world = _World(self)
         _save(world.item_table(), logs / "items" / "items.csv")
         _save(world.user_table(), logs / "users" / "users.csv")
-        for back in track(range(self.days - 1, -1, -1), "Simulating a shop"):
-            day = last_day - timedelta(days=back)
-            clicks, page_views, candidates = world.live(day, *self.unusual_days.get(self.days - back, (1, 0)))
+        for age in track(range(self.days - 1, -1, -1), "Simulating a shop"):
+            day = last_day - timedelta(days=age)
+            clicks, page_views, candidates = world.simulate_day(day, *self.unusual_days.get(self.days - age, (1, 0)))
             _save(clicks, logs / "clicks" / f"{day}.csv")
             _save(page_views, logs / "page_views" / f"{day}.csv")
             _save(candidates, logs / "candidates" / f"{day}.parquet")
@@ -66,7 +66,7 @@ class _World:
         self.random = random = np.random.default_rng(shop.seed)
         self.niches = max(1, shop.items // NICHE_ITEMS)
         items = self.niches * NICHE_ITEMS
-        self.names = random.permutation(items)  # so that an id gives nothing away
+        self.ids = random.permutation(items)  # so that an id does not reveal its niche
         self.niche = np.arange(items) // NICHE_ITEMS
         self.brand = random.integers(BRANDS, size=items)
         niche_style = random.integers(STYLES, size=self.niches)
@@ -77,12 +77,12 @@ class _World:
         self.activity = _skewed(shop.users, 0.3)
         self.user_niches = random.choice(self.niches, (shop.users, USER_NICHES), p=self.popularity)
         self.user_style = niche_style[self.user_niches[:, 0]]
-        self.eagerness = random.normal(0, 0.4, shop.users)
+        self.user_bias = random.normal(0, 0.4, shop.users)
 
     def item_table(self) -> pa.Table:
         return pa.table(
             {
-                "item_id": _ids("i", self.names),
+                "item_id": _ids("i", self.ids),
                 "category": pa.array(CATEGORIES).take(self.niche % len(CATEGORIES)),
                 "brand": _ids("brand-", self.brand),
                 "style": _ids("style-", self.style),
@@ -92,73 +92,68 @@ class _World:
 
     def user_table(self) -> pa.Table:
         users = np.arange(self.shop.users)
-        return pa.table({"user_id": _ids("u", users), "plan": np.where(self.eagerness > 0.3, "member", "guest")})
+        return pa.table({"user_id": _ids("u", users), "plan": np.where(self.user_bias > 0.3, "member", "guest")})
 
-    def live(self, day: date, traffic: float, day_appeal: float) -> tuple[pa.Table, pa.Table, pa.Table]:
+    def simulate_day(self, day: date, traffic: float, day_shift: float) -> tuple[pa.Table, pa.Table, pa.Table]:
         """One day's clicks, page views and candidates."""
         shop, random, pages = self.shop, self.random, round(traffic * self.shop.pages_a_day)
         # A session is one user looking through a few pages for one of their niches.
         session = np.sort(random.integers(max(1, pages // 2), size=pages))
         user = random.choice(shop.users, pages, p=self.activity)[session]
-        wanted = self.user_niches[user, random.integers(USER_NICHES, size=pages)[session]]
-        turn = np.arange(pages) - np.searchsorted(session, session)
-        seconds = np.minimum(random.integers(86_400 - 600, size=pages)[session] + 75 * turn, 86_400 - 600)
-        leaning = random.integers(BRANDS, size=pages)
+        target = self.user_niches[user, random.integers(USER_NICHES, size=pages)[session]]
+        page_number = np.arange(pages) - np.searchsorted(session, session)
+        seconds = np.minimum(random.integers(86_400 - 600, size=pages)[session] + 75 * page_number, 86_400 - 600)
+        brand = random.integers(BRANDS, size=pages)
 
-        offered, is_distinct = self._offer(user, wanted, leaning)
-        ranking = np.argsort(
-            -(self.quality[offered] + random.normal(0, 1.5, offered.shape)) + 100 * ~is_distinct, axis=1
-        )
-        offered, is_distinct = (np.take_along_axis(array, ranking, 1) for array in (offered, is_distinct))
+        candidates, is_distinct = self._draw_candidates(user, target, brand)
+        scores = self.quality[candidates] + random.normal(0, 1.5, candidates.shape)
+        ranking = np.argsort(-scores + 100 * ~is_distinct, axis=1)
+        candidates, is_distinct = (np.take_along_axis(array, ranking, 1) for array in (candidates, is_distinct))
         page, slot = np.nonzero(is_distinct[:, : shop.page_items])
-        item, viewer = offered[page, slot], user[page]
+        item, viewer = candidates[page, slot], user[page]
         is_night = (seconds[page] + 6 * 3600) % 86_400 < 12 * 3600
-        appeal = -3.2 + shop.appeal + day_appeal + shop.night_appeal * is_night - 0.6 * np.log1p(slot)
-        appeal += shop.signal * (
+        logits = -3.2 + shop.appeal + day_shift + shop.night_appeal * is_night - 0.6 * np.log1p(slot)
+        logits += shop.signal * (
             self.quality[item]
-            + self.eagerness[viewer]
+            + self.user_bias[viewer]
             + 3.0 * (self.niche[item][:, None] == self.user_niches[viewer]).any(1)
-            - 0.7 * (self.log_price[item] - self.log_price[offered].mean(1)[page])
-            + 1.2 * (self.brand[item] == leaning[page])
+            - 0.7 * (self.log_price[item] - self.log_price[candidates].mean(1)[page])
+            + 1.2 * (self.brand[item] == brand[page])
             + 0.8 * (self.style[item] == self.user_style[viewer])
         )
-        clicked = random.random(len(item)) < 1 / (1 + np.exp(-appeal))
+        clicked = random.random(len(item)) < 1 / (1 + np.exp(-logits))
 
         seconds = seconds + int(datetime.combine(day, time(), UTC).timestamp())
         requests = _ids(f"r{day:%Y%m%d}-", np.arange(pages))
-        words = pa.array(ADJECTIVES).take(random.integers(len(ADJECTIVES), size=pages))
-        queries = pc.binary_join_element_wise(words, pa.array(CATEGORIES).take(wanted % len(CATEGORIES)), " ")
-        shown = pa.table(
-            {"request_id": requests.take(page), "user_id": _ids("u", viewer), "item_id": _ids("i", self.names[item])}
-        )
-        clicks = shown.append_column("event_time", _times(seconds[page] + 3 + 60 * slot // shop.page_items)).filter(
-            clicked
-        )
-        for name, column in {
-            "event_time": _times(seconds[page]),
-            "position": slot + 1,
-            "query": queries.take(page),
-        }.items():
+        adjectives = pa.array(ADJECTIVES).take(random.integers(len(ADJECTIVES), size=pages))
+        queries = pc.binary_join_element_wise(adjectives, pa.array(CATEGORIES).take(target % len(CATEGORIES)), " ")
+        item_ids = _ids("i", self.ids[item])
+        shown = pa.table({"request_id": requests.take(page), "user_id": _ids("u", viewer), "item_id": item_ids})
+        click_times = _times(seconds[page] + 3 + 60 * slot // shop.page_items)
+        clicks = shown.append_column("event_time", click_times).filter(clicked)
+        page_columns = {"event_time": _times(seconds[page]), "position": slot + 1, "query": queries.take(page)}
+        for name, column in page_columns.items():
             shown = shown.append_column(name, pa.array(column))
         offsets = np.append(0, is_distinct.sum(1).cumsum()).astype(np.int32)
-        lists = pa.ListArray.from_arrays(offsets, _ids("i", self.names[offered[is_distinct]]))
+        lists = pa.ListArray.from_arrays(offsets, _ids("i", self.ids[candidates[is_distinct]]))
         return clicks, shown, pa.table({"request_id": requests, "event_time": _times(seconds), "item_ids": lists})
 
-    def _offer(self, user: np.ndarray, wanted: np.ndarray, leaning: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each request's candidates, and which of them are not repeats."""
+    def _draw_candidates(
+        self, user: np.ndarray, target: np.ndarray, brand: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each request's candidates, given its target niche and preferred brand, and which are not repeats."""
         random, shape = self.random, (len(user), max(self.shop.candidates, self.shop.page_items))
-        # Rival niches of the same category take as much room as the wanted one, so the list does not give it away.
+        # Rival niches of the same category get as many slots as the target, so the list does not reveal it.
         rivals = random.choice(self.niches, (len(user), max(2, shape[1] // 6)), p=self.popularity)
         step = len(CATEGORIES)
-        niches = np.column_stack([wanted, (rivals // step * step + (wanted % step)[:, None]) % self.niches])
+        niches = np.column_stack([target, (rivals // step * step + (target % step)[:, None]) % self.niches])
         niche = np.take_along_axis(niches, random.integers(niches.shape[1], size=shape), 1)
         # Of a few items drawn, the shop offers the one that best fits the request and the user.
         drawn = niche[..., None] * NICHE_ITEMS + random.integers(NICHE_ITEMS, size=(*shape, 4))
-        fit = (self.brand[drawn] == leaning[:, None, None]) * 1 + (
-            self.style[drawn] == self.user_style[user][:, None, None]
-        )
-        offered = np.sort(np.take_along_axis(drawn, fit.argmax(2)[..., None], 2)[..., 0], axis=1)
-        return offered, np.diff(offered, prepend=-1) != 0
+        matches_brand = self.brand[drawn] == brand[:, None, None]
+        fit = matches_brand * 1 + (self.style[drawn] == self.user_style[user][:, None, None])
+        candidates = np.sort(np.take_along_axis(drawn, fit.argmax(2)[..., None], 2)[..., 0], axis=1)
+        return candidates, np.diff(candidates, prepend=-1) != 0
 
 
 def _skewed(size: int, exponent: float) -> np.ndarray:

@@ -23,12 +23,12 @@ SHOWN_ROWS = 3
 FIRST_DAYS = 14
 
 
-def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path) -> None:
-    """Add each log's first rows and first fault, the attributes' types, and the first day of the clicks."""
+def try_out(engine: Engine, settings: Settings, findings: Findings, cache_dir: Path) -> None:
+    """Add each log's first rows and first error, the attributes' types, and the first day of the clicks."""
     lake = Lake(settings)
     quarantine = Quarantine(engine, lake)
     for log in [log for log in LAYOUTS if log in findings.logs]:
-        files = find_files(settings, log, copies)
+        files = find_files(settings, log, cache_dir)
         findings.files[log] = len(files)
         try:
             if log in EVENT_LOGS:
@@ -37,9 +37,8 @@ def try_out(engine: Engine, settings: Settings, findings: Findings, copies: Path
                 _try_attributes(AttributeIngest(engine, lake, quarantine, log), files, findings)
         except CoclickError as error:
             findings.problems.append(str(error))
-    query = (
-        "SELECT log, reason, count(*), arg_min(file || ', line ' || line, (file, line)) FROM turned_away GROUP BY ALL"
-    )
+    query = """
+        SELECT log, reason, count(*), arg_min(file || ', line ' || line, (file, line)) FROM quarantined GROUP BY ALL"""
     for log, reason, rows, first in sorted(engine.rows(query)):
         findings.notes.append(f"{pluralize(rows, 'row')} of {log} seen so far will be quarantined: {reason} ({first}).")
 
@@ -54,7 +53,7 @@ def _try_events(events: EventIngest, files: list[LogFile], findings: Findings) -
 
 
 def _earliest(files: list[LogFile]) -> list[LogFile]:
-    """Enough to tell when the logs start: those of the first days and the last, if their names say which."""
+    """Enough files to tell when the logs start: the first days' and the last day's, if their names have dates."""
     days = sorted({file.named_day for file in files if file.named_day})
     return [file for file in files if file.named_day not in days[FIRST_DAYS:-1]]
 
@@ -66,7 +65,7 @@ def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings:
         is_numeric = attributes.is_numeric(column)
         findings.logs[attributes.log].setdefault("numeric" if is_numeric else "categorical", []).append(column.name)
     rows = attributes.engine.run(f"""
-        FROM ({attributes.typed(snapshot[0])}) ORDER BY {attributes.key} LIMIT {SHOWN_ROWS}""")
+        FROM ({attributes.typed_query(snapshot[0])}) ORDER BY {attributes.key} LIMIT {SHOWN_ROWS}""")
     findings.rows[attributes.log] = [
         {attributes.key: row[attributes.key], **row["categories"], **row["numbers"]}
         for row in rows.to_arrow_table().to_pylist(maps_as_pydicts="strict")
@@ -74,9 +73,9 @@ def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings:
 
 
 def _first_real_day(counts: Counter[date]) -> date:
-    """A few events with a gap after them are strays from a wrong clock, not the start of the logs."""
-    usual = statistics.mean(counts.values())
-    first = min(day for day, clicks in counts.items() if clicks >= usual / 2)
+    """A few events with a gap after them are outliers from a wrong clock, not the start of the logs."""
+    mean_clicks = statistics.mean(counts.values())
+    first = min(day for day, clicks in counts.items() if clicks >= mean_clicks / 2)
     while first - timedelta(days=1) in counts:
         first -= timedelta(days=1)
     return first

@@ -1,13 +1,13 @@
 -- Macros that turn a cell's text into a value, or into NULL where it cannot be read.
--- Each tries the usual form first, since most rows have it. local_time() comes from coclick/ingest/zones.py.
+-- Each tries the most common form first. local_time() comes from coclick/ingest/parsing/time_zones.py.
 CREATE MACRO cell(text) AS
 CASE WHEN text < '!' OR ends_with(text, ' ') THEN nullif(trim(text), '') ELSE text END;
 
--- Text that looks the same is the same. Ids are never put through this.
-CREATE MACRO words(text) AS
+-- Makes text that looks the same compare equal. Never applied to ids.
+CREATE MACRO clean_text(text) AS
 nfc_normalize(cell(CASE WHEN contains(text, chr(160)) THEN replace(text, chr(160), ' ') ELSE text END));
 
--- pandas writes whole numbers as floats once a column has a gap; item 7 must not become 7.0.
+-- pandas writes whole numbers as floats once a column has a null; item 7 must not become 7.0.
 CREATE MACRO json_id(value) AS
 cell(CASE WHEN json_type(value) = 'DOUBLE' THEN regexp_replace(value ->> '$', '\.0$', '') ELSE value ->> '$' END);
 
@@ -24,7 +24,7 @@ END;
 -- A long id as a spreadsheet leaves it: 1.23457E+15.
 CREATE MACRO is_rounded(id) AS CASE WHEN contains(id, '+') THEN regexp_full_match(id, '\d[.,]\d+[Ee]\+\d\d') END;
 
--- An empty cell is no.
+-- An empty cell is false.
 CREATE MACRO yes_or_no(text) AS
 CASE
     WHEN text IS NULL OR text = '0' THEN false
@@ -42,7 +42,7 @@ make_timestamptz(try_cast(CASE
     ELSE number::HUGEINT // 1000
 END AS BIGINT));
 
--- Zone names other than UTC are refused: they are ambiguous, and DuckDB applies one to the rows that follow it.
+-- Zone names other than UTC are rejected: they are ambiguous, and DuckDB applies one to the rows that follow it.
 CREATE MACRO loose_iso_time(text) AS
 [
     CASE
@@ -66,7 +66,7 @@ CREATE MACRO loose_iso_time(text) AS
 ][1];
 
 -- Forms in which day and month cannot be swapped.
-CREATE MACRO spelled_time(text) AS
+CREATE MACRO unambiguous_time(text) AS
 coalesce(
     try_strptime(regexp_replace(text, '(Z| GMT| UTC)$', '+00'), [
         '%Y%m%dT%H%M%S%z', '%a, %d %b %Y %H:%M:%S%z', '%a, %d %b %Y %H:%M:%S %z', '%d/%b/%Y:%H:%M:%S %z'
@@ -88,8 +88,8 @@ CASE
         THEN local_time(DATE '1899-12-30' + to_milliseconds(round(replace(text, ',', '.')::DOUBLE * 86400000)))
     WHEN regexp_full_match(text, '\d{1,18}|1\d{18}') THEN epoch_time(text::BIGINT)
     WHEN regexp_full_match(text, '\d{1,19}([.,]\d+)?') THEN epoch_time(try_cast(replace(text, ',', '.') AS DECIMAL(28, 6)))
-    -- Without a whole year, strptime would read `1 Mar 26` and `infinity`.
-    WHEN regexp_matches(text, '\pN{4}') THEN coalesce(loose_iso_time(ascii_digits(text)), spelled_time(text))
+    -- Without a four-digit year, strptime would read `1 Mar 26` and `infinity`.
+    WHEN regexp_matches(text, '\pN{4}') THEN coalesce(loose_iso_time(ascii_digits(text)), unambiguous_time(text))
 END;
 
 CREATE MACRO usual_time(text) AS
@@ -115,7 +115,7 @@ CASE
     ELSE try_cast(text AS VARCHAR[])
 END;
 
--- Without a currency sign, or the spaces or apostrophes that group thousands, and with its minus in front.
+-- Strips a currency sign and the spaces or apostrophes that group thousands, and moves a minus to the front.
 CREATE MACRO bare_number(text) AS
 CASE
     WHEN regexp_full_match(text, '-?[\d.,]+') THEN text
@@ -127,12 +127,12 @@ CASE
     )
 END;
 
-CREATE MACRO is_doubtful(bare) AS regexp_full_match(bare, '-?[1-9]\d{0,2}[.,]\d{3}');
+CREATE MACRO is_ambiguous(bare) AS regexp_full_match(bare, '-?[1-9]\d{0,2}[.,]\d{3}');
 
--- A mark groups thousands where the other mark follows it, or where it comes twice. `mark` settles the rest.
-CREATE MACRO plain_digits(bare, mark) AS
+-- A mark groups thousands where the other mark follows it, or where it comes twice. `mark` decides the rest.
+CREATE MACRO canonical_number(bare, mark) AS
 CASE
-    WHEN is_doubtful(bare) AND NOT contains(bare, mark) THEN translate(bare, '.,', '')
+    WHEN is_ambiguous(bare) AND NOT contains(bare, mark) THEN translate(bare, '.,', '')
     WHEN regexp_full_match(bare, '-?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})') THEN replace(bare, ',', '')
     WHEN regexp_full_match(bare, '-?\d{1,3}((\.\d{3})+,\d+|(\.\d{3}){2,})') THEN translate(bare, ',.', '.')
     ELSE replace(bare, ',', '.')
@@ -142,6 +142,6 @@ CREATE MACRO number(text, mark) AS
 CASE
     WHEN mark = '.' AND regexp_full_match(text, '-?\d{1,15}(\.\d+)?') THEN text::DOUBLE
     ELSE list_filter(
-        [try_cast(plain_digits(bare, mark) AS DOUBLE) FOR bare IN [bare_number(text)]], lambda value: isfinite(value)
+        [try_cast(canonical_number(bare, mark) AS DOUBLE) FOR bare IN [bare_number(text)]], lambda value: isfinite(value)
     )[1]
 END;

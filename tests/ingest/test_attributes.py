@@ -9,7 +9,7 @@ from coclick.tables.leaks import dispersions
 from tests.support.homes import Home, march
 
 
-def described(home):
+def stored_items(home):
     return home.rows("SELECT item_id, categories, numbers FROM items ORDER BY day, item_id")
 
 
@@ -19,11 +19,11 @@ def colours(home):
     return dict(home.rows(query))
 
 
-def test_columns_are_sorted_into_categories_and_numbers(home):
+def test_columns_are_split_into_categories_and_numbers(home):
     home.write_day(1)
     home.write("items/items.csv", "Item ID;Price;zip;brand_id;size;it's\nA;9,5;0123;4;38;x\nB;n/a;4567;5;40;\nB;1;;;;")
     assert home.configure(logs__items__categorical=["size"]).ingest()["duplicates"] == 1
-    assert described(home) == [
+    assert stored_items(home) == [
         ("A", {"brand_id": "4", "it's": "x", "size": "38", "zip": "0123"}, {"price": 9.5}),
         ("B", {}, {"price": 1.0}),
     ]
@@ -33,12 +33,12 @@ def test_numbers_are_read_as_spreadsheets_save_them(home):
     home.write_day(1)
     spellings = ["1299.5", "1,299.50", "1.299,5", "1 299,5", "$1,299.50", "1299,50 €"]
     cells = [*spellings * 4, "#DIV/0!", "ask us"]
-    home.write_csv("items/items.csv", "item_id,price", [(f"{place:02}", cell) for place, cell in enumerate(cells)])
+    home.write_csv("items/items.csv", "item_id,price", [(f"{index:02}", cell) for index, cell in enumerate(cells)])
     home.ingest()
-    assert [numbers for _, _, numbers in described(home)] == [{"price": 1299.5}] * 24 + [{}] * 2
+    assert [numbers for _, _, numbers in stored_items(home)] == [{"price": 1299.5}] * 24 + [{}] * 2
 
 
-def test_a_doubtful_number_is_refused(home):
+def test_an_ambiguous_number_is_rejected(home):
     home.write_day(1)
     home.write("items/items.csv", 'item_id,price\nA,"1,234"\nB,5')
     with pytest.raises(CoclickError, match="decimals or thousands"):
@@ -71,34 +71,34 @@ def four_days(tmp_path_factory):
         ("users/users.csv", "sum(label) FILTER (day > '2026-03-02')", 4),
     ],
 )
-def test_an_attribute_that_gives_clicks_away_is_named_and_left_out_of_those_days(four_days, home, name, leak, through):
+def test_an_attribute_that_leaks_clicks_is_reported_and_left_out_of_those_days(four_days, home, name, leak, through):
     entity = name[:4]
     for path in four_days.logs.glob("*/2026*"):
         home.write(path.relative_to(four_days.logs), path.read_bytes())
-    honest = {"item": "any_value(numbers['price'])", "user": "any_value(categories['plan'])"}[entity]
+    clean = {"item": "any_value(numbers['price'])", "user": "any_value(categories['plan'])"}[entity]
     rows = f"samples JOIN (SELECT * EXCLUDE (day) FROM {entity}s) USING ({entity}_id)"
-    query = f"SELECT {entity}_id, {honest}, {leak} FROM {rows} GROUP BY 1"
-    home.write_csv(name, f"{entity}_id,honest,telling", four_days.rows(query))
+    query = f"SELECT {entity}_id, {clean}, {leak} FROM {rows} GROUP BY 1"
+    home.write_csv(name, f"{entity}_id,clean,leaky", four_days.rows(query))
 
     (note,) = home.run("publish").status()["notes"]
-    assert f"attributes, telling gives away the clicks up to 2026-03-0{through}" in note
+    assert f"attributes, leaky leaks the clicks up to 2026-03-0{through}" in note
     table, day = ("item_features", "day(day + 1)") if entity == "item" else ("sample_pages", "day(day)")
     seen = home.rows(
         f"SELECT DISTINCT {day}, unnest(map_keys({entity}_numbers) || map_keys({entity}_categories)) FROM {table}"
     )
-    assert {day for day, name in seen if name == "honest"} >= {1, 2, 3, 4}
-    assert all(day > through for day, name in seen if name == "telling")
-    found = Client(home.path).lookup("u1", ["i1"])
-    assert "telling" in (found.items[0] if entity == "item" else found.user).attributes
+    assert {day for day, name in seen if name == "clean"} >= {1, 2, 3, 4}
+    assert all(day > through for day, name in seen if name == "leaky")
+    response = Client(home.path).lookup("u1", ["i1"])
+    assert "leaky" in (response.items[0] if entity == "item" else response.user).attributes
 
 
-def test_honest_attributes_are_left_alone(four_days):
+def test_attributes_without_leaks_are_left_alone(four_days):
     assert four_days.status()["notes"] == []
 
 
 @settings(max_examples=30)
 @given(st.integers(0, 1000), st.sampled_from([2, 20, 500]), st.sampled_from([0.02, 0.3]))
-def test_even_the_true_rate_leaves_the_variance_of_chance(seed, impressions, ctr):
+def test_even_the_true_rate_leaves_binomial_variance(seed, impressions, ctr):
     random = np.random.default_rng(seed)
     rates, shown = np.sort(random.beta(2, 2 / ctr, 20_000)), random.poisson(impressions, 20_000)
     counts = np.stack([shown, random.binomial(shown, rates)]).astype(float)
@@ -127,7 +127,7 @@ def test_an_empty_export_does_not_wipe_the_attributes(home):
         home.ingest()
 
 
-def test_other_columns_or_a_setting_settle_a_doubtful_number(home):
+def test_other_columns_or_a_setting_resolve_an_ambiguous_number(home):
     home.write_day(1)
     home.write("items/items.csv", "item_id;price;stock\nA;9,5;1.500")
     home.write("users/users.csv", 'user_id,spent\nu,"1,234"')
@@ -136,8 +136,8 @@ def test_other_columns_or_a_setting_settle_a_doubtful_number(home):
     assert home.rows("SELECT numbers FROM users") == [({"spent": 1234},)]
 
 
-def test_a_total_and_a_repeated_header_are_no_items(home):
+def test_a_total_and_a_repeated_header_are_not_items(home):
     home.write_day(1)
     home.write("items/items.csv", "item_id,price\ntotal,1\nitem_id,price\nA,2\nTotal,3\n,\n")
     assert home.ingest()["quarantined"] == 2
-    assert described(home) == [("A", {}, {"price": 2}), ("total", {}, {"price": 1})]
+    assert stored_items(home) == [("A", {}, {"price": 2}), ("total", {}, {"price": 1})]

@@ -66,8 +66,8 @@ def test_typed_files_give_the_same_ids_and_times(home):
     home.write("clicks/b.parquet", as_parquet([{"user_id": 2, "item_id": 7.0, "event_time": noon}]))
     home.write("clicks/c.parquet", as_parquet([{"user_id": 3, "item_id": 7, "event_time": datetime(2026, 3, 1, 21)}]))
     home.ingest()
-    found = home.rows("SELECT user_id, item_id, event_time FROM clicks ORDER BY 1")
-    assert found == [("1", str(2**64 + 1), noon), ("2", "7", noon), ("3", "7", noon)]
+    rows = home.rows("SELECT user_id, item_id, event_time FROM clicks ORDER BY 1")
+    assert rows == [("1", str(2**64 + 1), noon), ("2", "7", noon), ("3", "7", noon)]
 
 
 def test_ids_saved_as_floats_are_kept_with_a_warning(home, caplog):
@@ -82,10 +82,10 @@ def test_every_spelling_of_an_instant_falls_on_its_day(home):
     spellings = ["2026-03-11T01:00+02:00", "2026-03-11 01:00:00 +0200", "2026-03-10T23:00:00.000Z", "2026/3/10 23:00"]
     spellings += ["2026-03-10 23:00:00 UTC", "2026-03-10 23:00:00", "1773183600.0"]
     spellings += [str(1773183600 * 1000**power) for power in range(4)]
-    home.write_csv("clicks/a.csv", HEADER, [("u", place, time) for place, time in enumerate(spellings)])
+    home.write_csv("clicks/a.csv", HEADER, [("u", index, time) for index, time in enumerate(spellings)])
     home.ingest()
-    found = home.rows("SELECT day, event_time FROM clicks")
-    assert found == [(march(10), datetime(2026, 3, 10, 23, tzinfo=UTC))] * len(spellings)
+    rows = home.rows("SELECT day, event_time FROM clicks")
+    assert rows == [(march(10), datetime(2026, 3, 10, 23, tzinfo=UTC))] * len(spellings)
 
 
 def test_a_zone_name_does_not_leak_into_the_next_row(home):
@@ -94,7 +94,7 @@ def test_a_zone_name_does_not_leak_into_the_next_row(home):
     assert home.rows("SELECT item_id, hour(event_time) FROM clicks") == [("B", 12)]
 
 
-def test_a_time_that_could_be_either_way_round_needs_its_format(home):
+def test_an_ambiguous_day_and_month_need_a_time_format(home):
     home.write_csv("clicks/a.csv", HEADER, [("u", "A", "01/03/2026 12:00")])
     with pytest.raises(CoclickError, match=r"line 2.*logs\.time_format"):
         home.ingest()
@@ -186,7 +186,7 @@ def test_an_unreadable_file_is_named_and_nothing_is_stored(home, name, content, 
     assert home.stored() == before
 
 
-def test_columns_and_encoding_can_be_stated(home):
+def test_columns_and_encoding_can_be_configured(home):
     home.write("clicks/a.csv", f'uid,"it\'s ""item""",event_time\nu,café,{NOON}'.encode("cp1252"))
     home.configure(
         logs__encoding="cp1252", logs__clicks__columns__user_id="uid", logs__clicks__columns__item_id='it\'s "item"'
@@ -195,15 +195,15 @@ def test_columns_and_encoding_can_be_stated(home):
     assert home.rows("SELECT user_id, item_id FROM clicks") == [("u", "café")]
 
 
-def test_strays_are_quarantined_and_open_no_gap(home):
+def test_out_of_range_times_are_quarantined_and_open_no_gap(home):
     home.write_day(1)
-    home.write_csv("clicks/strays.csv", HEADER, [("u", "A", 0), ("u", "A", "2099-01-01T00:00:00Z")])
+    home.write_csv("clicks/outliers.csv", HEADER, [("u", "A", 0), ("u", "A", "2099-01-01T00:00:00Z")])
     assert [day["state"] for day in home.run().status()["days"]] == ["built"]
     reasons = home.rows("SELECT day, reason FROM quarantine ORDER BY line")
     assert reasons == [(None, "event_time is before logs.start"), (None, "event_time is in the future")]
 
 
-def test_an_earlier_start_brings_back_what_it_turned_away(home):
+def test_an_earlier_start_restores_the_rejected_rows(home):
     home.write_day(1)
     home.write_day(2)
     assert home.configure(logs__start=march(2)).ingest()["quarantined"] == 15
@@ -246,7 +246,7 @@ def test_reingest_replaces_one_day_and_no_other(home):
     assert {day + (table == "visitors") for table, day in before if before[table, day] != after[table, day]} == {2}
 
 
-def test_a_click_may_carry_money(home):
+def test_a_click_may_have_revenue_and_order_value(home):
     home.write("clicks/a.csv", f"{HEADER},cpc,Order Value\nu,A,{NOON},0.25,\nu,A,{NOON},,19.9\nu,B,{NOON},n/a,")
     home.configure(logs__clicks__columns__revenue="cpc").ingest()
     assert home.rows("SELECT item_id, revenue, order_value FROM clicks ORDER BY 1") == [
@@ -270,8 +270,8 @@ def test_files_from_before_a_column_existed_give_null_for_it(home):
 
 
 @pytest.mark.parametrize("zone", ["America/Vancouver", "Europe/Berlin", "Australia/Lord_Howe", "Africa/Casablanca"])
-@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M"])
-def test_one_source_of_zone_data_decides_times_and_days(home, zone, form):
+@pytest.mark.parametrize("time_format", ["%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M"])
+def test_one_source_of_zone_data_decides_times_and_days(home, zone, time_format):
     clocks = [datetime(2026, 12, 10, 0, 30), datetime(2026, 12, 9, 23, 30)]
     clocks += [
         datetime(2025, 10, 26, 2, 30),
@@ -279,13 +279,14 @@ def test_one_source_of_zone_data_decides_times_and_days(home, zone, form):
         datetime(2025, 4, 6, 1, 45),
         datetime(2009, 7, 1),
     ]
-    home.write_csv("clicks/a.csv", HEADER, [("u", number, f"{clock:{form}}") for number, clock in enumerate(clocks)])
-    home.configure(timezone=zone, **({"logs__time_format": form} if "." in form else {})).ingest()
+    rows = [("u", number, f"{clock:{time_format}}") for number, clock in enumerate(clocks)]
+    home.write_csv("clicks/a.csv", HEADER, rows)
+    home.configure(timezone=zone, **({"logs__time_format": time_format} if "." in time_format else {})).ingest()
     expected = [(clock.date(), clock.replace(tzinfo=ZoneInfo(zone), fold=1).timestamp()) for clock in clocks]
     assert home.rows("SELECT day, epoch(event_time) FROM clicks ORDER BY item_id") == expected
 
 
-def test_days_of_23_and_25_hours_are_whole(home):
+def test_days_of_23_and_25_hours_are_complete(home):
     hours = [
         datetime(2025, month, day, tzinfo=UTC) + timedelta(hours=n)
         for month, day in [(3, 29), (10, 25)]
@@ -293,27 +294,27 @@ def test_days_of_23_and_25_hours_are_whole(home):
     ]
     home.write_csv("clicks/a.csv", HEADER, [("u", "A", hour) for hour in hours])
     home.configure(timezone="Europe/Berlin").ingest()
-    found = home.rows("SELECT count(*) FROM clicks WHERE day IN ('2025-03-30', '2025-10-26') GROUP BY day ORDER BY day")
-    assert found == [(23,), (25,)]
+    rows = home.rows("SELECT count(*) FROM clicks WHERE day IN ('2025-03-30', '2025-10-26') GROUP BY day ORDER BY day")
+    assert rows == [(23,), (25,)]
     assert home.rows("SELECT count(*) FROM clicks WHERE day = timezone('Europe/Berlin', event_time)::DATE") == [(144,)]
 
 
 @pytest.mark.parametrize(
-    ("content", "stated", "cause"),
+    ("content", "overrides", "cause"),
     [
         (
             "u,A,03/12/2026 10:00\nu,A,03/13/2026 10:00",
             {"logs__time_format": "%d/%m/%Y %H:%M"},
-            "other way round.*line 3",
+            "day and month swapped.*line 3",
         ),
         (f"u,café,{NOON}", {"logs__clicks__encoding": "cp1252"}, "not cp1252 text.*logs.encoding"),
         (f"u,A,{NOON}", {"logs__page_views__files": "clicks"}, "no column clicked"),
     ],
 )
-def test_a_file_that_belies_the_settings_is_refused(home, content, stated, cause):
+def test_a_file_that_contradicts_the_settings_is_rejected(home, content, overrides, cause):
     home.write("clicks/a.csv", f"{HEADER}\n{content}")
     with pytest.raises(CoclickError, match=cause):
-        home.configure(**stated).ingest()
+        home.configure(**overrides).ingest()
 
 
 @pytest.mark.parametrize("save", [as_json_lines, as_parquet, lambda rows: json.dumps(rows, indent=2)])
@@ -328,7 +329,7 @@ def test_nested_fields_are_read_by_path(home, save):
     assert home.rows("SELECT user_id, position, item_id FROM page_views ORDER BY 2") == [("7", 1, "007"), ("7", 2, "7")]
 
 
-def test_rows_past_a_limit_are_quarantined_by_name(home):
+def test_rows_past_a_limit_are_quarantined_with_their_reason(home):
     def page(items="A", **more):
         return {"request_id": "r", "user_id": "u", "event_time": NOON, "item_ids": items, **more}
 
@@ -360,7 +361,7 @@ def test_a_half_written_line_waits(home):
 
 
 def mixed_files(home):
-    """Small files of every format, in two layouts, with faults, a copy and an empty day."""
+    """Small files of every format, in two layouts, with bad rows, a copy and an empty day."""
     good, bad = ({"user_id": "u", "item_id": item, "event_time": NOON} for item in ("A", ""))
     for number, (name, save) in enumerate(FORMATS.items()):
         home.write(f"clicks/{name}", save([good, bad, good | {"item_id": f"i{number}"}]))
@@ -389,8 +390,8 @@ def test_files_give_the_same_rows_alone_together_and_in_other_processes(tmp_path
     together, apart = outcome("together"), outcome("apart", in_other_processes)
     monkeypatch.setattr(staging, "BATCH_FILES", 1)
     assert together == apart == outcome("alone")
-    monkeypatch.setattr(events, "BYTES_A_ROW", 2**60)
-    monkeypatch.setattr(events, "MAX_REWRITTEN", 100)
+    monkeypatch.setattr(events, "BYTES_PER_ROW", 2**60)
+    monkeypatch.setattr(events, "MAX_REWRITTEN_SHARE", 100)
     assert together == outcome("written file by file")
     assert together[0] == {"accepted": 14, "duplicates": 7, "quarantined": 12}
 
@@ -415,7 +416,7 @@ print({"pandas", "alembic", "s3fs"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-c", script, home.path], text=True) == "set()\n"
 
 
-def test_old_logs_bring_no_expired_day_back(home, caplog):
+def test_old_logs_do_not_restore_an_expired_day(home, caplog):
     for day in (1, 2, 3, 4):
         home.write_day(day)
         home.write(f"items/{march(day)}.csv", f"item_id,colour\nA,c{day}")
@@ -429,6 +430,6 @@ def test_old_logs_bring_no_expired_day_back(home, caplog):
     home.write("clicks/old.csv", f"{HEADER}\nu,A,{NOON}\nu,,{NOON}\n")
     os.utime(home.logs / "items/2026-03-01.csv", (0, 0))
     assert not any(home.ingest().values())
-    assert "Passed over 2 rows of clicks from before 2026-03-03" in caplog.text
+    assert "Skipped 2 rows of clicks from before 2026-03-03" in caplog.text
     ingest(home.settings, [march(4)], reingest=True)
     assert home.versions() == before

@@ -16,8 +16,8 @@ SHOWN = "SELECT day, user_id, position, item_id, query FROM page_views ORDER BY 
 
 
 def init(exports, **options):
-    found = create_home(exports.path / "home", exports.logs, **options)
-    return Home(exports.path / "home"), found
+    findings = create_home(exports.path / "home", exports.logs, **options)
+    return Home(exports.path / "home"), findings
 
 
 def test_a_combined_log_from_a_spreadsheet_needs_no_edits(home):
@@ -29,17 +29,18 @@ def test_a_combined_log_from_a_spreadsheet_needs_no_edits(home):
         )
     home.write("products.csv", "id;Price;Colour\nA;9,5;red\nB;1.299;green\n")
     home.write("notes.txt", "Exported on Friday")
-    made, found = init(home)
+    created, findings = init(home)
     home.write("ads [1]_2026-03-14.csv", 'Visitor;SKU;it\'s "when";Slot;IsClick\nu2;C;14/03/2026 10:00;0;0')
-    made.ingest()
+    created.ingest()
 
-    assert found.problems == []
-    assert found.rows["items"][1] == {"item_id": "B", "colour": "green", "price": 1299}
-    assert (made.settings.logs.items.numeric, made.settings.logs.items.categorical) == (["price"], ["colour"])
-    assert all(words in " ".join(found.notes) for words in ("like request_id", "No candidates", "Not used: notes.txt"))
+    assert findings.problems == []
+    assert findings.rows["items"][1] == {"item_id": "B", "colour": "green", "price": 1299}
+    assert (created.settings.logs.items.numeric, created.settings.logs.items.categorical) == (["price"], ["colour"])
+    notes = " ".join(findings.notes)
+    assert all(phrase in notes for phrase in ("like request_id", "No candidates", "Not used: notes.txt"))
     shown = [(march(day), "u1", position, item, "red") for day in (2, 13) for position, item in enumerate("AB", 1)]
-    assert made.rows(SHOWN) == [*shown, (march(14), "u2", 1, "C", None)]
-    assert made.rows("SELECT day, item_id FROM clicks ORDER BY 1") == [(march(2), "A"), (march(13), "B")]
+    assert created.rows(SHOWN) == [*shown, (march(14), "u2", 1, "C", None)]
+    assert created.rows("SELECT day, item_id FROM clicks ORDER BY 1") == [(march(2), "A"), (march(13), "B")]
 
 
 def test_one_stream_of_nested_events_needs_no_edits(home):
@@ -50,20 +51,20 @@ def test_one_stream_of_nested_events_needs_no_edits(home):
         {"type": "purchase", "product": {"id": "A"}},
     ]
     home.write("dt=2026-03-01/part-0.json", "\n".join(json.dumps(common | event) for event in events))
-    made, _ = init(home)
-    assert made.ingest() == {"accepted": 3, "duplicates": 0, "quarantined": 0}
-    assert made.rows(SHOWN) == [(march(1), "7", 1, "A", None), (march(1), "7", 2, "B", None)]
-    assert made.rows("SELECT request_id, user_id, item_id FROM clicks") == [("s", "7", "B")]
+    created, _ = init(home)
+    assert created.ingest() == {"accepted": 3, "duplicates": 0, "quarantined": 0}
+    assert created.rows(SHOWN) == [(march(1), "7", 1, "A", None), (march(1), "7", 2, "B", None)]
+    assert created.rows("SELECT request_id, user_id, item_id FROM clicks") == [("s", "7", "B")]
 
 
-def test_clicks_alone_are_told_what_is_left_out(home):
+def test_clicks_alone_get_a_note_on_what_is_missing(home):
     home.write("user_clicks/1.csv", "uid,product,timestamp,label\nu,A,1772359200,Buy now")
     home.write("orders/1.csv", "uid,product,timestamp\nu,B,1772359200")
-    made, found = init(home)
-    made.ingest()
-    assert found.files == {"clicks": 1}
-    assert "No page views" in found.notes[0]
-    assert made.rows("SELECT user_id, item_id FROM clicks") == [("u", "A")]
+    created, findings = init(home)
+    created.ingest()
+    assert findings.files == {"clicks": 1}
+    assert "No page views" in findings.notes[0]
+    assert created.rows("SELECT user_id, item_id FROM clicks") == [("u", "A")]
 
 
 @pytest.mark.parametrize(
@@ -78,13 +79,13 @@ def test_clicks_alone_are_told_what_is_left_out(home):
         ("who,sku,ts\nu,A,1772359200", 'set user_id = "that name" under [logs.clicks.columns]', None),
     ],
 )
-def test_what_cannot_be_worked_out_is_named(home, content, cause, option):
+def test_what_cannot_be_inferred_is_reported(home, content, cause, option):
     home.write("clicks.csv", content.encode("cp1252"))
-    made, found = init(home)
-    (problem,) = found.problems
+    created, findings = init(home)
+    (problem,) = findings.problems
     assert cause in problem
     with pytest.raises(CoclickError):
-        made.ingest()
+        created.ingest()
     if option:
         assert create_home(home.path / "again", home.logs, **option).logs["start"] == march(1)
 
@@ -95,14 +96,14 @@ def test_a_bad_option_is_named_and_makes_no_home(home):
     assert not (home.path / "home").exists()
 
 
-def test_of_dated_files_the_first_days_and_the_last_are_read(home):
+def test_only_the_first_and_last_dated_files_are_read(home):
     for day in range(1, 18):
         home.write(f"clicks/{march(day)}.csv", f"user_id,item_id,event_time\nu,{'A' * (day != 16)},{march(day)} 10:00")
-    _, found = init(home)
-    assert (found.logs["start"], found.files) == (march(1), {"clicks": 17})
-    assert not any("quarantined" in note for note in found.notes)
+    _, findings = init(home)
+    assert (findings.logs["start"], findings.files) == (march(1), {"clicks": 17})
+    assert not any("quarantined" in note for note in findings.notes)
 
 
 @given(st.dictionaries(st.text(), st.text() | st.lists(st.text()) | st.dictionaries(st.text(), st.text()) | st.dates()))
-def test_any_name_is_only_text_in_the_settings(table):
+def test_any_name_round_trips_through_the_settings_file(table):
     assert tomllib.loads(assignments(table)) == table

@@ -19,12 +19,13 @@ from coclick.tables.builder import Builder
 from tests.support.homes import Home, march
 
 DATA = Path(__file__).parents[3] / "shared/data"
-public = pytest.mark.skipif(not DATA.exists(), reason="the public data is not beside the checkout")
+needs_public_data = pytest.mark.skipif(not DATA.exists(), reason="the public data is not beside the checkout")
 
 
-def imported(form, source, folder, **options):
-    done = import_home(form, source, folder / "it's a home", options=Options(**options))
-    return Home(folder / "it's a home"), {(kind, outcome): records for kind, outcome, records in done.tally}, done
+def run_import(source_format, source, folder, **options):
+    imported = import_home(source_format, source, folder / "it's a home", options=Options(**options))
+    tally = {(kind, outcome): records for kind, outcome, records in imported.tally}
+    return Home(folder / "it's a home"), tally, imported
 
 
 def json_lines(folder, records):
@@ -60,7 +61,7 @@ def test_ubi(tmp_path):
         {"query_id": "q3", "user_query": "nothing"},
         "{cut",
     ]
-    home, tally, done = imported("ubi", json_lines(tmp_path, records), tmp_path, clicks=("click", "item_click"))
+    home, tally, imported = run_import("ubi", json_lines(tmp_path, records), tmp_path, clicks=("click", "item_click"))
 
     assert sum(tally.values()) == len(records) - 1
     assert sum(count for (_, outcome), count in tally.items() if outcome.startswith("left out")) == 4
@@ -74,7 +75,7 @@ def test_ubi(tmp_path):
     assert home.rows("SELECT request_id, list(item_id ORDER BY rank) FROM candidates GROUP BY 1") == [
         ("q1", ["A", "7", "C"])
     ]
-    assert done.gaps == [march(2)]
+    assert imported.gaps == [march(2)]
     assert [day.state for day in calendar(Lake(home.settings))] == ["unchecked", "accepted", "unchecked"]
 
 
@@ -91,7 +92,7 @@ def test_metarank(tmp_path):
         event("interaction", 1, id="e", ranking="r", session="s", type="click", item="007"),
         event("interaction", 1, id="f", ranking="r", session="s", type="purchase", item="007"),
     ]
-    home, tally, _ = imported("metarank", json_lines(tmp_path, records), tmp_path)
+    home, tally, _ = run_import("metarank", json_lines(tmp_path, records), tmp_path)
 
     assert (sum(tally.values()), tally["interaction purchase", "left out: not a click"]) == (6, 1)
     assert home.rows("SELECT user_id, query, position, item_id FROM page_views ORDER BY 3") == [
@@ -108,20 +109,9 @@ def test_metarank(tmp_path):
 
 def write_avito(folder, searches):
     """`searches` are (day, user, [(ad, IsClick)])."""
+    search_columns = ["SearchID", "SearchDate", "IPID", "UserID", "IsUserLoggedOn", "SearchQuery"]
     files = {
-        "SearchInfo": [
-            [
-                "SearchID",
-                "SearchDate",
-                "IPID",
-                "UserID",
-                "IsUserLoggedOn",
-                "SearchQuery",
-                "LocationID",
-                "CategoryID",
-                "SearchParams",
-            ]
-        ],
+        "SearchInfo": [[*search_columns, "LocationID", "CategoryID", "SearchParams"]],
         "trainSearchStream": [["SearchID", "AdID", "Position", "ObjectType", "HistCTR", "IsClick"]],
         "AdsInfo": [["AdID", "LocationID", "CategoryID", "Params", "Price", "Title", "IsContext"]],
     }
@@ -139,7 +129,7 @@ def write_avito(folder, searches):
 
 def test_avitos_other_ads_are_context_but_never_samples(tmp_path):
     searches = [(10, 9, [(1, 1), (2, ""), (3, 0)]), (10, 9, [(2, "")]), (11, 9, [(3, 1), (4, "")])]
-    home, tally, _ = imported("avito", write_avito(tmp_path / "avito", searches), tmp_path)
+    home, tally, _ = run_import("avito", write_avito(tmp_path / "avito", searches), tmp_path)
     build(home, date(2015, 5, 10), date(2015, 5, 11))
 
     assert home.rows("SELECT day(day), item_id, label, history, context, candidates FROM samples ORDER BY 1, 2") == [
@@ -162,13 +152,13 @@ def test_avitos_candidates_come_from_earlier_days_of_the_users_kept(tmp_path):
         (10 + number % 3, random.randrange(30), [(ad, 1) for ad in random.sample(range(40), 5)])
         for number in range(300)
     ]
-    home, _, _ = imported("avito", write_avito(tmp_path / "avito", searches), tmp_path, users=0.7)
+    home, _, _ = run_import("avito", write_avito(tmp_path / "avito", searches), tmp_path, users=0.7)
     kept = {int(user) for (user,) in home.rows("SELECT DISTINCT user_id FROM page_views")}
     assert 12 < len(kept) < 29
     pages = {str(n): (day, [str(ad) for ad, _ in ads]) for n, (day, user, ads) in enumerate(searches) if user in kept}
 
     def best(counts):
-        return sorted(counts.items(), key=lambda each: (-each[1], each[0]))[:20]
+        return sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:20]
 
     expected = {}
     for request, (day, ads) in pages.items():
@@ -180,31 +170,31 @@ def test_avitos_candidates_come_from_earlier_days_of_the_users_kept(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("form", "content", "cause"),
+    ("source_format", "content", "cause"),
     [
         ("ubi", json.dumps(ubi_event("tap", "q", "A")), "no clicks.*1 tap.*--click"),
         ("metarank", "a,b\n1,2", "not JSON"),
         ("avito", "", "no SearchInfo.tsv"),
     ],
 )
-def test_a_failed_import_leaves_nothing(tmp_path, form, content, cause):
+def test_a_failed_import_leaves_nothing(tmp_path, source_format, content, cause):
     with pytest.raises(CoclickError, match=cause):
-        import_home(form, json_lines(tmp_path, [content]), tmp_path / "home")
+        import_home(source_format, json_lines(tmp_path, [content]), tmp_path / "home")
     assert not list((tmp_path / "home").iterdir())
 
 
-@public
+@needs_public_data
 def test_the_ubi_sample_is_accounted_for(tmp_path):
     """The sample of o19s/chorus-opensearch-edition, Apache-2.0."""
-    home, tally, done = imported("ubi", DATA / "ubi", tmp_path)
+    home, tally, imported = run_import("ubi", DATA / "ubi", tmp_path)
     assert (sum(tally.values()), tally["click", "clicks"], tally["impression", "page_views"]) == (3010, 217, 1501)
-    assert done.rows["quarantined"] == 0
+    assert imported.rows["quarantined"] == 0
     assert build(home, date(2024, 12, 10)).rows("SELECT count(*), sum(label) FROM samples") == [(100, 11)]
 
 
-@public
+@needs_public_data
 def test_the_ranklens_events_are_accounted_for(tmp_path):
     """RankLens, by Metarank, CC BY-SA 4.0."""
-    home, tally, _ = imported("metarank", DATA / "ranklens/metarank-events.jsonl.gz", tmp_path)
+    home, tally, _ = run_import("metarank", DATA / "ranklens/metarank-events.jsonl.gz", tmp_path)
     assert list(tally.values()) == [36_225, 7661, 2512]
     assert build(home, date(2021, 11, 15)).rows("SELECT count(*), sum(label) FROM samples") == [(183_864, 36_225)]

@@ -14,32 +14,33 @@ class ColumnProfile:
 
     name: str
     numbers: int
-    words: int
-    word: str | None
+    non_numbers: int
+    example: str | None  # of a non-number
     padded: bool
-    marks: str  # those that some cell shows to be decimal
-    doubtful_point: str | None
-    doubtful_comma: str | None
+    marks: str  # the marks that some cell proves to be decimal
+    ambiguous_point: str | None
+    ambiguous_comma: str | None
 
 
 def profile_columns(engine: Engine, cells: str) -> list[ColumnProfile]:
     """Describe each column of a query that gives a `name` and a `value` for every cell."""
-    engine.run(f"CREATE OR REPLACE TEMP VIEW surveyed AS {cells}")
+    engine.run(f"CREATE OR REPLACE TEMP VIEW profiled_cells AS {cells}")
     return [ColumnProfile(*row) for row in engine.rows(query_text("ingest/column_profile"))]
 
 
-def decimal_marks(columns: list[ColumnProfile], file: LogFile, stated: str | None) -> dict[str, str]:
-    """What settles 1,234 and 1.234 in each numeric column: the setting, else its other cells, else other columns."""
+def decimal_marks(columns: list[ColumnProfile], file: LogFile, setting: str | None) -> dict[str, str]:
+    """Each numeric column's decimal mark: from the setting, else from its own cells, else from other columns."""
     marks = {}
     for column in columns:
-        if column.word:
-            cells = pluralize(column.words, "cell")
-            log.warning("%s: %s has no number in %s, such as %r", file.name, column.name, cells, column.word[:50])
-        shown = {stated} if stated else set(column.marks or (mark for other in columns for mark in other.marks))
-        if len(shown) != 1 and (doubtful := column.doubtful_comma or ("," in column.marks and column.doubtful_point)):
+        if column.example:
+            cells = pluralize(column.non_numbers, "cell")
+            log.warning("%s: %s has no number in %s, such as %r", file.name, column.name, cells, column.example[:50])
+        possible = {setting} if setting else set(column.marks or (mark for other in columns for mark in other.marks))
+        ambiguous = column.ambiguous_comma or ("," in column.marks and column.ambiguous_point)
+        if len(possible) != 1 and ambiguous:
             raise file.unreadable(
-                f"the mark in {column.name} = {doubtful} could be for decimals or thousands",
+                f"the mark in {column.name} = {ambiguous} could be for decimals or thousands",
                 f'Set logs.{file.log}.decimal_mark to "." or ","',
             )
-        marks[column.name] = max(shown, default=".")
+        marks[column.name] = max(possible, default=".")
     return marks

@@ -1,4 +1,4 @@
-"""The files of an event log as typed rows, each with the reason that it cannot be used, if there is one."""
+"""The files of an event log as typed rows, each with its quarantine reason, if any."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from coclick.spec.schemas import SCHEMAS
 
 LONGEST_LISTS = {"page_views": limits.MAX_PAGE_ITEMS, "candidates": limits.MAX_CANDIDATES}
 
-BLANK = "the row is empty"  # passed over, not quarantined
+BLANK = "the row is empty"  # skipped, not quarantined
 UNREADABLE_TIME = "event_time cannot be read"
 BEFORE_START = "event_time is before logs.start"
 IN_THE_FUTURE = "event_time is in the future"
@@ -28,9 +28,9 @@ ROUNDED_ID = "an id has lost digits to scientific notation"
 
 IDS = ("item_id", "user_id", "request_id")
 
-# Why a row is quarantined; the first that holds is given.
-FAULTS = {
-    BLANK: "coalesce(time_text, item_id, user_id, request_id, query, place_text) IS NULL",
+# Why a row is quarantined; the first rule that matches gives the reason.
+RULES = {
+    BLANK: "coalesce(time_text, item_id, user_id, request_id, query, position_text) IS NULL",
     "event_time is empty": "time_text IS NULL",
     UNREADABLE_TIME: "event_time IS NULL",
     BEFORE_START: "event_time < $start",
@@ -41,7 +41,7 @@ FAULTS = {
     ROUNDED_ID: " OR ".join(f"is_rounded({name})" for name in IDS),
     f"query is longer than {limits.MAX_QUERY_LENGTH} bytes": f"strlen(query) > {limits.MAX_QUERY_LENGTH}",
 }
-OWN_FAULTS = {
+RULES_BY_LOG = {
     "clicks": {
         # A click without a user still labels the page that it names.
         "user_id is empty": "user_id IS NULL AND request_id IS NULL",
@@ -54,14 +54,14 @@ OWN_FAULTS = {
     },
     "candidates": {
         "request_id is empty": "request_id IS NULL",
-        "rank is not a whole number": "rank IS NULL AND place_text IS NOT NULL",
+        "rank is not a whole number": "rank IS NULL AND position_text IS NOT NULL",
     },
 }
 
 # A row for each item of `requests`. An empty list showed nothing and gives no row; one that cannot be used gives a row
 # with no item.
 LISTED = """
-    SELECT *, cell(entry) AS item_id, rank AS position, CASE WHEN rank IS NOT NULL THEN '' END AS place_text
+    SELECT *, cell(entry) AS item_id, rank AS position, CASE WHEN rank IS NOT NULL THEN '' END AS position_text
     FROM (
         SELECT * EXCLUDE (given, listed), unnest(listed) AS entry,
             CASE WHEN given IS NOT NULL THEN generate_subscripts(listed, 1) END AS rank
@@ -74,24 +74,24 @@ LISTED = """
 
 
 class ParsedFile:
-    """Its cells take Coclick's names first, so that files whose columns differ only in order share one query."""
+    """Cells are first renamed to Coclick's names, so that files whose columns differ only in order share one query."""
 
     def __init__(self, engine: Engine, settings: Settings, reader: Reader, delivery: int) -> None:
         self.engine, self.settings, self.reader, self.delivery = engine, settings, reader, delivery
         self.log = reader.file.log
-        self.stated: EventLog = getattr(settings.logs, self.log)
-        self.time_format = self.stated.time_format or settings.logs.time_format
-        self.found = Columns(settings, self.log).find(reader.header)
-        self.where = {column_index(name, reader.header): value for name, value in self.stated.where.items()}
-        self.is_listed = "item_id" not in self.found
+        self.log_settings: EventLog = getattr(settings.logs, self.log)
+        self.time_format = self.log_settings.time_format or settings.logs.time_format
+        self.indexes = Columns(settings, self.log).find(reader.header)
+        self.where = {column_index(name, reader.header): value for name, value in self.log_settings.where.items()}
+        self.is_listed = "item_id" not in self.indexes
         self.ends_mid_line = reader.ends_mid_line()
         self.marks = self._decimal_marks()
         self.records = self.records_before = 0
         self.has_malformed = False
 
     @property
-    def has_a_row_a_record(self) -> bool:
-        return not (self.is_listed or self.where or "clicked" in self.found)
+    def has_one_row_per_record(self) -> bool:
+        return not (self.is_listed or self.where or "clicked" in self.indexes)
 
     def scan(self, statement: str) -> None:
         """Run a statement that stores a row for each record."""
@@ -101,96 +101,97 @@ class ParsedFile:
     def read_again(self, reader: Reader) -> None:
         """A reader knows where its rejected rows are only until another file is opened."""
         self.reader = reader
-        self.scan(f"CREATE OR REPLACE TEMP TABLE again AS {self.cells()}")
+        self.scan(f"CREATE OR REPLACE TEMP TABLE reread AS {self.cells()}")
 
     def rejected(self, reasons: dict[int, str]) -> Iterator[Rejected]:
         return self.reader.rejected(reasons, self.records)
 
     def cells(self) -> str:
         """A query for its records. One is `wanted` unless it belongs to another log in the same files."""
-        places = sorted(place for place in {*self.found.values(), *self.where} if place is not None)
-        named = ", ".join(f"c{place} AS {name}_cell" for name, place in self.found.items())
-        tests = [f"lower(cell(c{place})) = lower({literal(value)})" for place, value in self.where.items()]
+        needed = sorted(index for index in {*self.indexes.values(), *self.where} if index is not None)
+        named = ", ".join(f"c{index} AS {name}_cell" for name, index in self.indexes.items())
+        tests = [f"lower(cell(c{index})) = lower({literal(value)})" for index, value in self.where.items()]
         return f"""
             SELECT {self.delivery} AS delivery, {named}, {" AND ".join(tests) or "true"} AS wanted
-            FROM ({self.reader.cells(places)})"""
+            FROM ({self.reader.cells(needed)})"""
 
     def _cell(self, name: str, macro: str = "cell") -> str:
-        return f"{macro}({name}_cell)" if name in self.found else "NULL::VARCHAR"
+        return f"{macro}({name}_cell)" if name in self.indexes else "NULL::VARCHAR"
 
     def _wanted(self, records: str) -> str:
-        is_click = f"yes_or_no({self._cell('clicked')}) IS NOT false" if "clicked" in self.found else "true"
+        is_click = f"yes_or_no({self._cell('clicked')}) IS NOT false" if "clicked" in self.indexes else "true"
         return f"FROM ({records}) WHERE wanted AND {is_click}"
 
     def _decimal_marks(self) -> dict[str, str]:
-        if not (money := [name for name in MONEY if name in self.found]):
+        if not (money := [name for name in MONEY if name in self.indexes]):
             return {}
         cells = f"""
             SELECT unnest({money}) AS name, unnest([{", ".join(map(self._cell, money))}]) AS value
             {self._wanted(self.cells())}"""
-        return decimal_marks(profile_columns(self.engine, cells), self.reader.file, self.stated.decimal_mark)
+        return decimal_marks(profile_columns(self.engine, cells), self.reader.file, self.log_settings.decimal_mark)
 
     def rows(self, records: str) -> str:
         """A query for the typed rows of a query like cells() that also has an `ordinal`."""
-        cell, found, marks, source = self._cell, self.found, self.marks, self._wanted(records)
+        cell, indexes, marks, source = self._cell, self.indexes, self.marks, self._wanted(records)
         request = "request_text"
-        if self.log == "page_views" and "request_id" not in found:
+        if self.log == "page_views" and "request_id" not in indexes:
             request = "user_id || '@' || epoch_us(event_time)"  # what one user saw at one instant is a page
         money = [f"number({cell(name)}, '{marks[name]}')" if name in marks else "NULL" for name in MONEY]
-        faults = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in (FAULTS | OWN_FAULTS[self.log]).items())
+        cases = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in (RULES | RULES_BY_LOG[self.log]).items())
         return f"""
             WITH texts AS (
                 SELECT delivery, ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
-                    {self._cell("query", "words")} AS query, {cell("event_time")} AS time_text,
+                    {self._cell("query", "clean_text")} AS query, {cell("event_time")} AS time_text,
                     {cell("item_id")} AS item_text, {cell("item_ids") if self.is_listed else "NULL"} AS items_text,
-                    {cell("position") if "position" in found else cell("rank")} AS given_place,
+                    {cell("position") if "position" in indexes else cell("rank")} AS raw_position,
                     yes_or_no({cell("clicked")}) AS clicked, yes_or_no({cell("context_only")}) AS context_only,
                     {", ".join(f"{value} AS {name}" for name, value in zip(MONEY, money, strict=True))}
                 FROM ({source})
             ), timed AS (
                 SELECT *, {parsed_time("time_text", self.time_format)} AS event_time FROM texts
             ), requests AS (
-                SELECT *, {request} AS request_id, {"request_id" not in found} AS find_page_by_time FROM timed
+                SELECT *, {request} AS request_id, {"request_id" not in indexes} AS find_page_by_time FROM timed
             )
             SELECT delivery, ordinal, {", ".join(SCHEMAS[self.log])}, {KEYS[self.log]} AS key,
-                CASE {faults} END AS reason,
+                CASE {cases} END AS reason,
                 CASE WHEN event_time IS NULL THEN left(time_text, 100) END AS unread_time
-            FROM ({LISTED.format(longest=LONGEST_LISTS[self.log]) if self.is_listed else self._single()})"""
+            FROM ({LISTED.format(longest=LONGEST_LISTS[self.log]) if self.is_listed else self._single_item()})"""
 
-    def _single(self) -> str:
-        """Of `requests` that each have one item."""
-        position = "rank" if "position" in self.found else "1"
-        if "position" in self.found and self.settings.logs.page_views.first_position == 0:
+    def _single_item(self) -> str:
+        """The query for `requests` that each have one item."""
+        position = "rank" if "position" in self.indexes else "1"
+        if "position" in self.indexes and self.settings.logs.page_views.first_position == 0:
             position = "CASE WHEN rank >= 0 THEN try(rank + 1) END"
         return f"""
             SELECT *, {position} AS position FROM (
-                SELECT *, item_text AS item_id, given_place AS place_text, whole_number(given_place) AS rank,
+                SELECT *, item_text AS item_id, raw_position AS position_text, whole_number(raw_position) AS rank,
                     false AS too_many
                 FROM requests
             )"""
 
 
-def parse_together(engine: Engine, settings: Settings, files: dict[int, LogFile], table: str) -> dict[int, ParsedFile]:
-    """Add the rows of some numbered files to the table.
+def parse_batch(engine: Engine, settings: Settings, files: dict[int, LogFile], table: str) -> dict[int, ParsedFile]:
+    """Add the rows of a batch of files to the table.
 
-    A row's `ordinal` is its record's among all of theirs, or NULL where a lone file has a row for each record.
+    A row's `ordinal` numbers its record across the batch. It is NULL for a single file with one row per record.
     """
     columns = ", ".join(f"{name}_cell VARCHAR" for name in LAYOUTS[files[min(files)].log].names)
     engine.run(f"CREATE OR REPLACE TEMP TABLE records (delivery INTEGER, {columns}, wanted BOOLEAN)")
-    parsed, alike, records = {}, defaultdict(list), 0
+    parsed, files_by_query, records = {}, defaultdict(list), 0
     for number, file in files.items():
         with read(engine, file, settings) as reader:
             if not reader.header:
                 continue
-            parsed[number] = each = ParsedFile(engine, settings, reader, number)
-            if len(files) == 1 and each.has_a_row_a_record:
-                rows = each.rows(f"SELECT *, NULL AS ordinal FROM ({each.cells()})")
-                each.scan(f"INSERT INTO {table} BY NAME {rows}")
+            parsed[number] = parsed_file = ParsedFile(engine, settings, reader, number)
+            if len(files) == 1 and parsed_file.has_one_row_per_record:
+                rows = parsed_file.rows(f"SELECT *, NULL AS ordinal FROM ({parsed_file.cells()})")
+                parsed_file.scan(f"INSERT INTO {table} BY NAME {rows}")
                 continue
-            each.scan(f"INSERT INTO records BY NAME {each.cells()}")
-        each.records_before, records = records, records + each.records
-        alike[each.rows("SELECT *, rowid + 1 AS ordinal FROM records WHERE delivery IN $numbers")].append(number)
-    for query, numbers in alike.items():
+            parsed_file.scan(f"INSERT INTO records BY NAME {parsed_file.cells()}")
+        parsed_file.records_before, records = records, records + parsed_file.records
+        query = parsed_file.rows("SELECT *, rowid + 1 AS ordinal FROM records WHERE delivery IN $numbers")
+        files_by_query[query].append(number)
+    for query, numbers in files_by_query.items():
         engine.run(f"INSERT INTO {table} BY NAME {query}", numbers=numbers, **_bounds(settings))
     engine.run("DROP TABLE records")
     return parsed

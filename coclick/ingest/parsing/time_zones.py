@@ -19,9 +19,9 @@ Offsets = list[tuple[int, int]]
 
 @cache
 def zone_macros(zone: ZoneInfo, first_day: date) -> str:
-    """local_time() gives the instant of a time on the zone's clocks, and local_day() the day of an instant."""
+    """local_time() gives the instant of a wall-clock time in the zone, and local_day() the day of an instant."""
     offsets = _offsets(zone, first_day)
-    # A time that the clocks repeat is the later of the two.
+    # A wall-clock time that occurs twice is read as the later instant.
     by_clock = [(begins + offset, offset) for begins, offset in offsets]
     return f"""
         CREATE MACRO local_time(clock) AS make_timestamptz({_shifted("epoch_us(clock)", "-", by_clock)});
@@ -44,7 +44,7 @@ def _offsets(zone: ZoneInfo, first_day: date) -> Offsets:
 def _shifted(micros: str, sign: str, offsets: Offsets) -> str:
     if len(offsets) == 1:
         return f"{micros} {sign} {_search(offsets)}"
-    # The list gives the argument a name, so that it is worked out once.
+    # The list gives the argument a name, so that it is evaluated once.
     return f"[micros {sign} {_search(offsets)} FOR micros IN [{micros}]][1]"
 
 

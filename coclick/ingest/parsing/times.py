@@ -1,4 +1,4 @@
-"""Reading times. The usual forms are in sql/ingest/parsers.sql; these are the ones that must be stated."""
+"""Parsing times. The usual formats are in sql/ingest/parsers.sql; these are the ones that need a time_format."""
 
 from collections.abc import Sequence
 
@@ -19,35 +19,34 @@ def define_parsers(engine: Engine, settings: Settings) -> None:
     engine.run(zone_macros(settings.timezone, settings.logs.start) + query_text("ingest/parsers"))
 
 
-def parsed_time(text: str, stated: str | None) -> str:
-    """An expression for the time that a text expression spells, or NULL."""
+def parsed_time(text: str, time_format: str | None) -> str:
+    """A SQL expression that parses a text expression as a time, or gives NULL."""
     usual = f"usual_time({text})"
-    if not stated:
+    if not time_format:
         return usual
-    read = f"try_strptime({text}, {literal(stated)})"
-    return f"coalesce({read if '%z' in stated.lower() else f'local_time({read})'}, {usual})"
+    parsed = f"try_strptime({text}, {literal(time_format)})"
+    return f"coalesce({parsed if '%z' in time_format.lower() else f'local_time({parsed})'}, {usual})"
 
 
-def swapped(form: str) -> str:
+def swap_day_month(fmt: str) -> str:
     """The same format with day and month the other way round."""
-    return "%m".join(part.replace("%m", "%d") for part in form.split("%d"))
+    return "%m".join(part.replace("%m", "%d") for part in fmt.split("%d"))
 
 
-def fitting_formats(engine: Engine, texts: Sequence[str], among: Sequence[str] = FORMATS) -> list[str]:
-    """The formats that read the most of these times. Two come back where day and month could be swapped."""
+def matching_formats(engine: Engine, texts: Sequence[str], candidates: Sequence[str] = FORMATS) -> list[str]:
+    """The format that parses the most of these times, or two if day and month could be swapped."""
     # %Y would also read 26, as the year 26.
-    counts = ", ".join(f"count_if(year(try_strptime(text, {literal(form)})) >= 1970)" for form in among)
-    read = [
-        count or 0 for count in engine.row(f"SELECT {counts} FROM unnest($texts::VARCHAR[]) AS t(text)", texts=texts)
-    ]
-    best = [form for form, count in zip(among, read, strict=True) if count == max(read) > 0]
-    return [form for form in best if form in (best[0], swapped(best[0]))]
+    counters = ", ".join(f"count_if(year(try_strptime(text, {literal(fmt)})) >= 1970)" for fmt in candidates)
+    query = f"SELECT {counters} FROM unnest($texts::VARCHAR[]) AS t(text)"
+    counts = [count or 0 for count in engine.row(query, texts=texts)]
+    best = [fmt for fmt, count in zip(candidates, counts, strict=True) if count == max(counts) > 0]
+    return [fmt for fmt in best if fmt in (best[0], swap_day_month(best[0]))]
 
 
-def advice(formats: Sequence[str]) -> str:
-    """How to state times that these formats fit."""
+def format_hint(formats: Sequence[str]) -> str:
+    """What to tell the user to set, given the formats that match."""
     if len(formats) == 2:
         return f'Set logs.time_format = "{formats[0]}" if the day comes first, or "{formats[1]}" if the month does'
     if formats:
         return f'Set logs.time_format = "{formats[0]}"'
-    return 'Give their form as logs.time_format, such as "%d/%m/%Y %H:%M:%S"'
+    return 'Set logs.time_format to their format, such as "%d/%m/%Y %H:%M:%S"'

@@ -1,5 +1,5 @@
-"""Readers for delimited text, JSON and Parquet. Each gives DuckDB a file's cells as text, so that ids stay as they are
-spelled and one parser serves every format."""
+"""Readers for delimited text, JSON and Parquet. Each gives DuckDB a file's cells as text, so that ids keep their
+exact spelling and one parser serves every format."""
 
 import csv
 import re
@@ -15,10 +15,10 @@ from coclick.ingest.readers.base import Reader, Rejected
 from coclick.ingest.readers.delimited import Delimited
 from coclick.ingest.readers.json_objects import JsonArray, JsonLines
 from coclick.ingest.readers.parquet import Parquet
-from coclick.ingest.readers.text import opening_of, plain_text
+from coclick.ingest.readers.text import first_block, plain_text
 from coclick.settings import Settings
 
-__all__ = ["Reader", "Rejected", "open_file", "read", "reported"]
+__all__ = ["Reader", "Rejected", "open_file", "read", "reporting_errors"]
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def read(engine: Engine, file: LogFile, settings: Settings) -> Iterator[Reader]:
 
 @contextmanager
 def reporting_errors(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
-    """Whatever goes wrong with the file in here is reported by its name."""
+    """Turn any read error in this block into a CoclickError that names the file."""
     try:
         yield
     except UnicodeError:
@@ -47,10 +47,10 @@ def reporting_errors(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
 
 def open_file(engine: Engine, file: LogFile, encoding: str, known: Callable[[Sequence[str]], Sized]) -> Reader:
     """The reader for a file's content. `known` gives the columns that it recognises in a possible header."""
-    opening = opening_of(file)
-    if opening.startswith(b"PAR1"):
+    head = first_block(file)
+    if head.startswith(b"PAR1"):
         return Parquet(engine, file, file.path)
-    if opening.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise file.unreadable("it is a workbook or a zip archive", "Save it as CSV, or unpack it")
     path = plain_text(file, encoding, engine.scratch)
     with path.open(encoding="utf-8") as text:

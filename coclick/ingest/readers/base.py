@@ -1,4 +1,4 @@
-"""What every reader gives."""
+"""The interface that every reader implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -26,18 +26,18 @@ class Reader(ABC):
         self.engine, self.file, self.path = engine, file, path
 
     @abstractmethod
-    def cells(self, places: Collection[int]) -> str:
-        """A query for the records in order, with the header's places as the text columns c0, c1...
+    def cells(self, indexes: Collection[int]) -> str:
+        """A query for the records in order, with these header indexes as the text columns c0, c1...
 
-        It does not number them, which would hold DuckDB to one thread. Stored in a table, `rowid` does.
+        Numbering them would limit DuckDB to one thread. Store them in a table and use `rowid` instead.
         """
 
     @abstractmethod
     def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
-        """After cells() gave so many records: the malformed ones, and those whose ordinals (from 1) have a reason."""
+        """After cells() gave `records` rows: the malformed records, and those whose ordinals (from 1) have a reason."""
 
     def malformed(self) -> dict[int, str]:
-        """After cells() was run: what is wrong with each record that has none, by the reader's own number for it."""
+        """After cells() was run: the error of each record that could not be split, by the reader's record number."""
         return {}
 
     def ends_mid_line(self) -> bool:

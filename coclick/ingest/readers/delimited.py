@@ -1,4 +1,4 @@
-"""CSV and its kin."""
+"""CSV, TSV and other delimited text."""
 
 import csv
 import itertools
@@ -29,23 +29,23 @@ class Delimited(Reader):
             lines = [text.readline(MAX_LINE_BYTES // HEADER_WITHIN_LINES) for _ in range(HEADER_WITHIN_LINES)]
         if "\0" in lines[0]:
             raise UnicodeError  # UTF-16 without a byte-order mark
-        # The header is the line that names most of the log's columns; a title may stand above it.
-        readings = [
+        # The header is the line that names most of the log's columns; a title may come before it.
+        options = [
             (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
             for number, line in enumerate(lines, 1)
             for separator in SEPARATORS
             if line.strip() and (separator in line or separator == ",")
         ]
         self.header_line, self.separator, self.header = max(
-            readings, key=lambda reading: (len(known(reading[2])), len(reading[2])), default=(0, ",", [])
+            options, key=lambda option: (len(known(option[2])), len(option[2])), default=(0, ",", [])
         )
 
-    def cells(self, places: Collection[int]) -> str:
+    def cells(self, indexes: Collection[int]) -> str:
         self.engine.run("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
-        columns = {f"c{place}": "VARCHAR" for place in range(len(self.header))}
+        columns = {f"c{index}": "VARCHAR" for index in range(len(self.header))}
         # Each thread takes a quarter of a buffer, and rows are stored quickest when that fills a row group.
         buffer = max(4 * MAX_LINE_BYTES, min(BUFFER_BYTES, self.engine.memory_bytes // 8))
-        buffer -= buffer % 16  # DuckDB cuts it in sixteenths, and silently loses a row that begins in a remainder
+        buffer -= buffer % 16  # DuckDB splits it in 16, and silently loses a row that begins in the remainder
         return f"""
             FROM read_csv(
                 {file_literal(self.path)}, auto_detect = false, header = false, skip = {self.header_line},
@@ -75,30 +75,30 @@ class Delimited(Reader):
                 yield Rejected(None, line, f"malformed row: {malformed[number]}", record[:KEPT_CHARACTERS])
 
     def _by_counting(self, ordinals: list[int], malformed: list[int], records: int) -> list[Record] | None:
-        """The records wanted, quickly, if it turns out that no line is empty and no cell has a line break."""
-        sound_before = [line - self.header_line - 1 - place for place, line in enumerate(malformed)]
+        """The fast way to locate records. None if a line is empty or a cell has a line break."""
+        valid_before = [line - self.header_line - 1 - index for index, line in enumerate(malformed)]
         wanted: dict[int, int | None] = dict.fromkeys(malformed)
-        wanted |= {self.header_line + ordinal + bisect_left(sound_before, ordinal): ordinal for ordinal in ordinals}
+        wanted |= {self.header_line + ordinal + bisect_left(valid_before, ordinal): ordinal for ordinal in ordinals}
         texts, lines = pick_lines(self.path, sorted(wanted))
         if lines != self.header_line + records + len(malformed):
             return None
         return [(wanted[line], line, line, text) for line, text in texts.items()]
 
     def _by_parsing(self, ordinals: list[int], malformed: list[int]) -> Iterator[Record]:
-        """The records wanted, in any file."""
+        """The slow way to locate records, which works on any file."""
         csv.field_size_limit(2**31 - 1)
-        faulty, broken, ordinal = set(ordinals), set(malformed), 0
+        invalid, unsplit, ordinal = set(ordinals), set(malformed), 0
         with self.path.open(encoding="utf-8") as text:
             parsed, copied = itertools.tee(itertools.islice(text, self.header_line, None))
             records, read = csv.reader(parsed, delimiter=self.separator, skipinitialspace=True), 0
             for number, _ in enumerate(records, self.header_line + 1):
                 record = "".join(itertools.islice(copied, records.line_num - read)).removesuffix("\n")
                 line, read = self.header_line + read + 1, records.line_num
-                if number in broken:
-                    broken.remove(number)
+                if number in unsplit:
+                    unsplit.remove(number)
                     yield None, number, line, record
-                elif (record or len(self.header) == 1) and (ordinal := ordinal + 1) in faulty:
-                    faulty.remove(ordinal)
+                elif (record or len(self.header) == 1) and (ordinal := ordinal + 1) in invalid:
+                    invalid.remove(ordinal)
                     yield ordinal, number, line, record
-                if not faulty and not broken:
+                if not invalid and not unsplit:
                     return

@@ -20,14 +20,14 @@ class Field:
     def pointer(self) -> str:
         return _pointer(self.keys)
 
-    def text(self, found: str, holder: str) -> str:
-        """An expression for its text, given what json_extract_string `found` at its pointer in the JSON `holder`."""
+    def text(self, value: str, document: str) -> str:
+        """An expression for its text, given the `value` of json_extract_string at its pointer in `document`."""
         if self.inner:
-            within = f"[json_extract(each, {_pointer(self.inner)}) FOR each IN json_extract({found}, '$[*]')]"
-            return f"CASE WHEN starts_with({found}, '[') THEN try(to_json({within})::VARCHAR) END"
-        # pandas writes whole numbers as floats once a column has a gap; item 7 must not become 7.0.
-        is_float = f"json_type({holder}, {self.pointer}) = 'DOUBLE'"
-        return f"CASE WHEN NOT ends_with({found}, '.0') THEN {found} WHEN {is_float} THEN {found}[:-3] ELSE {found} END"
+            within = f"[json_extract(each, {_pointer(self.inner)}) FOR each IN json_extract({value}, '$[*]')]"
+            return f"CASE WHEN starts_with({value}, '[') THEN try(to_json({within})::VARCHAR) END"
+        # pandas writes whole numbers as floats once a column has a null; item 7 must not become 7.0.
+        is_float = f"json_type({document}, {self.pointer}) = 'DOUBLE'"
+        return f"CASE WHEN NOT ends_with({value}, '.0') THEN {value} WHEN {is_float} THEN {value}[:-3] ELSE {value} END"
 
 
 def fields(structure: object, keys: tuple[str, ...] = ()) -> Iterator[Field]:
@@ -37,7 +37,7 @@ def fields(structure: object, keys: tuple[str, ...] = ()) -> Iterator[Field]:
             for key, value in structure.items():
                 yield from fields(value, (*keys, key))
         case [dict() as element] if element:
-            yield from (Field(keys, each.keys) for each in fields(element) if not each.inner)
+            yield from (Field(keys, child.keys) for child in fields(element) if not child.inner)
         case _:
             yield Field(keys)
 

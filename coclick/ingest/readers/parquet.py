@@ -15,13 +15,13 @@ class Parquet(Reader):
     def __init__(self, engine: Engine, file: LogFile, path: Path) -> None:
         super().__init__(engine, file, path)
         self.source = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
-        described = engine.connection.sql(f"FROM {self.source}")
-        self.types: dict[str, Any] = dict(zip(described.columns, described.types, strict=True))
-        self.fields = list(fields({name: _structure(kind) for name, kind in self.types.items()}))
+        relation = engine.connection.sql(f"FROM {self.source}")
+        self.types: dict[str, Any] = dict(zip(relation.columns, relation.types, strict=True))
+        self.fields = list(fields({name: _structure(dtype) for name, dtype in self.types.items()}))
         self.header = [field.name for field in self.fields]
 
-    def cells(self, places: Collection[int]) -> str:
-        return f"SELECT {', '.join(f'{self._text(self.fields[n])} AS c{n}' for n in places)} FROM {self.source}"
+    def cells(self, indexes: Collection[int]) -> str:
+        return f"SELECT {', '.join(f'{self._text(self.fields[n])} AS c{n}' for n in indexes)} FROM {self.source}"
 
     def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
         if reasons:
@@ -33,10 +33,10 @@ class Parquet(Reader):
                 yield Rejected(ordinal, ordinal, reasons[ordinal], record)
 
     def _text(self, field: Field) -> str:
-        cell, kind = identifier(field.keys[0]), self.types[field.keys[0]]
+        cell, dtype = identifier(field.keys[0]), self.types[field.keys[0]]
         for key in field.keys[1:]:
-            cell, kind = f"({cell}).{identifier(key)}", dict(kind.children)[key]
-        match kind.id:
+            cell, dtype = f"({cell}).{identifier(key)}", dict(dtype.children)[key]
+        match dtype.id:
             case "list" if field.inner:
                 return f"to_json([each.{'.'.join(map(identifier, field.inner))} FOR each IN {cell}])::VARCHAR"
             case "list" | "array":
@@ -52,8 +52,8 @@ class Parquet(Reader):
         return f"{cell}::VARCHAR"
 
 
-def _structure(kind: Any) -> object:
+def _structure(dtype: Any) -> object:
     """A type in the form of json_structure()."""
-    if kind.id == "struct":
-        return {name: _structure(child) for name, child in kind.children}
-    return [_structure(kind.child)] if kind.id == "list" else kind.id
+    if dtype.id == "struct":
+        return {name: _structure(child) for name, child in dtype.children}
+    return [_structure(dtype.child)] if dtype.id == "list" else dtype.id

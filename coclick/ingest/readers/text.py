@@ -15,19 +15,19 @@ COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd",
 BLOCK_BYTES = 1 << 20
 
 
-def opening_of(file: LogFile) -> bytes:
+def first_block(file: LogFile) -> bytes:
     with _stream(file) as stream:
         return stream.read(BLOCK_BYTES)
 
 
 def plain_text(file: LogFile, encoding: str, scratch: Path) -> Path:
-    """The file itself if it is plain already, else a copy that lasts until the next."""
+    """The file itself if it is already plain text, else a converted copy, which the next call overwrites."""
     if encoding == "utf-8" and not file.growing and _is_plain(file):
         return file.path
-    if not encoding.startswith("utf") and _is_utf8(opening_of(file)):
-        raise UnicodeError  # one-byte encodings read anything, so `café` would pass as `cafÃ©`
+    if not encoding.startswith("utf") and _is_utf8(first_block(file)):
+        raise UnicodeError  # one-byte encodings accept any bytes, so `café` would pass as `cafÃ©`
     path = scratch / "plain"
-    # Arrow, unlike DuckDB, notices an archive that is cut short.
+    # Arrow, unlike DuckDB, notices a truncated archive.
     with (
         io.TextIOWrapper(_stream(file), encoding="utf-8-sig" if encoding == "utf-8" else encoding) as text,
         path.open("w", encoding="utf-8", newline="\n") as copy,
@@ -52,9 +52,9 @@ def pick_lines(path: Path, wanted: list[int]) -> tuple[dict[int, str], int]:
     with path.open("rb") as text:
         while block := text.read(BLOCK_BYTES // 4) + text.readline():
             count = int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))) + 1
-            if here := wanted[bisect_right(wanted, lines) : bisect_right(wanted, lines + count)]:
-                split = block.split(b"\n", here[-1] - lines)
-                texts |= {line: split[line - lines - 1].decode() for line in here}
+            if in_block := wanted[bisect_right(wanted, lines) : bisect_right(wanted, lines + count)]:
+                split = block.split(b"\n", in_block[-1] - lines)
+                texts |= {line: split[line - lines - 1].decode() for line in in_block}
             lines += count
     return texts, lines
 
@@ -73,7 +73,7 @@ def _is_plain(file: LogFile) -> bool:
         return not any(b"\r" in block for block in iter(lambda: stream.read(BLOCK_BYTES), b""))
 
 
-def _is_utf8(opening: bytes) -> bool:
-    # The opening may end inside a character.
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(opening)
+def _is_utf8(head: bytes) -> bool:
+    # The block may end inside a character.
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(head)
     return not text.isascii() and "\N{REPLACEMENT CHARACTER}" not in text

@@ -25,12 +25,12 @@ FEATURES = {"avito": avito.FEATURES}
 @dataclass(frozen=True)
 class Imported:
     tally: list[Tally]  # every record of the source, once
-    rows: dict[str, int]  # what ingest made of the logs
+    rows: dict[str, int]  # ingest's row counts
     gaps: list[date]
 
 
 def import_home(
-    form: str, source: Path, folder: Path, timezone: str = "UTC", options: Options | None = None
+    source_format: str, source: Path, folder: Path, timezone: str = "UTC", options: Options | None = None
 ) -> Imported:
     source, folder = source.expanduser().resolve(), folder.expanduser().resolve()
     if not source.exists():
@@ -41,25 +41,25 @@ def import_home(
         raise CoclickError(f"{folder} is not empty. Name a new folder for the home.")
 
     folder.mkdir(parents=True, exist_ok=True)
-    # The settings come last, so that a failed import leaves nothing that passes for a home.
+    # The settings come last, so that a failed import leaves nothing that looks like a home.
     with tempfile.TemporaryDirectory(dir=folder) as name:
         draft = Path(name)
-        write_settings(draft, timezone, {"path": "logs"}, FEATURES.get(form))
+        write_settings(draft, timezone, {"path": "logs"}, FEATURES.get(source_format))
         with connect(settings := load_draft(draft)) as engine:
             define_parsers(engine, settings)
-            tally = FORMATS[form](Conversion(engine, source, draft / "logs", options or Options()))
+            tally = FORMATS[source_format](Conversion(engine, source, draft / "logs", options or Options()))
         if not (draft / "logs" / "clicks").exists():
-            found = "; ".join(f"{each.records:,} {each.kind} ({each.outcome})" for each in tally[:12]) or "nothing"
-            way_out = "" if form == "avito" else ", or name the action by --click"
-            raise CoclickError(f"{source} gives no clicks. It has {found}. Check the format{way_out}.")
-        for made in ("logs", SETTINGS_FILE):
-            (draft / made).rename(folder / made)
+            summary = "; ".join(f"{count:,} {kind} ({outcome})" for kind, outcome, count in tally[:12]) or "nothing"
+            hint = "" if source_format == "avito" else ", or name the action with --click"
+            raise CoclickError(f"{source} has no clicks. It contains {summary}. Check the format{hint}.")
+        for output in ("logs", SETTINGS_FILE):
+            (draft / output).rename(folder / output)
     settings = Settings.load(folder)
     return Imported(tally, ingest(settings), _accept_gaps(Lake(settings)))
 
 
 def _accept_gaps(lake: Lake) -> list[date]:
-    """An export's quiet days are not waiting for a delivery, and must not block the days after them."""
+    """No more logs will arrive for an export's empty days, so they must not block the days after them."""
     logged = logged_days(lake)
     days = [logged[0] + timedelta(days=n) for n in range((logged[-1] - logged[0]).days + 1)] if logged else []
     logs = [lake.partitions[log] for log in ("clicks", "page_views") if lake.partitions[log]]

@@ -23,7 +23,7 @@ FILES = {
 
 
 class Unquoted(Delimited):
-    """Titles and queries may hold stray quotes, so no quote spans cells."""
+    """Titles and queries may hold unbalanced quotes, so no quote spans cells."""
 
     quote = ""
 
@@ -47,14 +47,14 @@ def convert(conversion: Conversion) -> list[Tally]:
         conversion.write(f"clicks/{day}.parquet", f"SELECT {request} FROM today WHERE clicked")
         candidates = query_text("importers/avito/candidates")
         conversion.write(f"candidates/{day}.parquet", candidates, candidates=FEATURES["candidates"])
-        # Only now do today's pages count, for the days after it.
+        # Today's pages are added last, so that they affect only later days' candidates.
         engine.run(f"CREATE OR REPLACE TEMP TABLE together AS {query_text('importers/avito/together')}")
     return tally
 
 
-def _text(column: str, place: int) -> str:
-    text = f"cell(unquoted(c{place}))"
-    # Avito's ids are whole numbers, which pandas saves as floats where a column has a gap.
+def _text(column: str, index: int) -> str:
+    text = f"cell(unquoted(c{index}))"
+    # Avito's ids are whole numbers, which pandas saves as floats where a column has a null.
     return f"CASE WHEN ends_with({text}, '.0') THEN {text}[:-3] ELSE {text} END" if column.endswith("ID") else text
 
 
@@ -62,8 +62,8 @@ def _load(conversion: Conversion, name: str) -> Tally:
     """Read the columns that we use into a table of the file's name, and count the rows that cannot be split."""
     engine = conversion.engine
 
-    def places(header: Sequence[str]) -> dict[str, int]:
-        return {column: place for column in FILES[name] if (place := column_index(column, header)) is not None}
+    def find_columns(header: Sequence[str]) -> dict[str, int]:
+        return {column: index for column in FILES[name] if (index := column_index(column, header)) is not None}
 
     files = [
         file for file in conversion.files() if re.fullmatch(rf"(?i){name}\.tsv(\.gz|\.zst|\.bz2)?", file.path.name)
@@ -71,10 +71,10 @@ def _load(conversion: Conversion, name: str) -> Tally:
     if not files:
         raise CoclickError(f"There is no {name}.tsv in {conversion.source}. Name the folder with the unpacked files.")
     with reporting_errors(file := files[0]):
-        reader = Unquoted(engine, file, plain_text(file, "utf-8", engine.scratch), places)
-        if missing := [column for column in FILES[name] if column not in places(reader.header)]:
+        reader = Unquoted(engine, file, plain_text(file, "utf-8", engine.scratch), find_columns)
+        indexes = find_columns(reader.header)
+        if missing := [column for column in FILES[name] if column not in indexes]:
             raise file.unreadable(f"it has no column {', '.join(missing)}", "Check that it is Avito's file")
-        found = places(reader.header)
-        columns = ", ".join(f"{_text(column, place)} AS {column}" for column, place in found.items())
-        engine.run(f"CREATE TEMP TABLE {name} AS SELECT {columns} FROM ({reader.cells(found.values())})")
+        columns = ", ".join(f"{_text(column, index)} AS {column}" for column, index in indexes.items())
+        engine.run(f"CREATE TEMP TABLE {name} AS SELECT {columns} FROM ({reader.cells(indexes.values())})")
     return Tally(f"row of {name}", "left out: malformed", len(reader.malformed()))

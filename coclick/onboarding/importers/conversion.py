@@ -1,4 +1,4 @@
-"""What the importers share: the source's files, the logs that they write, and the account that they give."""
+"""What the importers share: the source's files, the logs that they write, and the tally of records."""
 
 import re
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Tally(NamedTuple):
 @dataclass(frozen=True)
 class Options:
     clicks: tuple[str, ...] = ("click",)  # the actions that are clicks, in lower case
-    users: float = 1  # the share of them to keep
+    users: float = 1  # the share of users to keep
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Conversion:
         return files_under(self.source, ["*"], "")
 
     def load_json(self) -> None:
-        """Fill the table `source` with each record, in order: its `object`, or else its `fault`."""
-        self.engine.run("CREATE TEMP TABLE source (fault VARCHAR, object JSON)")
+        """Fill the table `source` with each record, in order: its `object`, or else its `parse_error`."""
+        self.engine.run("CREATE TEMP TABLE source (parse_error VARCHAR, object JSON)")
         files = [file for file in self.files() if self.source.is_file() or RECORDS.search(file.name)]
         if not files:
             raise CoclickError(f"There are no .json, .jsonl or .ndjson files in {self.source}. Name one file.")

@@ -1,5 +1,5 @@
--- Today's candidates: the ads that shared most pages with a request's own on earlier days.
--- Each ad puts forward only its closest, which bounds the work for those that are shown everywhere.
+-- Today's candidates: the ads that shared most pages with a request's ads on earlier days.
+-- Each ad contributes only its closest ads, which bounds the work for ads that are shown everywhere.
 WITH ads AS (
     SELECT DISTINCT request_id, event_time, item_id FROM today
 ),

@@ -1,4 +1,4 @@
--- Each row of SearchInfo. Users are sampled whole, so that their histories are.
+-- Each row of SearchInfo. Sampling is by user, so that histories stay complete.
 SELECT
     SearchID AS request_id,
     UserID AS user_id,

@@ -1,4 +1,4 @@
--- Each row of trainSearchStream. Only context ads have an IsClick, and a click has no time but its page's.
+-- Each row of trainSearchStream. Only context ads have an IsClick, and a click takes its page's time.
 SELECT
     SearchID AS request_id,
     user_id,

@@ -1,4 +1,4 @@
--- How many pages each two ads have shared, today's included.
+-- How many pages each pair of ads has shared, today's included.
 WITH ads AS (
     SELECT DISTINCT request_id, item_id FROM today
 ),

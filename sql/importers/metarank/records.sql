@@ -1,10 +1,10 @@
--- Each event, with what becomes of it.
+-- Each event, with its outcome.
 WITH parsed AS (
     SELECT
         rowid AS ordinal,
-        fault,
-        lower(words(object ->> 'event')) AS event,
-        lower(words(object ->> 'type')) AS action,
+        parse_error,
+        lower(clean_text(object ->> 'event')) AS event,
+        lower(clean_text(object ->> 'type')) AS action,
         object ->> 'timestamp' AS event_time,
         usual_time(event_time) AS parsed_time,
         json_id(CASE WHEN event = 'ranking' THEN object -> 'id' ELSE object -> 'ranking' END) AS request_id,
@@ -19,15 +19,15 @@ SELECT
     *,
     [field.value ->> '$' FOR field IN fields IF field.name = 'query'][1] AS query,
     local_day(parsed_time) AS day,
-    CASE WHEN event = 'user' THEN user_id ELSE item_id END AS described,
+    CASE WHEN event = 'user' THEN user_id ELSE item_id END AS entity_id,
     CASE WHEN event = 'interaction' THEN concat_ws(' ', event, action) ELSE coalesce(event, 'other') END AS kind,
     CASE
-        WHEN fault IS NOT NULL THEN 'left out: ' || fault
+        WHEN parse_error IS NOT NULL THEN 'left out: ' || parse_error
         WHEN event = 'ranking' THEN CASE WHEN len(item_ids) > 0 THEN 'page_views' ELSE 'left out: no items' END
         WHEN event = 'interaction' THEN CASE WHEN list_contains($clicks, action) THEN 'clicks' ELSE 'left out: not a click' END
-        WHEN event IS NULL OR event NOT IN ('item', 'metadata', 'user') THEN 'left out: not an event of Metarank''s'
-        WHEN described IS NULL THEN 'left out: no id'
-        WHEN parsed_time IS NULL OR parsed_time > now() THEN 'left out: its time is unreadable or to come'
+        WHEN event IS NULL OR event NOT IN ('item', 'metadata', 'user') THEN 'left out: not a Metarank event'
+        WHEN entity_id IS NULL THEN 'left out: no id'
+        WHEN parsed_time IS NULL OR parsed_time > now() THEN 'left out: its time is unreadable or in the future'
         WHEN event = 'user' THEN 'users'
         ELSE 'items'
     END AS outcome

@@ -1,2 +1,2 @@
--- Where impressions say what was seen, the hits are what it was chosen from.
+-- Where a query has impressions, its hits are the candidates.
 SELECT request_id, event_time, hits AS item_ids FROM records WHERE outcome = 'candidates' ORDER BY ordinal

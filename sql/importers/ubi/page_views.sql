@@ -5,9 +5,9 @@ WITH impressions AS (
         user_id,
         event_time,
         item_id,
-        -- Each application counts from 0 or from 1. An impression placed by x and y has only its order to go by.
+        -- Each application counts from 0 or from 1. An impression with only x and y is numbered by its order.
         coalesce(
-            place + (min(place) OVER (PARTITION BY application) = 0)::INTEGER,
+            raw_position + (min(raw_position) OVER (PARTITION BY application) = 0)::INTEGER,
             row_number() OVER (PARTITION BY request_id ORDER BY parsed_time, ordinal)
         ) AS position,
         query,

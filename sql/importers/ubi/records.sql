@@ -1,37 +1,37 @@
--- Each query and event, with what becomes of it. The bulk format's action lines are neither.
+-- Each query and event, with its outcome. The bulk format's action lines are neither.
 WITH documents AS (
-    SELECT rowid AS ordinal, fault, coalesce(object -> '_source', object) AS document
+    SELECT rowid AS ordinal, parse_error, coalesce(object -> '_source', object) AS document
     FROM source
-    WHERE fault IS NOT NULL OR json_keys(object) NOT IN (['index'], ['create'])
+    WHERE parse_error IS NOT NULL OR json_keys(object) NOT IN (['index'], ['create'])
 ),
 
 fields AS (
     SELECT
         ordinal,
-        fault,
-        lower(words(document ->> 'action_name')) AS action,
+        parse_error,
+        lower(clean_text(document ->> 'action_name')) AS action,
         document ->> 'application' AS application,
         json_id(document -> 'query_id') AS request_id,
-        json_id(document -> 'user_id') AS own_user,
+        json_id(document -> 'user_id') AS record_user,
         json_id(document -> 'client_id') AS client,
-        cell(document ->> 'user_query') AS own_query,
-        document ->> 'timestamp' AS own_time,
-        usual_time(own_time) AS parsed_time,
+        cell(document ->> 'user_query') AS record_query,
+        document ->> 'timestamp' AS record_time,
+        usual_time(record_time) AS parsed_time,
         json_id(document -> '$.event_attributes.object.object_id') AS item_id,
-        whole_number(document ->> '$.event_attributes.position.ordinal') AS place,
+        whole_number(document ->> '$.event_attributes.position.ordinal') AS raw_position,
         [json_id(hit) FOR hit IN json_extract(document, '$.query_response_hit_ids[*]')] AS hits,
         action IS NULL AND (json_exists(document, 'user_query') OR json_exists(document, 'query_id')) AS is_query
     FROM documents
 ),
 
--- Only events have a user_id, so a request's records lend each other what they lack.
+-- Only events have a user_id, so a request's records fill in each other's missing fields.
 requests AS (
     SELECT
         request_id,
-        min(own_user) AS request_user,
+        min(record_user) AS request_user,
         min(client) AS request_client,
-        arg_max(own_query, (is_query, parsed_time, ordinal)) AS request_query,
-        arg_min(own_time, parsed_time) AS request_time,
+        arg_max(record_query, (is_query, parsed_time, ordinal)) AS request_query,
+        arg_min(record_time, parsed_time) AS request_time,
         bool_or(action = 'impression' AND item_id IS NOT NULL) AS has_impressions
     FROM fields
     GROUP BY request_id
@@ -41,16 +41,16 @@ SELECT
     ordinal,
     application,
     request_id,
-    coalesce(own_user, request_user, client, request_client) AS user_id,
-    coalesce(own_time, CASE WHEN is_query THEN request_time END) AS event_time,
+    coalesce(record_user, request_user, client, request_client) AS user_id,
+    coalesce(record_time, CASE WHEN is_query THEN request_time END) AS event_time,
     parsed_time,
-    coalesce(own_query, request_query) AS query,
+    coalesce(record_query, request_query) AS query,
     item_id,
-    place,
+    raw_position,
     hits,
     CASE WHEN is_query THEN 'query' ELSE coalesce(action, 'other') END AS kind,
     CASE
-        WHEN fault IS NOT NULL THEN 'left out: ' || fault
+        WHEN parse_error IS NOT NULL THEN 'left out: ' || parse_error
         WHEN NOT is_query AND action IS NULL THEN 'left out: neither a query nor an event'
         WHEN NOT is_query AND NOT list_contains($clicks, action) AND action <> 'impression' THEN 'left out: not a click'
         WHEN NOT is_query AND item_id IS NULL THEN 'left out: no object_id'
