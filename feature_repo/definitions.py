@@ -1,6 +1,6 @@
 """Entities, feature views, and a feature service for each model.
 
-`generation` is part of every key. Online it names one publishing of one day, and `release:generation` says which
+`generation` is part of every key. Online it names one published version of a day, and `release:generation` says which
 is live. Offline it is the day of the request, as YYYY-MM-DD.
 """
 
@@ -41,7 +41,7 @@ def define() -> dict[str, Any]:
     sources = {
         view.table: FileSource(
             name=view.table,
-            path=f"lake:{view.table}",  # no file: LakeOfflineStore goes by the name
+            path=f"lake:{view.table}",  # no file: LakeOfflineStore uses the name
             timestamp_field="valid_from",
             field_mapping={"serves_day": "generation"},
         )

@@ -32,8 +32,8 @@ class BulkEngine(ComputeEngine):
         write_files(store, files, views, generation, advance)
         return [LocalMaterializationJob(f"{view}-{generation}", MaterializationJobStatus.SUCCEEDED) for view in views]
 
-    def update(self, *objects: Any, **named: Any) -> None:
+    def update(self, *args: Any, **kwargs: Any) -> None:
         """It has no resources to set up."""
 
-    def teardown_infra(self, *objects: Any, **named: Any) -> None:
-        """Nor any to remove."""
+    def teardown_infra(self, *args: Any, **kwargs: Any) -> None:
+        """It has no resources to remove."""

@@ -6,16 +6,16 @@ from feast.infra.passthrough_provider import PassthroughProvider
 
 
 class OwnedProvider(PassthroughProvider):
-    def update_infra(self, *arguments: Any, **named: Any) -> None:
+    def update_infra(self, *args: Any, **kwargs: Any) -> None:
         self._check_owner()
-        super().update_infra(*arguments, **named)
+        super().update_infra(*args, **kwargs)
 
-    def teardown_infra(self, *arguments: Any, **named: Any) -> None:
+    def teardown_infra(self, *args: Any, **kwargs: Any) -> None:
         self._check_owner()
-        super().teardown_infra(*arguments, **named)
+        super().teardown_infra(*args, **kwargs)
 
     def _check_owner(self) -> None:
-        """By the ledger alone, since Feast goes by the address in its own file whatever the environment says."""
+        """Checks only the ledger, since Feast uses the store address in its own file and ignores the environment."""
         from coclick.settings import Settings
         from coclick.storage.ledger import Ledger
         from coclick.storage.store_owner import require_original

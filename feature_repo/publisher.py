@@ -29,7 +29,7 @@ class Publisher:
         return FeatureStore(repo_path=str(self._config.repo_path), config=self._config)
 
     def register(self) -> bool:
-        """Apply the definitions, and say whether the views were all there. Feast deletes a removed view's rows."""
+        """Apply the definitions, and return whether no view was missing. Feast deletes a removed view's rows."""
         try:
             try:
                 registered = {view.name for view in self.feast.list_feature_views()}
@@ -42,8 +42,8 @@ class Publisher:
             raise Unavailable(f"Feast's registry cannot be used: {str(error.orig).splitlines()[0]}.") from None
         return not registered or registered >= VIEWS.keys()
 
-    def make_tables(self) -> None:
-        """Whatever the registry believes: `feast teardown` may have deleted the store's file."""
+    def create_tables(self) -> None:
+        """Whatever the registry says, since `feast teardown` may have deleted the store's file."""
         self.feast.provider.update_infra(PROJECT, [], list(self.views.values()), [], [], partial=True)
 
     def publish(self, table: str, paths: Sequence[Path], generation: str, advance: Callable[[float], None]) -> None:

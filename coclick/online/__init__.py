@@ -18,9 +18,9 @@ def open_store(settings: Settings, timeout: float | None = None) -> OnlineStore:
     module = EMBEDDED
     if settings.online_store:
         scheme = urlsplit(settings.online_store.get_secret_value()).scheme
-        known = {each.name for each in iter_modules(stores.__path__)} - {EMBEDDED} | ALIASES.keys()
-        if scheme not in known:
-            choices = " or ".join(f"{name}://" for name in sorted(known))
+        schemes = {entry.name for entry in iter_modules(stores.__path__)} - {EMBEDDED} | ALIASES.keys()
+        if scheme not in schemes:
+            choices = " or ".join(f"{name}://" for name in sorted(schemes))
             raise CoclickError(f"Bad setting online_store: it must begin with {choices}. Leave it out for SQLite.")
         module = ALIASES.get(scheme, scheme)
     return import_module(f"{stores.__name__}.{module}").connect(settings, timeout)

@@ -49,13 +49,13 @@ class Rows:
 
 
 class StorePart:
-    """Upkeep that only a store in local files needs."""
+    """Maintenance that only a store in local files needs."""
 
     def discard_if_damaged(self) -> None:
         pass
 
     def compact(self) -> None:
-        """Leave no trace of deleted rows."""
+        """Purge deleted rows from the file."""
 
 
 class KeyValueStore(StorePart, ABC):
@@ -100,7 +100,7 @@ class KeyValueStore(StorePart, ABC):
 
 
 class LiveClickStore(StorePart, ABC):
-    """Clicks and pages as servers send them, and the users whose clicks are refused. Times are epoch microseconds."""
+    """Clicks and pages as servers send them, and the users whose clicks are dropped. Times are epoch microseconds."""
 
     @abstractmethod
     def add(self, clicks: Sequence[tuple[str, int, bytes]], keep: int) -> None:

@@ -14,8 +14,8 @@ from coclick.settings.hosts import is_loopback_url
 from coclick.spec.feature_views import VIEWS
 from coclick.utils.prefetch import prefetch
 
-ROWS_AT_ONCE = 4096
-ROW_GROUPS_A_TASK = 4
+BATCH_ROWS = 4096
+ROW_GROUPS_PER_TASK = 4
 
 
 class Part(NamedTuple):
@@ -28,7 +28,7 @@ def write_files(
 ) -> None:
     """Write views that share the table in `files`, in one pass over it."""
     if not executors_reach_store(store.settings):
-        store.features.write(prefetch(_encoded(list(map(Part, files)), views, generation, advance)))
+        store.features.write(prefetch(_encode(list(map(Part, files)), views, generation, advance)))
         return
     from coclick.engines.parallel import map_in_parallel
     from coclick.engines.spark.tasks import map_on_executors
@@ -36,19 +36,13 @@ def write_files(
     parts = []
     for path in files:
         groups = range(pq.read_metadata(path).num_row_groups)
-        parts += [Part(path, groups[first : first + ROW_GROUPS_A_TASK]) for first in groups[::ROW_GROUPS_A_TASK]]
-    settings = store.settings
-    advance(
-        sum(
-            map_in_parallel(
-                partial(map_on_executors, settings), partial(_write_part, settings, views, generation), parts
-            )
-        )
-    )
+        parts += [Part(path, groups[first : first + ROW_GROUPS_PER_TASK]) for first in groups[::ROW_GROUPS_PER_TASK]]
+    write_part = partial(_write_part, store.settings, views, generation)
+    advance(sum(map_in_parallel(partial(map_on_executors, store.settings), write_part, parts)))
 
 
 def executors_reach_store(settings: Settings) -> bool:
-    """SQLite has one writer, on the home's host. To an executor elsewhere, a loopback address names another Redis."""
+    """SQLite has one writer, on the home's host. On a remote executor, a loopback address is a different Redis."""
     if settings.engine != "spark" or not settings.online_store:
         return False
     return settings.spark.is_on_this_machine or not is_loopback_url(settings.online_store.get_secret_value())
@@ -56,14 +50,14 @@ def executors_reach_store(settings: Settings) -> bool:
 
 def _write_part(settings: Settings, views: list[str], generation: str, part: Part) -> float:
     written: list[float] = []
-    open_store(settings).features.write(prefetch(_encoded([part], views, generation, written.append)))
+    open_store(settings).features.write(prefetch(_encode([part], views, generation, written.append)))
     return sum(written)
 
 
-def _encoded(parts: list[Part], views: list[str], generation: str, advance: Callable[[float], None]) -> Iterator[Rows]:
+def _encode(parts: list[Part], views: list[str], generation: str, advance: Callable[[float], None]) -> Iterator[Rows]:
     columns = [VIEWS[views[0]].keys[1], *(feature for view in views for feature in VIEWS[view].features)]
     for path, row_groups in parts:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(ROWS_AT_ONCE, row_groups, columns, use_threads=False):
+            for batch in file.iter_batches(BATCH_ROWS, row_groups, columns, use_threads=False):
                 yield Rows.encode(batch, views, generation)
                 advance(len(batch))

@@ -1,4 +1,4 @@
-"""Feast's keys and protobuf values as bytes, made for whole Arrow columns at once. Tests hold them equal to Feast's."""
+"""Feast's keys and protobuf values as bytes, encoded an Arrow column at a time. Tests compare them with Feast's."""
 
 import struct
 from typing import Any
@@ -25,7 +25,7 @@ VARINT, FIXED64, DELIMITED = 0, 1, 2
 
 
 def key_prefix(names: tuple[str, ...], *values: str) -> bytes:
-    """Version 3 of Feast's key, as far as these values: the number of names, the names in order, then the values."""
+    """A version 3 Feast key, up to these values: the number of names, the names in order, then the values."""
     return struct.pack("<I", len(names)) + b"".join(map(key_part, (*names, *values)))
 
 
@@ -34,14 +34,14 @@ def key_part(text: str) -> bytes:
 
 
 def entity_id_of(key: bytes, names: bytes) -> str:
-    """The id in a key of a generation and an id, which begins with these `names`."""
-    (generation,) = struct.unpack_from("<I", key, len(names) + 4)
-    return key[len(names) + generation + 16 :].decode(errors="replace")
+    """The entity id in a (generation, id) key. `names` is the encoded key names that the key starts with."""
+    (generation_size,) = struct.unpack_from("<I", key, len(names) + 4)
+    return key[len(names) + generation_size + 16 :].decode(errors="replace")
 
 
 def encode_keys(prefix: bytes, ids: pa.Array) -> pa.Array:
     """The keys that end with each of the ids."""
-    sizes = _fixed(pc.binary_length(ids).to_numpy().astype("<u4"))
+    sizes = _fixed_width(pc.binary_length(ids).to_numpy().astype("<u4"))
     return concat_bytes(prefix + struct.pack("<I", KEY_STRING), sizes, ids.cast(pa.binary()))
 
 
@@ -53,7 +53,7 @@ def encode_values(column: pa.Array) -> pa.Array:
     elif pa.types.is_integer(kind):
         encoded = concat_bytes(_tag(INT64, VARINT), _varints(column.fill_null(0).to_numpy()))
     elif pa.types.is_floating(kind):
-        encoded = concat_bytes(_tag(DOUBLE, FIXED64), _fixed(column.fill_null(0).to_numpy().astype("<f8")))
+        encoded = concat_bytes(_tag(DOUBLE, FIXED64), _fixed_width(column.fill_null(0).to_numpy().astype("<f8")))
     elif pa.types.is_list(kind) or pa.types.is_map(kind):
         encoded = _encode_members(column)
     else:
@@ -71,9 +71,9 @@ def _to_python(value: Any) -> Any:
         case None:
             return None
         case "list_val":
-            return [each.string_list_val.val[:] or _to_python(each) for each in value.list_val.val]
+            return [member.string_list_val.val[:] or _to_python(member) for member in value.list_val.val]
         case "map_val":
-            return {key: _to_python(each) for key, each in sorted(value.map_val.val.items())}
+            return {key: _to_python(member) for key, member in sorted(value.map_val.val.items())}
     return getattr(value, kind).val[:] if kind.endswith("_list_val") else getattr(value, kind)
 
 
@@ -90,7 +90,7 @@ def _encode_members(lists: pa.Array) -> pa.Array:
     members = lists.values.slice(bounds[0], bounds[-1] - bounds[0])
 
     def by_list(parts: pa.Array) -> pa.Array:
-        # A list's members lie side by side already, so joining them only moves the offsets.
+        # A list's members are already contiguous, so joining them only needs new offsets.
         return _binary(offsets_of(parts)[bounds - bounds[0]], parts.buffers()[2])
 
     if pa.types.is_map(lists.type):
@@ -100,9 +100,9 @@ def _encode_members(lists: pa.Array) -> pa.Array:
     if pa.types.is_string(members.type):
         return _delimited(STRING_LIST, by_list(_delimited(1, members.cast(pa.binary()))))
     if pa.types.is_integer(members.type) or pa.types.is_floating(members.type):
-        is_whole, numbers = pa.types.is_integer(members.type), members.to_numpy()
-        packed = _delimited(1, by_list(_varints(numbers) if is_whole else _fixed(numbers.astype("<f8"))))
-        return _delimited(INT64_LIST if is_whole else DOUBLE_LIST, pc.if_else(np.diff(bounds) > 0, packed, b""))
+        is_integer, numbers = pa.types.is_integer(members.type), members.to_numpy()
+        packed = _delimited(1, by_list(_varints(numbers) if is_integer else _fixed_width(numbers.astype("<f8"))))
+        return _delimited(INT64_LIST if is_integer else DOUBLE_LIST, pc.if_else(np.diff(bounds) > 0, packed, b""))
     return _delimited(LIST, by_list(_delimited(1, encode_values(members))))
 
 
@@ -117,7 +117,7 @@ def _tag(field: int, wire_type: int) -> bytes:
 def _varints(numbers: np.ndarray) -> pa.Array:
     """Seven bits to a byte, lowest first, with the top bit set on all but the last."""
     if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < 128:
-        return _fixed(numbers.astype(np.uint8))
+        return _fixed_width(numbers.astype(np.uint8))
     unsigned = numbers.astype(np.int64).view(np.uint64)
     shifted = unsigned[:, None] >> np.arange(0, int(unsigned.max()).bit_length(), 7, dtype=np.uint64)
     used = shifted > 0
@@ -126,7 +126,7 @@ def _varints(numbers: np.ndarray) -> pa.Array:
     return _binary(np.append(0, used.sum(1).cumsum()), pa.py_buffer(digits[used]))
 
 
-def _fixed(numbers: np.ndarray) -> pa.Array:
+def _fixed_width(numbers: np.ndarray) -> pa.Array:
     return _binary(np.arange(0, numbers.nbytes + 1, numbers.itemsize, dtype=np.int32), pa.py_buffer(numbers))
 
 

@@ -23,13 +23,13 @@ def value_message() -> Any:
 
     def add_repeated(name: str, number: int, **members: Any) -> Any:
         value.field.add(name=f"{name}_val", number=number, type_name=name, oneof_index=0)
-        holder = file.message_type.add(name=name)
-        holder.field.add(name="val", number=1, label=Field.LABEL_REPEATED, **members)
-        return holder
+        wrapper = file.message_type.add(name=name)
+        wrapper.field.add(name="val", number=1, label=Field.LABEL_REPEATED, **members)
+        return wrapper
 
-    for name, (kind, number, of_list) in scalars.items():
+    for name, (kind, number, list_number) in scalars.items():
         value.field.add(name=f"{name}_val", number=number, type=kind, oneof_index=0)
-        add_repeated(f"{name}_list", of_list, type=kind)
+        add_repeated(f"{name}_list", list_number, type=kind)
     add_repeated("list", LIST, type_name="Value")
     entry = add_repeated("map", MAP, type_name="ValEntry").nested_type.add(name="ValEntry")
     entry.options.map_entry = True

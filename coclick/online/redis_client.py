@@ -14,7 +14,7 @@ import redis
 from coclick.errors import CoclickError, Unavailable
 
 Command = tuple[bytes | str | int, ...]
-# A URL's own `timeout`, or its values for these, come first.
+# Defaults. The URL can override them by name, or with `timeout`.
 TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 2}
 
 
@@ -33,22 +33,22 @@ class RedisClient:
             raise CoclickError(f"The URL of `online_store` has an option that Redis's client lacks: {error}.") from None
         self._options: dict[str, Any] = {"host": "localhost", "port": 6379, "db": 0} | options
         self._is_secure = url.startswith("rediss")
-        self._threads = threading.local()
+        self._local = threading.local()
         host = str(self._options["host"])
         self._address = f"{f'[{host}]' if ':' in host else host}:{self._options['port']}"
         self.name = f"redis://{self._address}/{self._options['db']}"
 
     def feast_config(self) -> dict[str, Any]:
-        named = re.compile(r"db|username|password|ssl_.*")
-        options = {name: value for name, value in self._options.items() if named.fullmatch(name)}
+        supported = re.compile(r"db|username|password|ssl_.*")
+        options = {name: value for name, value in self._options.items() if supported.fullmatch(name)}
         options |= {"ssl": True} if self._is_secure else {}
         # Feast splits at commas, expands $NAME, and reads each value as JSON.
         escapes = {ord(","): r"\u002c", ord("$"): r"\u0024"}
-        words = [f"{name}={json.dumps(value).translate(escapes)}" for name, value in options.items()]
-        return {"type": "redis", "connection_string": ",".join([self._address, *words])}
+        pairs = [f"{name}={json.dumps(value).translate(escapes)}" for name, value in options.items()]
+        return {"type": "redis", "connection_string": ",".join([self._address, *pairs])}
 
     def scan(self, prefix: bytes) -> Iterator[list[bytes]]:
-        """The keys with a prefix, few enough at a time that lookups do not wait."""
+        """The keys with a prefix, in batches small enough not to delay lookups."""
         pattern, cursor = re.sub(rb"[*?\[\]\\]", rb"\\\g<0>", prefix) + b"*", b""
         while cursor != b"0":
             ((cursor, keys),) = self.call(("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000))
@@ -72,14 +72,14 @@ class RedisClient:
 
     @contextmanager
     def connection(self) -> Iterator[Any]:
-        """This thread's own. Taking one from a pool for each request would double a lookup's time in Redis."""
-        if getattr(self._threads, "process", None) != os.getpid():
-            self._threads.process = os.getpid()
-            self._threads.connection = self._pool.connection_class(**self._pool.connection_kwargs)
+        """This thread's connection. Taking one from a pool for each request would double a lookup's time in Redis."""
+        if getattr(self._local, "pid", None) != os.getpid():
+            self._local.pid = os.getpid()
+            self._local.connection = self._pool.connection_class(**self._pool.connection_kwargs)
         try:
-            yield self._threads.connection
+            yield self._local.connection
         except BaseException as error:
-            self._threads.connection.disconnect()  # replies that were not read would answer the next request
+            self._local.connection.disconnect()  # the next request would otherwise get the unread replies
             if isinstance(error, redis.RedisError):
                 raise Unavailable(f"The online store {self.name} cannot be used: {str(error).rstrip('.')}.") from None
             raise

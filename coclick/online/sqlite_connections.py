@@ -1,6 +1,6 @@
 """SQLite connections that threads share, and that never cross a fork.
 
-A connection that a child inherits believes that it holds its parent's locks, and even closing it does harm. So all
+An inherited connection acts as if it held the parent's locks, and even closing it is unsafe. So all connections
 are closed before a fork, and both sides open new ones.
 """
 
@@ -28,25 +28,25 @@ def connection(path: Path, timeout: float) -> Iterator[sqlite3.Connection]:
         _changed.wait_for(lambda: not _is_closing)
         _in_use += 1
         idle = _idle[path, timeout].pop() if _idle[path, timeout] else None
-    opened = None
+    db = None
     try:
         if idle and idle[0] == inode:
-            opened = idle[1]
+            db = idle[1]
         else:
             if idle:
                 idle[1].close()
-            opened = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=timeout, check_same_thread=False)
-            opened.execute("PRAGMA synchronous = NORMAL")
-        yield opened
+            db = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=timeout, check_same_thread=False)
+            db.execute("PRAGMA synchronous = NORMAL")
+        yield db
     except sqlite3.Error:
         # The file may be damaged and then repaired in place.
-        if opened:
-            opened.close()
-        opened = None
+        if db:
+            db.close()
+        db = None
         raise
     finally:
         with _changed:
-            _idle[path, timeout] += [(inode, opened)] if opened else []
+            _idle[path, timeout] += [(inode, db)] if db else []
             _in_use -= 1
             if _is_closing:
                 _changed.notify_all()
@@ -56,8 +56,8 @@ def close(*paths: Path) -> None:
     """Close the idle connections to these files."""
     with _changed:
         for key in [key for key in _idle if key[0] in paths]:
-            for _, opened in _idle.pop(key):
-                opened.close()
+            for _, db in _idle.pop(key):
+                db.close()
 
 
 def _before_fork() -> None:
@@ -79,8 +79,8 @@ def _after_fork(is_child: bool) -> None:
 
 
 @atexit.register
-def _leave_readable() -> None:
-    """The last to close removes the log and its index, and a user who may not write can read only if they are there."""
+def _keep_readable() -> None:
+    """Closing the last connection removes the -wal and -shm files, which a user without write access needs to read."""
     paths = {path for path, _ in _idle}
     close(*paths)
     for path in filter(Path.exists, paths) if not _in_use else ():

@@ -17,7 +17,7 @@ from coclick.utils.progress import log
 class SqliteFile(StorePart):
     file_name: str
     schema: str
-    if_lost: str  # what follows when the file is discarded
+    if_lost: str  # the consequence of discarding the file, for the warning
 
     def __init__(self, settings: Settings, timeout: float | None) -> None:
         self.path, self._timeout = settings.home / self.file_name, timeout or 30
@@ -39,7 +39,7 @@ class SqliteFile(StorePart):
             yield connection
 
     def create(self) -> None:
-        """Unless the file exists. It appears complete, however many processes try at once."""
+        """Create the file if it is missing. This is atomic, however many processes try at once."""
         path = self.path
         if path.exists():
             return
@@ -57,7 +57,7 @@ class SqliteFile(StorePart):
                     draft.executescript(self.schema)
                 Path(folder, path.name).rename(path)
         except (sqlite3.Error, OSError) as error:
-            raise Unavailable(f"The online store {path} cannot be made: {error}.") from None
+            raise Unavailable(f"The online store {path} cannot be created: {error}.") from None
 
     def tables(self) -> set[str]:
         if not self.path.exists():

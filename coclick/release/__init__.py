@@ -1,1 +1,1 @@
-"""Releases: what is live, whose store it is in, and the one manager that changes either."""
+"""Releases: which one is live, which home owns the store, and the manager that makes every change."""

@@ -1,4 +1,4 @@
-"""A release's files: checked against its checksums, put in object storage, and fetched by whoever lacks them."""
+"""A release's files: verified by checksum, uploaded to object storage, and fetched by hosts that lack them."""
 
 import time
 from pathlib import Path
@@ -10,8 +10,8 @@ from coclick.training.model_card import MODEL_FILES
 from coclick.utils.checksums import Checksum, is_readable
 from coclick.utils.object_storage import Mirror
 
-# Other workers of a server may still be on the release before.
-FETCHED_FOR_SECONDS = 3600
+# Unused downloads are kept this long, since a server's other workers may still be on the previous release.
+KEEP_DOWNLOAD_SECONDS = 3600
 
 
 class ArtifactStore(Mirror):
@@ -24,27 +24,27 @@ class ArtifactStore(Mirror):
         return [items_file(self.settings, release.generation), *models]
 
     def served_files(self, release: Release, part: Path | None = None) -> list[Path]:
-        """What a server reads, of the whole release or of one part."""
+        """The files that a server reads, of the entire release or of one part."""
         items, *models = self.parts(release)
         paths = [items, *(folder / name for folder in models for name in MODEL_FILES)]
         return [path for path in paths if part in (None, path, path.parent)]
 
     def checksums(self, release: Release) -> dict[str, Checksum]:
-        """Those that the release has are kept, so that no damage is ever taken for the original."""
+        """Existing checksums are kept, so that a damaged file is never recorded as the original."""
         names = {self._name(path): path for path in self.served_files(release)}
         self.fetch(path for name, path in names.items() if name not in release.files)
         return {name: release.files.get(name) or Checksum.of(path) for name, path in names.items()}
 
     def damaged(self, release: Release, part: Path | None = None) -> list[Path]:
-        """The files that are missing or have changed, here and in object storage alike."""
-        return [path for path in self.served_files(release, part) if not self._is_intact(release, path, quickly=True)]
+        """The files that are missing or have changed, both locally and in object storage."""
+        return [path for path in self.served_files(release, part) if not self._is_intact(release, path, deep=False)]
 
     def require(self, release: Release, part: Path) -> Path:
-        """A file or a model's folder, after reading every byte of it."""
+        """Return `part`, a file or a model's folder, after verifying every byte of it."""
         for path in self.served_files(release, part):
-            if not self._is_intact(release, path, quickly=False):
+            if not self._is_intact(release, path, deep=True):
                 raise Unavailable(
-                    f"{path} of release {release.id} is missing or damaged. In the home, delete it and do "
+                    f"{path} of release {release.id} is missing or damaged. In the home, delete it and run "
                     "`coclick run`; another host needs the home's releases/."
                 )
         return part
@@ -54,30 +54,30 @@ class ArtifactStore(Mirror):
             checksum.confirm(self.folder / name)
 
     def files_of(self, part: Path) -> set[Path]:
-        """Those of a file or a model's folder, here or in object storage."""
-        here = set(part.iterdir()) if part.is_dir() else {part} if part.exists() else set()
-        return here | self.stored(part)
+        """The files of one part of a release, local or in object storage."""
+        local = set(part.iterdir()) if part.is_dir() else {part} if part.exists() else set()
+        return local | self.stored(part)
 
     def put(self, release: Release) -> None:
         for part in self.parts(release) if self.url else ():
             self.upload(self.files_of(part) - self.stored(part))
 
     def get(self, release: Release) -> None:
-        """Fetch what is missing. Each copy is marked, so that it can be dropped once it is of no use."""
+        """Fetch what is missing. Each download gets a marker file, so that it can be deleted once it is unused."""
         if not self.url:
             return
-        parts, marks = self.parts(release), self.folder / "fetched"
-        for mark in marks.glob("*"):
-            erasures, _, name = mark.name.partition("+")
+        parts, markers = self.parts(release), self.folder / "fetched"
+        for marker in markers.glob("*"):
+            erasures, _, name = marker.name.partition("+")
             path = self.folder / name.replace("+", "/")
             is_erased = int(erasures) < release.erasures and name.startswith("models")
-            if is_erased or (not {path, path.parent} & set(parts) and _age(mark) > FETCHED_FOR_SECONDS):
+            if is_erased or (not {path, path.parent} & set(parts) and _age(marker) > KEEP_DOWNLOAD_SECONDS):
                 path.unlink(missing_ok=True)
-                mark.unlink(missing_ok=True)
-        marks.mkdir(parents=True, exist_ok=True)
+                marker.unlink(missing_ok=True)
+        markers.mkdir(parents=True, exist_ok=True)
         missing = [path for part in parts for path in self.stored(part) if not path.exists()]
         for path in missing:
-            (marks / "+".join([str(release.erasures), *path.relative_to(self.folder).parts])).touch()
+            (markers / "+".join([str(release.erasures), *path.relative_to(self.folder).parts])).touch()
         self.fetch(missing)
 
     def model(self, model_id: str) -> Path:
@@ -91,9 +91,9 @@ class ArtifactStore(Mirror):
         if part.is_dir():
             part.rmdir()
 
-    def _is_intact(self, release: Release, path: Path, quickly: bool) -> bool:
+    def _is_intact(self, release: Release, path: Path, deep: bool) -> bool:
         checksum = release.files.get(self._name(path))
-        check = is_readable if not checksum else checksum.matches if quickly else checksum.matches_content
+        check = is_readable if not checksum else checksum.matches_content if deep else checksum.matches
         return check(path) or (self.fetch_again(path) and check(path))
 
     def _name(self, path: Path) -> str:

@@ -16,10 +16,10 @@ from coclick.utils.checksums import Checksum
 from coclick.utils.digest import digest
 from coclick.utils.files import write_file
 
-SHIPPED = files("coclick") / "feature_repo"
+PACKAGED_REPO = files("coclick") / "feature_repo"
 REGISTRY = "registry.pb"
-# With these, a stock client needs nothing of Coclick's.
-STOCK = {"provider": "local", "offline_store": {"type": "duckdb"}}
+# With these, a stock Feast client works without Coclick installed.
+STOCK_CONFIG = {"provider": "local", "offline_store": {"type": "duckdb"}}
 
 
 def repository(settings: Settings) -> Path:
@@ -28,8 +28,8 @@ def repository(settings: Settings) -> Path:
 
 def feast_config(store: OnlineStore) -> dict[str, Any]:
     settings = store.settings
-    config = yaml.safe_load((SHIPPED / "feature_store.yaml").read_text(encoding="utf-8"))
-    # Feast takes a SQLite registry's path from the working folder, and a file's from the repository.
+    config = yaml.safe_load((PACKAGED_REPO / "feature_store.yaml").read_text(encoding="utf-8"))
+    # Feast resolves a SQLite registry's path from the working directory, and a file registry's from the repository.
     config["registry"] = {"registry_type": "sql", "path": settings.database_url()} if settings.database else REGISTRY
     config["online_store"] = store.features.feast_config()
     config["offline_store"]["home"] = ".."
@@ -37,12 +37,12 @@ def feast_config(store: OnlineStore) -> dict[str, Any]:
 
 
 def write_repository(store: OnlineStore) -> None:
-    """Write each file that is not as it should be."""
+    """Write each file that is missing or out of date."""
     config, folder = feast_config(store), repository(store.settings)
     contents = {
         "feature_store.yaml": yaml.safe_dump(config, sort_keys=False).encode(),
-        "online.yaml": yaml.safe_dump(config | STOCK, sort_keys=False).encode(),
-        "repo.py": (SHIPPED / "repo.py").read_bytes(),
+        "online.yaml": yaml.safe_dump(config | STOCK_CONFIG, sort_keys=False).encode(),
+        "repo.py": (PACKAGED_REPO / "repo.py").read_bytes(),
     }
     database = sa.make_url(store.settings.database_url())
     for name, content in contents.items():
@@ -52,12 +52,12 @@ def write_repository(store: OnlineStore) -> None:
 
 
 def registry_version(store: OnlineStore) -> str:
-    """Changes with the registry or with what it should hold. Feast, which takes seconds to import, is not asked."""
-    settings, wanted = store.settings, (repr(VIEWS), ONLINE_MODELS)
+    """Changes when the registry or the definitions do. It avoids Feast, which takes seconds to import."""
+    settings, definitions = store.settings, (repr(VIEWS), ONLINE_MODELS)
     if not settings.database:
         path = repository(settings) / REGISTRY
-        return digest(wanted, path.is_file() and Checksum.of(path).digest)
+        return digest(definitions, path.is_file() and Checksum.of(path).digest)
     with open_database(settings).connect() as database:
         tables = filter(sa.inspect(database).has_table, ("entities", "feature_views", "feature_services"))
         queries = (sa.text(f"SELECT count(*) FROM {table} WHERE project_id = '{PROJECT}'") for table in tables)
-        return digest(wanted, list(map(database.scalar, queries)))
+        return digest(definitions, list(map(database.scalar, queries)))

@@ -34,10 +34,10 @@ def open_publisher(store: OnlineStore) -> "Publisher":
 
 
 def write_generation(lake: Lake, store: OnlineStore, day: date) -> Generation:
-    with ThreadPoolExecutor(1) as aside:
-        coming = aside.submit(write_table, lake, USER_FEATURES, day, inputs_of(lake, USER_FEATURES, day))
-        import_without("coclick.feature_repo.publisher", "torch")  # Feast takes seconds, and the query need not wait
-    users = coming.result()
+    with ThreadPoolExecutor(1) as executor:
+        future = executor.submit(write_table, lake, USER_FEATURES, day, inputs_of(lake, USER_FEATURES, day))
+        import_without("coclick.feature_repo.publisher", "torch")  # overlap Feast's slow import with the query
+    users = future.result()
     try:
         return write_tables(lake, store, lake.partitions["item_features"][day], users)
     finally:
@@ -49,17 +49,17 @@ def write_tables(lake: Lake, store: OnlineStore, items: Partition, users: Partit
     generation = Generation(new_id(day), day, features_version(lake, day), features_lineage(lake, day), rows)
     store.features.prepare()
     publisher = open_publisher(store)
-    publisher.make_tables()
+    publisher.create_tables()
     lake.ledger.save(generation)
     try:
         store.features.write([Rows.empty(generation.id)])
-        with progress_bar("Publishing", rows) as advance, ThreadPoolExecutor(1) as aside:
-            item_file = aside.submit(write_items, lake.paths([items]), items_file(lake.settings, generation.id))
+        with progress_bar("Publishing", rows) as advance, ThreadPoolExecutor(1) as executor:
+            item_file = executor.submit(write_items, lake.paths([items]), items_file(lake.settings, generation.id))
             for partition in (items, users):
                 publisher.publish(partition.table, lake.paths([partition]), generation.id, advance)
             item_file.result()
     except Exception:
-        # A store that has filled up takes no live clicks until this is gone. If it is down, the next run does it.
+        # A full store rejects live clicks until this is removed. If the store is down, the next run removes it.
         with suppress(Unavailable):
             remove_generation(lake, store, generation)
         raise

@@ -10,7 +10,7 @@ from coclick.spec.feature_views import VIEWS
 from coclick.utils.files import atomic_write
 
 COLUMNS = ["item_id", "neighbors", *VIEWS["item_profile"].features]
-ROWS_AT_ONCE = 32_768
+BATCH_ROWS = 32_768
 
 
 def write_items(sources: Sequence[Path], path: Path) -> None:
@@ -18,11 +18,11 @@ def write_items(sources: Sequence[Path], path: Path) -> None:
     with atomic_write(path) as draft, pa.ipc.new_file(draft, schema) as writer:
         for source in sources:
             with pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
-                for batch in file.iter_batches(ROWS_AT_ONCE, columns=COLUMNS, use_threads=False):
+                for batch in file.iter_batches(BATCH_ROWS, columns=COLUMNS, use_threads=False):
                     writer.write_batch(batch)
 
 
 def read_items(path: Path) -> pa.Table:
-    """Into memory, since a file that is cut short under its memory map would kill the process."""
+    """Not memory-mapped, since truncating a mapped file would kill the process."""
     with pa.OSFile(str(path)) as file:
         return pa.ipc.open_file(file).read_all().select(COLUMNS)

@@ -1,4 +1,4 @@
-"""Every change to what is live. Each ends in one move of the pointer, and only to what is known to be whole."""
+"""Every change to what is live. Each ends in one move of the pointer, and only to a complete release."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ MAX_WITHDRAWN = 50
 
 @contextmanager
 def manage_releases(settings: Settings, lake: Lake | None = None) -> Iterator["ReleaseManager"]:
-    """`lake` is one that was opened between two builds, for publishing."""
+    """To publish, pass a `lake` that was opened while no build was running."""
     require_owner(settings)
     with exclusive(settings, "release"):
         manager = ReleaseManager(lake or Lake(settings))
@@ -44,10 +44,10 @@ class ReleaseManager:
     def state(self) -> ReleaseState:
         return ReleaseState.read(self.ledger, self.store)
 
-    def reconcile(self, coming: date | None = None) -> Release | None:
-        """Make the store, the files and Feast's repository agree with the ledger, and give the live release.
+    def reconcile(self, upcoming_day: date | None = None) -> Release | None:
+        """Make the store, the files and Feast's repository agree with the ledger, and return the live release.
 
-        Features that are lost are published again, unless those of the day that is `coming` will take their place.
+        Lost features are published again, unless those of `upcoming_day` are about to replace them.
         """
         self.store.discard_if_damaged()
         state = self.state()
@@ -58,26 +58,26 @@ class ReleaseManager:
         self.sync_forgotten()
         if not (last := (state := self.state()).last):
             return None
-        is_whole = all([repair.repair_registry(self), repair.repair_item_files(self, state), state.is_stored(last)])
+        is_intact = all([repair.repair_registry(self), repair.repair_item_files(self, state), state.is_stored(last)])
         models = repair.intact_models(self, last)
-        if not is_whole:
-            if coming and needs_publishing(self.lake, last, coming):
+        if not is_intact:
+            if upcoming_day and needs_publishing(self.lake, last, upcoming_day):
                 return None
-            log.warning("The features of release %s are not whole, and are published again.", last.id)
+            log.warning("The features of release %s are incomplete, so they are being published again.", last.id)
             return self._publish(self._day_to_restore(last), state)
-        wanted = last.settings
+        settings = last.settings
         if not last.restores and state.generations[last.generation].inputs == features_version(self.lake, last.day):
-            wanted = ReleaseSettings.of(self.settings)
-        if state.live and models == last.models and wanted == last.settings and last.files:
+            settings = ReleaseSettings.of(self.settings)
+        if state.live and models == last.models and settings == last.settings and last.files:
             self.artifacts.put(last)  # the settings may name object storage for the first time
             return last
-        return self.make_live(last, state, models=models, settings=wanted or ReleaseSettings.of(self.settings))
+        return self.make_live(last, state, models=models, settings=settings or ReleaseSettings.of(self.settings))
 
     def publish(self, day: date) -> Release:
         """Release a day's features with the live models, unless they or a later day's are live, or were rolled back."""
-        if (live := self.reconcile(coming=day)) and not needs_publishing(self.lake, live, day):
+        if (live := self.reconcile(upcoming_day=day)) and not needs_publishing(self.lake, live, day):
             if is_withdrawn(self.lake, live, day):
-                log.info("The features of %s were rolled back, and stay so until they are corrected.", day)
+                log.info("The features of %s were rolled back, and are not published until they are corrected.", day)
             return live
         return self._publish(day, self.state())
 
@@ -88,25 +88,25 @@ class ReleaseManager:
         return self.make_live(live, state, models=models, restores=None, **changes)
 
     def rollback(self, release_id: str | None = None) -> Release:
-        """Restore the release named, or else the last one before the live features. No run undoes this."""
+        """Restore the named release, or else the last one before the live features. No run undoes this."""
         require_known(self.state(), self.store)
         if not (live := (state := self.state()).last):
             raise CoclickError(f"No release is live in {self.store.name}, so there is none to roll back.")
-        whole = [each for each in state.history if each.id != live.id and is_restorable(each, state, self.artifacts)]
-        named = next((each for each in whole if each.id == release_id), None)
-        if not (target := named if release_id else state.rollback_target(live, whole)):
-            wanted = f"Release {release_id} is not one that" if release_id else "There is no earlier release that"
-            raise CoclickError(f"{wanted} can be restored. `coclick releases` lists those that can.")
+        intact = [past for past in state.history if past.id != live.id and is_restorable(past, state, self.artifacts)]
+        named = next((past for past in intact if past.id == release_id), None)
+        if not (target := named if release_id else state.rollback_target(live, intact)):
+            subject = f"Release {release_id} is not one that" if release_id else "There is no earlier release that"
+            raise CoclickError(f"{subject} can be restored. `coclick releases` lists those that can.")
 
         withdrawn, restored = dict(live.withdrawn), state.generations[target.generation]
-        for release in [*(each for each in state.history if each.released_at > target.released_at), live]:
+        for release in [*(past for past in state.history if past.released_at > target.released_at), live]:
             generation = state.generations.get(release.generation, restored)
             withdrawn[release.id] = (
                 generation.inputs if generation.lineage_digest == restored.lineage_digest else generation.lineage_digest
             )
-        own = {restored.inputs, restored.lineage_digest}
-        kept = [(release, "" if each in own else each) for release, each in withdrawn.items() if release != target.id]
-        # A model that is waiting to be promoted learned from what is being rolled back.
+        allowed = {restored.inputs, restored.lineage_digest}
+        kept = [(name, "" if digest in allowed else digest) for name, digest in withdrawn.items() if name != target.id]
+        # A model awaiting promotion was trained on the data that is being rolled back.
         for run in self.ledger.all(TrainingRun):
             if run.state == "passed":
                 run.state, run.reasons = "rejected", ["a rollback came before its promotion"]
@@ -118,34 +118,32 @@ class ReleaseManager:
         return self.make_live(target, state, **changes, settings=target.settings or live.settings)
 
     def adopt_generations(self) -> None:
-        """Answer for what another home, or a later ledger, left in the store."""
+        """Record the generations that another home, or a newer ledger, left in the store."""
         state = self.state()
-        found = {*state.stored_rows, *([state.pointer.generation, *state.pointer.kept] if state.pointer else [])}
-        for name in found - state.generations.keys():
+        stored = {*state.stored_rows, *([state.pointer.generation, *state.pointer.kept] if state.pointer else [])}
+        for name in stored - state.generations.keys():
             self.ledger.save(Generation(name, date.fromisoformat(name.partition(".")[0]), "", ADOPTED, rows=0))
         if state.pointer and state.is_unrecorded and state.history:
-            # It has our features with models that we lack, so our last release takes its place.
+            # The store's release has this home's features but models that it lacks, so the last release replaces it.
             self.record(state.history[-1].model_copy(update={"released_at": state.pointer.released_at}))
 
     def sync_forgotten(self) -> None:
         """The store needs the digests to drop forgotten users' live events, and a restored ledger may lack some."""
-        ours, theirs = {each.digest: each.length for each in self.ledger.all(Forgotten)}, self.store.clicks.forgotten()
-        if ours.keys() - theirs.keys():
-            self.store.clicks.add_forgotten(ours)
-        if missing := theirs.keys() - ours.keys():
-            self.ledger.save(*(Forgotten(digest, theirs[digest]) for digest in missing))
+        in_ledger = {user.digest: user.length for user in self.ledger.all(Forgotten)}
+        in_store = self.store.clicks.forgotten()
+        if in_ledger.keys() - in_store.keys():
+            self.store.clicks.add_forgotten(in_ledger)
+        if missing := in_store.keys() - in_ledger.keys():
+            self.ledger.save(*(Forgotten(digest, in_store[digest]) for digest in missing))
 
     def renew_checksums(self) -> None:
-        """After users have been erased from the saved models. Servers then load them again."""
+        """Call after erasing users from the saved models. Servers then reload the models."""
         state = self.state()
 
         def renewed(release: Release) -> Release:
-            changed = {
-                name for name in release.files if name.startswith("models/") and (self.artifacts.folder / name).exists()
-            }
-            return release.model_copy(
-                update={"files": release.files | {name: Checksum.of(self.artifacts.folder / name) for name in changed}}
-            )
+            paths = {name: self.artifacts.folder / name for name in release.files if name.startswith("models/")}
+            checksums = {name: Checksum.of(path) for name, path in paths.items() if path.exists()}
+            return release.model_copy(update={"files": release.files | checksums})
 
         for release in filter(state.is_stored, state.history):
             self.record(renewed(release))
@@ -154,7 +152,7 @@ class ReleaseManager:
             self.make_live(renewed(live), state, models=models, erasures=live.erasures + 1)
 
     def remove_unneeded(self) -> None:
-        """Remove the generations that nothing needs, those of attempts that failed among them."""
+        """Remove the generations that nothing needs, including those of failed attempts."""
         state = self.state()
         grace = timedelta(minutes=self.settings.retention.generation_minutes)
         needed = state.needed_generations(grace) | ({state.pointer.generation} if state.pointer else set())
@@ -163,14 +161,14 @@ class ReleaseManager:
                 generations.remove_generation(self.lake, self.store, generation)
 
     def make_live(self, base: Release, state: ReleaseState, **changes: Any) -> Release:
-        """Move the pointer to a release like `base`. The generation that it leaves stays, for servers yet to move."""
-        before = state.pointer
-        # Releases are ordered by their times, whatever this host's clock says.
-        times = [each.released_at + timedelta(microseconds=1) for each in (before, state.last) if each]
+        """Make a changed copy of `base` live. The outgoing generation is kept for servers that still use it."""
+        outgoing = state.pointer
+        # Releases are ordered by time, so the new one must be latest even if this host's clock is behind.
+        times = [past.released_at + timedelta(microseconds=1) for past in (outgoing, state.last) if past]
         release = base.model_copy(update={"released_at": max([now(), *times]), **changes})
         kept = {release.generation}
-        if before:
-            kept |= set(before.kept) if before.generation == release.generation else {before.generation}
+        if outgoing:
+            kept |= set(outgoing.kept) if outgoing.generation == release.generation else {outgoing.generation}
         (generation,) = self.ledger.all(Generation, Generation.id == release.generation)
         identity = {"id": generations.new_id(release.day), "kept": sorted(kept)}
         release = release.model_copy(update={**identity, "files": self.artifacts.checksums(release)})
@@ -206,7 +204,7 @@ class ReleaseManager:
         generation = generations.write_generation(self.lake, self.store, day)
         release = self.release_generation(generation, state)
         self.remove_unneeded()
-        # Live clicks are kept for as long as the logs may come late with them, and a rollback may need them.
+        # Live clicks are kept while their logs may still arrive late, or a rollback may need them.
         oldest = min(day, state.last.day if state.last else day) - timedelta(days=self.settings.logs.late_days)
         self.store.clicks.expire(before=int(self.settings.end_of(oldest).timestamp()) * 10**6)
         items = self.lake.partitions["item_features"][day].rows
@@ -215,7 +213,7 @@ class ReleaseManager:
         return release
 
     def _day_to_restore(self, last: Release) -> date:
-        """The release's own day or, if the lake now has features for it that must not be live, an earlier one."""
+        """The release's day, or an earlier one if that day's current features are withdrawn or fail their check."""
         for day in reversed(days_with_features(self.lake)):
             check = current_feature_check(self.lake, day)
             if day <= last.day and not is_withdrawn(self.lake, last, day) and not (check and check.blocks_release):

@@ -19,12 +19,12 @@ from coclick.utils.checksums import Checksum
 
 class LiveModel(BaseModel, frozen=True):
     id: str
-    log_loss: float  # on the newest holdout that it was judged on
+    log_loss: float  # on the newest holdout that it was evaluated on
     outranked: bool = False  # whether another live model ranked clearly better there
 
 
 class ReleaseSettings(BaseModel, frozen=True):
-    """The settings that shape an answer. A serving host takes them from the release, and not from its own file."""
+    """The settings that affect a response. A serving host reads them from the release, not from its own file."""
 
     timezone: ZoneInfo
     freshness: str
@@ -50,11 +50,11 @@ class Release(BaseModel, frozen=True):
     # A release from before ledger 0006 lacks these two until the next run.
     settings: ReleaseSettings | None = None
     files: dict[str, Checksum] = {}  # by their paths below releases/
-    # The generation before.
+    # The previous generation.
     previous: str | None = None
-    # The generations that are in the store, whole, for as long as this release is live.
+    # The generations that stay complete in the store while this release is live.
     kept: list[str] = []
-    # Goes up when a user is erased from the saved models, so that servers load them again.
+    # Incremented when a user is erased from the saved models, so that servers reload them.
     erasures: int = 0
     # If it is a rollback: the release that it restores.
     restores: str | None = None
@@ -64,8 +64,8 @@ class Release(BaseModel, frozen=True):
     @property
     def ranked_models(self) -> list[str]:
         """Best first."""
-        standings = {name: (model.outranked, model.log_loss) for name, model in self.models.items()}
-        return [*sorted(standings, key=standings.__getitem__), ITEM_CTR]
+        sort_keys = {name: (model.outranked, model.log_loss) for name, model in self.models.items()}
+        return [*sorted(sort_keys, key=sort_keys.__getitem__), ITEM_CTR]
 
     @property
     def best_model(self) -> str:

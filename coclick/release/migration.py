@@ -18,7 +18,7 @@ def migrate_releases(manager: "ReleaseManager") -> None:
     manager.store.discard_if_damaged()
     if (state := manager.state()).is_foreign:
         return
-    # These links to features that are no longer stored hold users' data.
+    # This folder links to features that are no longer stored, and so keeps users' data on disk.
     shutil.rmtree(repository(manager.settings) / "offline", ignore_errors=True)
     for weights in manager.settings.releases_path.glob("models/*/*.safetensors"):
         if (card := weights.with_name("model.json")).exists():

@@ -1,4 +1,4 @@
-"""Which home may write to a Redis or a bucket. The ledger and the store each keep the same record, and must agree."""
+"""Which home may write to a Redis or a bucket. The ledger and the store each record the owner, and must agree."""
 
 import uuid
 
@@ -17,74 +17,71 @@ ADOPT = "`coclick adopt`"
 
 
 def require_owner(settings: Settings) -> None:
-    """Refuse a copy of a home, a store of another home, and another store than the usual one. Claim a free one."""
+    """Reject a copied home, another home's store, or a store other than the recorded one. Claim an unowned store."""
     if settings._is_dry_run:
         return
     ledger, store = Ledger(settings), open_store(settings)
     if claim := check_owner(ledger, store):
         with exclusive(settings, "owner"):
             if claim := check_owner(ledger, store):
-                theirs = owner_in_store(store)
-                _record(ledger, store, claim, replace=bool(theirs and theirs.token == claim.token))
-                check_owner(ledger, store)  # another home may have been quicker
+                in_store = owner_in_store(store)
+                _record(ledger, store, claim, replace=bool(in_store and in_store.token == claim.token))
+                check_owner(ledger, store)  # another home may have claimed it first
 
 
 def check_owner(ledger: Ledger, store: OnlineStore) -> StoreOwner | None:
-    """Writes nothing. Gives the record to write, if the stored ones are missing or out of date."""
-    settings, ours = ledger.settings, owner_in_ledger(ledger)
-    here, name = HomeLocation.of(settings.home), store.name if settings.online_store else None
-    if ours and ours.store and not name:
+    """Writes nothing. Returns the record to write, if the stored ones are missing or out of date."""
+    settings, in_ledger = ledger.settings, owner_in_ledger(ledger)
+    location, name = HomeLocation.of(settings.home), store.name if settings.online_store else None
+    if in_ledger and in_ledger.store and not name:
         raise CoclickError(
-            f"This home publishes to {ours.store}, and `online_store` is not set. Set it in coclick.toml, or as "
+            f"This home publishes to {in_ledger.store}, and `online_store` is not set. Set it in coclick.toml, or as "
             f"COCLICK_ONLINE_STORE. To go back to SQLite, run {ADOPT}."
         )
     if not is_shared(settings):
         return None
     require_original(ledger)
-    wanted = StoreOwner(token=ours.token if ours else uuid.uuid4().hex, place=here, store=name)
+    claim = StoreOwner(token=in_ledger.token if in_ledger else uuid.uuid4().hex, place=location, store=name)
     if not name:
-        return None if ours else wanted
+        return None if in_ledger else claim
     try:
-        theirs = owner_in_store(store)
+        in_store = owner_in_store(store)
     except Unavailable:
-        if ours and ours.store not in (None, name):
+        if in_ledger and in_ledger.store not in (None, name):
             raise
         return None  # logs can be stored and tables built while it is down
-    if theirs and theirs.token != wanted.token:
+    if in_store and in_store.token != claim.token:
         raise CoclickError(
-            f"The online store {name} belongs to another home, at {theirs.place}. Name another Redis database, or take "
-            f"it over by {ADOPT}."
+            f"The online store {name} belongs to another home, at {in_store.place}. Name another Redis database, or "
+            f"take it over with {ADOPT}."
         )
-    if not theirs:
-        if ours and ours.store not in (None, name):
+    if not in_store:
+        if in_ledger and in_ledger.store not in (None, name):
             raise CoclickError(
-                f"This home publishes to {ours.store}, but `online_store` names {name}. Set it back, or "
-                f"move by {ADOPT}."
+                f"This home publishes to {in_ledger.store}, but `online_store` names {name}. Set it back, or "
+                f"switch stores with {ADOPT}."
             )
         require_known(ReleaseState.read(ledger, store), store)
-    return None if theirs and ours and (ours.place.path, ours.store) == (here.path, name) else wanted
+    is_current = in_store and in_ledger and (in_ledger.place.path, in_ledger.store) == (location.path, name)
+    return None if is_current else claim
 
 
 def require_known(state: ReleaseState, store: OnlineStore) -> None:
     if state.pointer and state.is_foreign:
         raise CoclickError(
             f"The online store {store.name} holds release {state.pointer.id}, which is not in this ledger: another "
-            "home publishes there, or the ledger is older than the store. Name another store, or take it over by "
+            "home publishes there, or the ledger is older than the store. Name another store, or take it over with "
             f"{ADOPT}."
         )
 
 
 def take_over(ledger: Ledger, store: OnlineStore) -> None:
-    """A new token shuts out whichever home had the store."""
+    """A new token locks out the store's previous owner."""
     settings = ledger.settings
     with exclusive(settings, "owner"):
         name = store.name if settings.online_store else None
-        _record(
-            ledger,
-            store,
-            StoreOwner(token=uuid.uuid4().hex, place=HomeLocation.of(settings.home), store=name),
-            replace=True,
-        )
+        owner = StoreOwner(token=uuid.uuid4().hex, place=HomeLocation.of(settings.home), store=name)
+        _record(ledger, store, owner, replace=True)
 
 
 def is_shared(settings: Settings) -> bool:

@@ -1,4 +1,4 @@
-"""The parts of reconciling: each finds one kind of damage to a release, and repairs it if it can."""
+"""The steps of reconciling: each finds one kind of damage to a release, and repairs it if it can."""
 
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def repair_registry(manager: "ReleaseManager") -> bool:
-    """Whether the features can be trusted still, after whatever was done to Feast's repository."""
+    """Restore Feast's repository. False if a view had been removed, since Feast deletes its rows."""
     store, name = manager.store, "feast_registry"
     feast_repo.write_repository(store)
     if manager.ledger.all(Fact, Fact.name == name, Fact.value == feast_repo.registry_version(store)):
@@ -27,10 +27,10 @@ def repair_registry(manager: "ReleaseManager") -> bool:
 
 
 def repair_item_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
-    """Whether the last release has its item file. An earlier generation whose file cannot be made again is removed."""
+    """Whether the last release has its item file. An earlier generation whose file cannot be rebuilt is removed."""
     artifacts, lake, last = manager.artifacts, manager.lake, state.last
     assert last
-    releases = {each.generation: each for each in [*state.history, last] if each.generation in state.generations}
+    releases = {past.generation: past for past in [*state.history, last] if past.generation in state.generations}
     lost = set()
     for generation, release in releases.items():
         if artifacts.damaged(release, path := items_file(manager.settings, generation)):
@@ -49,11 +49,11 @@ def repair_item_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
 
 
 def intact_models(manager: "ReleaseManager", release: Release) -> dict[str, LiveModel]:
-    """The release's models, but for those whose files are damaged. Their runs are marked to be done again."""
-    sound = {}
+    """The release's models, minus those with damaged files, which are marked for retraining."""
+    intact = {}
     for name, model in release.models.items():
         if not (damaged := manager.artifacts.damaged(release, model_folder(manager.settings, model.id))):
-            sound[name] = model
+            intact[name] = model
             continue
         runs = manager.ledger.all(TrainingRun, TrainingRun.model == name)
         for run in runs:
@@ -62,4 +62,4 @@ def intact_models(manager: "ReleaseManager", release: Release) -> dict[str, Live
                 run.state, run.reasons = "retired", [f"{damaged[0].name} was missing or damaged"]
             run.inputs = ""
         manager.ledger.save(*runs)
-    return sound
+    return intact

@@ -1,4 +1,4 @@
-"""Where the releases stand, as the ledger and the online store have it. Nothing here writes."""
+"""A read-only snapshot of the releases, from the ledger and the online store."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -22,26 +22,26 @@ class ReleaseState:
 
     @classmethod
     def read(cls, ledger: Ledger, store: OnlineStore) -> Self:
-        # The ledger learns of a generation before the store does, so it is read after.
+        # A generation is written to the ledger before the store, so the ledger is read second.
         pointer, stored_rows = parse_pointer(store.pointer()), store.features.row_counts()
         history = [Release.model_validate(past.manifest) for past in ledger.all(PastRelease)]
         generations = {generation.id: generation for generation in ledger.all(Generation)}
-        return cls(pointer, sorted(history, key=lambda each: each.released_at), generations, stored_rows)
+        return cls(pointer, sorted(history, key=lambda past: past.released_at), generations, stored_rows)
 
     @property
     def is_foreign(self) -> bool:
-        """Whether the store's release is of another home, or of a later ledger than this one."""
+        """Whether the store's release comes from another home, or from a newer ledger than this one."""
         known = self.generations.keys() | {release.generation for release in self.history}
         return self.pointer is not None and self.pointer.generation not in known
 
     @property
     def adopted(self) -> set[str]:
-        """The generations that came with the store. They stay only until servers have left them."""
+        """The generations taken over with the store. They are kept only until servers stop using them."""
         return {generation.id for generation in self.generations.values() if generation.lineage_digest == ADOPTED}
 
     @property
     def is_unrecorded(self) -> bool:
-        """Whether the live release's maker was killed just after moving the pointer."""
+        """Whether a process was killed between moving the pointer and recording the release."""
         if not self.pointer or self.is_foreign or self.pointer.generation in self.adopted:
             return False
         return not self.history or self.pointer.released_at > self.history[-1].released_at
@@ -53,7 +53,7 @@ class ReleaseState:
 
     @property
     def live(self) -> Release | None:
-        """The same, if the store has it. One that is new, emptied or restored from an old dump does not."""
+        """`last`, if the store has it. A store that is new, emptied or restored from an old dump does not."""
         last = self.last
         return last if last and self.pointer and self.pointer.id == last.id and self.is_stored(last) else None
 
@@ -61,19 +61,19 @@ class ReleaseState:
         """Whether every row of its features is in the store."""
         if not (generation := self.generations.get(release.generation)):
             return False
-        if generation.rows is None:  # from before rows were counted, when the pointer alone vouched for them
+        if generation.rows is None:  # from before rows were counted, when only the pointer was checked
             return self.pointer is not None and generation.id in (self.pointer.generation, *self.pointer.kept)
         return self.stored_rows.get(generation.id, -1) >= generation.rows
 
     def rollback_target(self, live: Release, releases: list[Release]) -> Release | None:
-        """The features before the live ones, with the models that they ended with. Failing that, the models before.
+        """The last release of the previous features or, failing that, the live features with the previous models.
 
-        Features that differ only by late events share their faults, and are passed over if there are others.
+        Features that differ only by late events share their errors, so they are skipped if there are others.
         """
-        sound = [each for each in releases if each.id not in (live.id, live.restores, *live.withdrawn)]
-        earlier = [each for each in sound if each.generation != live.generation and each.day <= live.day]
-        different = [each for each in earlier if self.lineage_digest(each) != self.lineage_digest(live)]
-        same = [each for each in sound if each.generation == live.generation and each.models not in (live.models, {})]
+        usable = [past for past in releases if past.id not in (live.id, live.restores, *live.withdrawn)]
+        earlier = [past for past in usable if past.generation != live.generation and past.day <= live.day]
+        different = [past for past in earlier if self.lineage_digest(past) != self.lineage_digest(live)]
+        same = [past for past in usable if past.generation == live.generation and past.models not in (live.models, {})]
         return next(reversed(different or earlier or same), None)
 
     def lineage_digest(self, release: Release) -> str:
@@ -89,6 +89,6 @@ class ReleaseState:
             live,
             self.rollback_target(live, stored),
             self.rollback_target(live, [release for release in stored if release.day < live.day]),
-            *(each for each, successor in pairwise(self.history) if successor.released_at > now() - grace),
+            *(past for past, successor in pairwise(self.history) if successor.released_at > now() - grace),
         ]
         return {*live.kept, *(release.generation for release in needed if release)}

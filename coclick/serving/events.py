@@ -1,4 +1,4 @@
-"""The events that servers send as they happen, and the limits on what a request may hold."""
+"""Schemas of live events, and the size limits of a request."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
@@ -20,12 +20,12 @@ MAX_EVENTS = 1000
 EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
 
 
-def _as_text(value: Any) -> Any:
+def _int_to_str(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
 def require_plausible(time: datetime, ahead: timedelta = timedelta(days=366)) -> datetime:
-    """A time from a wrong clock, or in the wrong unit, may not even have a date in the home's zone."""
+    """A time from a wrong clock, or in the wrong unit, can overflow when converted to the home's time zone."""
     if not EARLIEST <= time <= datetime.now(UTC) + ahead:
         limit = f"{ahead.days} days" if ahead.days else f"{ahead.seconds // 60} minutes"
         raise ValueError(f"it is before {EARLIEST.year}, or more than {limit} in the future")
@@ -35,17 +35,17 @@ def require_plausible(time: datetime, ahead: timedelta = timedelta(days=366)) ->
 Id = Annotated[
     str,
     StringConstraints(strict=True, min_length=1, max_length=MAX_ID_LENGTH),
-    BeforeValidator(_as_text, json_schema_input_type=str | int),
+    BeforeValidator(_int_to_str, json_schema_input_type=str | int),
 ]
 Ids = Annotated[list[Id], Field(max_length=MAX_ITEMS, fail_fast=True)]
 Time = Annotated[AwareDatetime, AfterValidator(lambda time: require_plausible(time, CLOCK_SKEW))]
 
 
-class Strict(BaseModel, extra="forbid"):
+class StrictModel(BaseModel, extra="forbid"):
     pass
 
 
-class Shown(Strict):
+class PageItems(StrictModel):
     """The items of a page, top first. Give `positions` only if they have gaps or ties."""
 
     item_ids: Ids
@@ -58,14 +58,14 @@ class Shown(Strict):
         return self
 
 
-class PageView(Shown):
-    """A page, for the clicks that will name its request."""
+class PageView(PageItems):
+    """A page, stored for later clicks that carry its `request_id`."""
 
     type: Literal["page_view"] = "page_view"
     request_id: Id
 
 
-class Click(Strict):
+class Click(StrictModel):
     """Its context comes from `page`, else from the page view with its `request_id`."""
 
     type: Literal["click"] = "click"
@@ -74,26 +74,26 @@ class Click(Strict):
     event_time: Time = Field(default_factory=lambda: datetime.now(UTC), description="Default: now.")
     request_id: Id | None = None
     page: Annotated[
-        Shown | None,
+        PageItems | None,
         BeforeValidator(
             lambda page: {"item_ids": page} if isinstance(page, list | tuple) else page,
-            json_schema_input_type=Ids | Shown | None,
+            json_schema_input_type=Ids | PageItems | None,
         ),
     ] = None
 
 
-def _with_type(event: Any) -> Any:
+def _default_to_click(event: Any) -> Any:
     return {"type": "click", **event} if isinstance(event, dict) else event
 
 
-Event = Annotated[Click | PageView, Field(discriminator="type"), BeforeValidator(_with_type)]
+Event = Annotated[Click | PageView, Field(discriminator="type"), BeforeValidator(_default_to_click)]
 
 
-class Events(Strict):
+class Events(StrictModel):
     events: Annotated[list[Event], Field(max_length=MAX_EVENTS, fail_fast=True)]
 
 
 def first_error(errors: Any) -> str:
-    """Names the field, and repeats nothing of its value."""
-    place = ".".join(str(part)[:50] for part in errors[0]["loc"] if part != "body")
-    return f"{place or 'body'}: {errors[0]['msg'].removeprefix('Value error, ')[:200]}"
+    """Names the field, and never echoes its value."""
+    field = ".".join(str(part)[:50] for part in errors[0]["loc"] if part != "body")
+    return f"{field or 'body'}: {errors[0]['msg'].removeprefix('Value error, ')[:200]}"

@@ -27,26 +27,26 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("coclick")
 
-# A model that could not be loaded is not tried again for this long.
+# A model that fails to load is retried after this long.
 RETRY_SECONDS = 10
 
 
 class LoadedRelease:
-    def __init__(self, settings: Settings, release: Release, pointer: bytes, before: "LoadedRelease | None") -> None:
+    def __init__(self, settings: Settings, release: Release, pointer: bytes, old: "LoadedRelease | None") -> None:
         self.settings, self.release, self.pointer, self._artifacts = settings, release, pointer, ArtifactStore(settings)
-        self.rules = release.settings or ReleaseSettings.of(settings)
-        midnight = datetime.combine(release.day + timedelta(days=1), datetime.min.time(), self.rules.timezone)
-        self.day_end = midnight.timestamp()
+        self.release_settings = release.settings or ReleaseSettings.of(settings)
+        timezone = self.release_settings.timezone
+        self.day_end = datetime.combine(release.day + timedelta(days=1), datetime.min.time(), timezone).timestamp()
         self._rankers: dict[str, Ranker] = {}
         self._failures: dict[str, tuple[float, str]] = {}
         self._loading = threading.Lock()
         self._table: pa.Table
         self._artifacts.get(release)
-        # A model's promotion leaves the features, and the other models, as they were.
-        if before and before.release.generation == release.generation:
-            kept = {model.id for model in release.models.values() if release.erasures == before.release.erasures}
-            self._rankers = {model: ranker for model, ranker in before._rankers.copy().items() if model in kept}
-            self._table, self.items = before._table, before.items
+        # A promotion changes neither the features nor the other models, so they are reused.
+        if old and old.release.generation == release.generation:
+            kept = {model.id for model in release.models.values() if release.erasures == old.release.erasures}
+            self._rankers = {model: ranker for model, ranker in old._rankers.copy().items() if model in kept}
+            self._table, self.items = old._table, old.items
         else:
             self._table = read_items(self._artifacts.require(release, items_file(settings, release.generation)))
 
@@ -55,7 +55,7 @@ class LoadedRelease:
         return ItemIndex(self._table)
 
     def warm(self) -> list[str]:
-        """Do now all that a first request would wait for. Gives the reason for each model that cannot be loaded."""
+        """Load everything that a first request would wait for. Returns the error of each model that fails to load."""
         self.items.warm()
         failures = []
         for name in self.release.models if can_rank() else ():
@@ -68,7 +68,7 @@ class LoadedRelease:
     def info(self) -> ReleaseInfo:
         return ReleaseInfo(self.release.id, str(self.release.day), round(time.time() - self.day_end, 3))
 
-    def lookup(self, user: dict[str, Any], asked: list[str]) -> Lookup:
+    def lookup(self, user: dict[str, Any], item_ids: list[str]) -> Lookup:
         first_hop = self.items.neighbors(user["history"])
         return Lookup(
             release=self.info(),
@@ -76,23 +76,23 @@ class LoadedRelease:
             history=user["history"],
             history_times=user["history_times"],
             context=user["context"],
-            items=self.items.profiles(asked),
-            neighbors=self.items.neighbors(chain(first_hop, asked, *first_hop.values())),
+            items=self.items.profiles(item_ids),
+            neighbors=self.items.neighbors(chain(first_hop, item_ids, *first_hop.values())),
         )
 
     def choose_model(self, name: str | None, preferred: str | None) -> tuple[str, bool]:
-        """The model named, else the preferred one, else the best; and whether a damaged one had to be passed over."""
+        """The named model, else the preferred one, else the best; and whether a damaged one was skipped."""
         release = self.release
         if name and not release.has_model(name):
-            known = ", ".join([*release.models, ITEM_CTR])
-            raise BadRequest(f"Release {release.id} has no model {name[:50]!r}. Its models: {known}.")
+            available = ", ".join([*release.models, ITEM_CTR])
+            raise BadRequest(f"Release {release.id} has no model {name[:50]!r}. Its models: {available}.")
         if name:
             return name, False
         first = release.choose_model(preferred)
-        return next((each, each != first) for each in (first, *release.ranked_models) if self._can_answer(each))
+        return next((model, model != first) for model in (first, *release.ranked_models) if self._can_serve(model))
 
-    def item_ctrs(self, asked: list[str]) -> list[float]:
-        return [self._overall_ctr if item.ctr is None else item.ctr for item in self.items.profiles(asked)]
+    def item_ctrs(self, item_ids: list[str]) -> list[float]:
+        return [self._overall_ctr if item.ctr is None else item.ctr for item in self.items.profiles(item_ids)]
 
     def ranker(self, name: str) -> "Ranker":
         model = self.release.models[name].id
@@ -120,8 +120,8 @@ class LoadedRelease:
                 self._failures[model] = time.monotonic(), reason
         raise Unavailable(reason)
 
-    def _can_answer(self, name: str) -> bool:
-        """A host without PyTorch is set up wrongly, and must say so and not fall back for ever."""
+    def _can_serve(self, name: str) -> bool:
+        """True without PyTorch, so that a misconfigured host raises an error instead of always falling back."""
         if name != ITEM_CTR and can_rank():
             try:
                 self.ranker(name)
@@ -131,7 +131,7 @@ class LoadedRelease:
 
     @cached_property
     def _overall_ctr(self) -> float:
-        """Zero where no page views are logged."""
+        """Zero if no page views are logged."""
         clicks, impressions = (pc.sum(self._table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
         return clicks / impressions if impressions else 0.0
 

@@ -1,4 +1,4 @@
-"""Scoring a request, by laying it out as a sample and encoding it as training does."""
+"""Scoring a request, by formatting it as a sample and encoding it as training does."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -32,9 +32,9 @@ REQUEST = pa.schema(
         "user_numbers": pa.map_(pa.string(), pa.float64()),
     }
 )
-EXPLAINED_BY = 5
-# No score depends on the other items to score, so a long list is taken in parts, which bounds its memory.
-SCORED_AT_ONCE = 512
+MAX_INFLUENCES = 5
+# Items are scored independently, so a long list is split into batches to bound memory.
+SCORING_BATCH = 512
 
 
 class Ranker:
@@ -44,7 +44,7 @@ class Ranker:
         self.position = self.card.reference_position if self.card.training.network.position else None
         self.catalog = self.model.catalog(items)
         self.vectors = self.model.catalog_vectors(self.catalog)
-        self._layout = pa.struct(map(REQUEST.field, self.model.page_columns))
+        self._row_type = pa.struct(map(REQUEST.field, self.model.page_columns))
 
     def warm(self) -> None:
         user = {"user_id": "a", "history": ["a"], "history_times": [0], "context": [["a"]]}
@@ -66,38 +66,38 @@ class Ranker:
     @torch.inference_mode()
     def score(self, request: dict[str, Any]) -> list[float]:
         scores = []
-        for start in range(0, len(request["item_ids"]), SCORED_AT_ONCE):
-            part = {name: request[name][start : start + SCORED_AT_ONCE] for name in ("item_ids", "positions", "labels")}
+        for start in range(0, len(request["item_ids"]), SCORING_BATCH):
+            part = {name: request[name][start : start + SCORING_BATCH] for name in ("item_ids", "positions", "labels")}
             scores += self._logits(request | part).double().sigmoid().tolist()
         return scores
 
     def explain(self, request: dict[str, Any]) -> list[Explanation]:
-        """A click weighs what the log-odds would lose without it. The rest are too many for that, and are estimated."""
+        """A click's weight is the log-odds lost by removing it. Other inputs are too many, so theirs are estimated."""
         if not request["item_ids"]:
             return []
         clicked = list(dict.fromkeys(request["history"]))
         with torch.inference_mode():
-            whole, *without = (self._logits(_without(request, item)) for item in [None, *clicked])
+            full, *ablated = (self._logits(_without_click(request, item)) for item in [None, *clicked])
         explanations = []
-        for slot, others in enumerate(influences(self.model, self._table(request), self.catalog)):
-            clicks = {item: float(whole[slot] - logits[slot]) for item, logits in zip(clicked, without, strict=True)}
-            weights = {"clicks": clicks, **asdict(others)}
-            explanations.append(Explanation(**{name: _heaviest(each) for name, each in weights.items()}))
+        for slot, estimated in enumerate(influences(self.model, self._record_batch(request), self.catalog)):
+            clicks = {item: float(full[slot] - logits[slot]) for item, logits in zip(clicked, ablated, strict=True)}
+            weights = {"clicks": clicks, **asdict(estimated)}
+            explanations.append(Explanation(**{name: _top_influences(by_item) for name, by_item in weights.items()}))
         return explanations
 
-    def _table(self, request: dict[str, Any]) -> pa.RecordBatch:
-        return pa.RecordBatch.from_struct_array(pa.array([request], self._layout))
+    def _record_batch(self, request: dict[str, Any]) -> pa.RecordBatch:
+        return pa.RecordBatch.from_struct_array(pa.array([request], self._row_type))
 
     def _logits(self, request: dict[str, Any]) -> torch.Tensor:
-        pages = self.model.pages(self._table(request), self.catalog)
+        pages = self.model.pages(self._record_batch(request), self.catalog)
         return self.model.served_logits(pages, self.catalog, self.vectors)[0]
 
 
-def _without(request: dict[str, Any], item: str | None) -> dict[str, Any]:
-    kept = [place for place, click in enumerate(request["history"]) if click != item]
-    return request | {name: [request[name][at] for at in kept] for name in ("history", "history_times", "context")}
+def _without_click(request: dict[str, Any], item: str | None) -> dict[str, Any]:
+    kept = [slot for slot, click in enumerate(request["history"]) if click != item]
+    return request | {name: [request[name][slot] for slot in kept] for name in ("history", "history_times", "context")}
 
 
-def _heaviest(weights: dict[str, float]) -> list[Influence]:
+def _top_influences(weights: dict[str, float]) -> list[Influence]:
     ordered = sorted(weights.items(), key=lambda pair: -abs(pair[1]))
-    return [Influence(item, round(weight, 6)) for item, weight in ordered[:EXPLAINED_BY] if weight]
+    return [Influence(item, round(weight, 6)) for item, weight in ordered[:MAX_INFLUENCES] if weight]

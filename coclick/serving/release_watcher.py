@@ -1,4 +1,4 @@
-"""Keeping to the live release as the pointer moves."""
+"""Following the live release as the pointer moves."""
 
 import threading
 import time
@@ -18,51 +18,51 @@ WAIT_FOR_MODELS = timedelta(minutes=5)
 
 
 class ReleaseWatcher:
-    """Opens a new release in the request that first meets it or, if it is `patient`, only when told to catch up."""
+    """Loads a new release in the first request that sees it or, if `patient`, only when refresh() is called."""
 
     def __init__(self, store: OnlineStore, patient: bool) -> None:
         self.store, self.patient = store, patient
         self.loaded: LoadedRelease | None = None
-        self._opening = threading.Lock()
+        self._loading = threading.Lock()
         self._incomplete: LoadedRelease | None = None
-        self._stalled_until, self._stall = 0.0, ""
+        self._stalled_until, self._stall_error = 0.0, ""
 
     @contextmanager
-    def reaching_store(self) -> Iterator[None]:
-        """While a server's store is stalled, its requests fail at once, and only catch_up() waits for an answer."""
+    def circuit_breaker(self) -> Iterator[None]:
+        """After the store times out, a patient client's requests fail fast, and only refresh() waits for the store."""
         if time.monotonic() < self._stalled_until:
-            raise Unavailable(self._stall)
-        with self._noting_stalls():
+            raise Unavailable(self._stall_error)
+        with self._detect_stalls():
             yield
 
     @contextmanager
-    def _noting_stalls(self) -> Iterator[None]:
+    def _detect_stalls(self) -> Iterator[None]:
         started, timeout = time.monotonic(), self.store.settings.serving.store_timeout_seconds
         try:
             yield
         except Unavailable as error:
             if self.patient and time.monotonic() - started >= timeout:
-                self._stalled_until, self._stall = time.monotonic() + 1 + 2 * timeout, str(error)
+                self._stalled_until, self._stall_error = time.monotonic() + 1 + 2 * timeout, str(error)
             raise
 
     def read_user(self, user: str) -> tuple[LoadedRelease, dict[str, Any]]:
-        """A user's features, and the release that they are of. Unless the pointer has moved, it is one round trip."""
+        """A user's features and their release, in one round trip unless the pointer has moved."""
         if self.patient and not self.loaded:
             raise Unavailable(f"No release from {self.store.name} is loaded yet. `coclick status` says if one is live.")
-        loaded = self.loaded or self.catch_up()
+        loaded = self.loaded or self.refresh()
         while True:
             values, pointer = self.store.read_user(loaded.release.generation, user)
-            if pointer == loaded.pointer or (self.patient and self._is_kept(loaded, pointer)):
+            if pointer == loaded.pointer or (self.patient and self._is_retained(loaded, pointer)):
                 return loaded, {name: decode(value) for name, value in values.items()}
-            loaded = self.catch_up()
+            loaded = self.refresh()
 
-    def catch_up(self) -> LoadedRelease:
-        # Asked outside the lock first, so that a store which hangs keeps no other thread waiting here.
-        with self._noting_stalls():
+    def refresh(self) -> LoadedRelease:
+        # Read outside the lock first, so that a hung store blocks no other thread here.
+        with self._detect_stalls():
             pointer, self._stalled_until = self.store.pointer(), 0
         if (loaded := self.loaded) and loaded.pointer == pointer:
             return loaded
-        with self._opening:
+        with self._loading:
             pointer = self.store.pointer()
             if not self.loaded or pointer != self.loaded.pointer:
                 release = parse_pointer(pointer)
@@ -73,13 +73,13 @@ class ReleaseWatcher:
                     loaded = LoadedRelease(self.store.settings, release, pointer, self.loaded)
                 failures = loaded.warm() if self.patient else []
                 is_new = datetime.now(UTC) - release.released_at < WAIT_FOR_MODELS
-                if failures and is_new and self.loaded and self._is_kept(self.loaded, pointer):
+                if failures and is_new and self.loaded and self._is_retained(self.loaded, pointer):
                     self._incomplete = loaded
                     raise Unavailable(failures[0])
                 self.loaded, self._incomplete = loaded, None
             return self.loaded
 
-    def _is_kept(self, loaded: LoadedRelease, pointer: bytes | None) -> bool:
-        """A generation that may have been removed would give every user an empty history."""
+    def _is_retained(self, loaded: LoadedRelease, pointer: bytes | None) -> bool:
+        """Whether its generation is still stored. A removed one would give every user an empty history."""
         live = parse_pointer(pointer)
         return live is not None and loaded.release.generation in live.kept

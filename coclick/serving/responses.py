@@ -1,4 +1,4 @@
-"""What the client gives back. dataclasses.asdict() of any answer is plain JSON."""
+"""The client's responses. dataclasses.asdict() of any of them is JSON-serialisable."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +48,7 @@ class Influence:
 
 @dataclass
 class Explanation:
-    """What weighed most in one score, for or against. A list is empty if the model does not read that input."""
+    """The inputs that moved one score most, up or down. A list is empty if the model does not read that input."""
 
     clicks: list[Influence]
     neighbors: list[Influence]
@@ -65,4 +65,4 @@ class Ranking:
     scores: list[float]
     ab_test: str | None = None  # the test that chose the model
     explanations: list[Explanation] | None = None  # one for each item, on request
-    degraded: bool = False  # the store failed and the user was taken for a stranger, or a damaged model was passed over
+    degraded: bool = False  # the store failed and the user was ranked as anonymous, or a damaged model was skipped

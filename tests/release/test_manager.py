@@ -17,27 +17,27 @@ from tests.support.ports import free_port
 from tests.support.redis_server import PASSWORD, redis_server
 
 
-def correct(home, items):
+def publish_correction(home, items):
     home.write_day(1, pages=1, items=items)
     return home.run("publish", days=[march(1)], reingest=True)
 
 
-def test_a_corrected_day_goes_live_and_old_generations_go(home, each_store):
+def test_a_corrected_day_goes_live_and_old_generations_are_removed(home, each_store):
     home.configure(retention__generation_minutes=0)
     client = Client(home.path)
     for items in ("AB", "CD", "EF", "GH"):
-        correct(home, items)
+        publish_correction(home, items)
         assert client.lookup("u0", ["A"]).history == list(reversed(items))
     assert client.lookup("u0", ["A"]).neighbors["A"] == []
     assert len(home.keys_online()) == 2 * 3
     assert len(list(home.path.glob("releases/generations/*"))) == 2
 
 
-def test_a_rollback_gives_the_earlier_values_until_something_new_comes(home, each_store):
-    client = Client(correct(home, "AB").path)
+def test_a_rollback_serves_the_earlier_values_until_new_data_arrives(home, each_store):
+    client = Client(publish_correction(home, "AB").path)
     with pytest.raises(CoclickError, match="no earlier release"):
         rollback(home.settings)
-    correct(correct(home, "CD"), "EF")
+    publish_correction(publish_correction(home, "CD"), "EF")
     for restored in (["D", "C"], ["B", "A"]):
         rollback(home.settings)
         assert client.lookup("u0").history == restored
@@ -47,36 +47,36 @@ def test_a_rollback_gives_the_earlier_values_until_something_new_comes(home, eac
 
     rollback(home.settings, describe_releases(home.settings)[2]["id"])
     assert client.lookup("u0").history == ["F", "E"]
-    correct(home, "GH")
+    publish_correction(home, "GH")
     rollback(home.settings)
     assert client.lookup("u0").history == ["F", "E"]
 
 
 def test_a_rollback_restores_the_models_with_the_features(shop):
-    def answers():
+    def responses():
         client, at = Client(shop.path), shop.settings.end_of(march(5))
         return client.lookup("u1").history, [
             client.rank("u1", ["i1"], None, None, m, at).scores for m in ("gin", "dcin")
         ]
 
-    before = answers()
+    before = responses()
     replace(SMALL_SHOP, days=5).write(shop.logs, march(5))
-    assert shop.run(None).status()["release"]["day"] == "2026-03-05" and answers() != before
+    assert shop.run(None).status()["release"]["day"] == "2026-03-05" and responses() != before
     release = rollback(shop.settings)
-    assert (release.day, answers()) == (march(4), before)
+    assert (release.day, responses()) == (march(4), before)
     assert shop.run(None).status()["release"]["id"] == release.id
 
 
-def test_a_patient_client_keeps_to_a_generation_only_while_it_is_kept(home):
+def test_a_patient_client_stays_on_a_generation_only_while_it_is_retained(home):
     home.configure(retention__generation_minutes=0)
-    client = Client(correct(home, "AB").path, patient=True)
+    client = Client(publish_correction(home, "AB").path, patient=True)
     client.refresh()
-    assert correct(home, "CD") and client.lookup("u0").history == ["B", "A"]
-    assert correct(home, "EF") and client.lookup("u0").history == ["F", "E"]
+    assert publish_correction(home, "CD") and client.lookup("u0").history == ["B", "A"]
+    assert publish_correction(home, "EF") and client.lookup("u0").history == ["F", "E"]
 
 
 def test_a_sqlite_store_that_is_broken_is_an_error_and_not_an_empty_history(home):
-    client = Client(correct(home, "AB").path)
+    client = Client(publish_correction(home, "AB").path)
     client.lookup("u0")
     with sqlite3.connect(home.path / "online.db") as store:
         store.execute("DROP TABLE coclick_user_behaviour")
@@ -103,13 +103,13 @@ def test_redis_that_is_down_is_an_error_and_a_run_fills_it_again(shop, tmp_path,
     assert (shop.path / "feature_repo/feature_store.yaml").stat().st_mode & 0o077 == 0
 
 
-def test_a_redis_that_evicts_or_has_another_homes_release_is_refused(home, tmp_path, monkeypatch):
-    other = correct(Home(tmp_path / "other"), "XY")
+def test_a_redis_that_evicts_or_has_another_homes_release_is_rejected(home, tmp_path, monkeypatch):
+    other = publish_correction(Home(tmp_path / "other"), "XY")
     with redis_server(tmp_path) as url:
         monkeypatch.setenv("COCLICK_ONLINE_STORE", url)
         redis.Redis.from_url(url).config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
         with pytest.raises(CoclickError, match="noeviction"):
-            correct(home, "AB")
+            publish_correction(home, "AB")
         redis.Redis.from_url(url).config_set("maxmemory-policy", "noeviction")
         home.run("publish")
         with pytest.raises(CoclickError, match="another home"):
@@ -117,8 +117,8 @@ def test_a_redis_that_evicts_or_has_another_homes_release_is_refused(home, tmp_p
         assert Client(home.path).lookup("u0").history == ["B", "A"]
 
 
-def test_a_forked_process_reads_by_a_connection_of_its_own(home, each_store):
-    client = Client(correct(home, "AB").path)
+def test_a_forked_process_opens_its_own_connection(home, each_store):
+    client = Client(publish_correction(home, "AB").path)
     client.lookup("u0")
     child = os.fork()
     user, expected = ("u0", ["B", "A"]) if child else ("stranger", [])

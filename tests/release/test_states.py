@@ -29,11 +29,11 @@ SETTINGS = {**NEVER_STALE, "training__models": [], "retention__generation_minute
 
 
 class Killed(BaseException):
-    """Nothing catches it, so nothing tidies up. tests/pipeline/test_faults.py sends the real signal."""
+    """Nothing catches it, so no cleanup runs. tests/pipeline/test_faults.py sends the real signal."""
 
 
 class Releases(RuleBasedStateMachine):
-    """What is right is worked out here from the clicks that were delivered, with no help from Coclick."""
+    """The expected values are computed here from the delivered clicks, independently of Coclick."""
 
     def __init__(self, folder):
         super().__init__()
@@ -43,13 +43,13 @@ class Releases(RuleBasedStateMachine):
         if self.url:
             redis.Redis.from_url(self.url.get_secret_value()).flushall()
         self.days, self.late, self.forgotten, self.models = 0, [], set(), {}
-        self.least_day, self.is_rolled_back, self.is_mended = 0, False, False
+        self.is_rolled_back, self.is_repaired = False, False
 
     def histories(self, user, day):
-        """Late clicks come in order, and a release has those that had come when it was made."""
+        """Every valid history: late clicks arrive in order, and a release has those that arrived before it was made."""
         if user in self.forgotten:
             return [[]]
-        clicks = [(each, place, ITEMS[each + place]) for each in range(1, day + 1) for place in (0, 1)]
+        clicks = [(past, slot, ITEMS[past + slot]) for past in range(1, day + 1) for slot in (0, 1)]
         late = [click for click in self.late if user == "u0" and click[0] <= day]
         return [
             [item for *_, item in sorted(clicks + late[:count], reverse=True)][:20] for count in range(len(late) + 1)
@@ -72,10 +72,10 @@ class Releases(RuleBasedStateMachine):
     @rule()
     def run(self):
         self.home.run(None)
-        self.is_mended = True
+        self.is_repaired = True
         if not self.is_rolled_back:
-            found = Client(self.home.path).lookup("u0")
-            assert (found.release.day, found.history) == (str(march(self.days)), self.histories("u0", self.days)[-1])
+            lookup = Client(self.home.path).lookup("u0")
+            assert (lookup.release.day, lookup.history) == (str(march(self.days)), self.histories("u0", self.days)[-1])
 
     @rule()
     def late_click(self):
@@ -101,7 +101,7 @@ class Releases(RuleBasedStateMachine):
 
     @rule(user=st.sampled_from(USERS[1:]))
     def erase(self, user):
-        if not self.is_mended:
+        if not self.is_repaired:
             self.run()
         forget(self.home.settings, [user])
         self.forgotten.add(user)
@@ -112,7 +112,7 @@ class Releases(RuleBasedStateMachine):
         owner, count = owners.get(where, manager.ReleaseManager), iter(range(calls, -99, -1))
         step = getattr(owner, where)
 
-        def dying(*arguments):
+        def step_or_kill(*arguments):
             if not next(count):
                 raise Killed
             return step(*arguments)
@@ -120,12 +120,12 @@ class Releases(RuleBasedStateMachine):
         self.deliver()
         self.is_rolled_back = False
         with pytest.MonkeyPatch.context() as patch, suppress(Killed):
-            patch.setattr(owner, where, dying)
+            patch.setattr(owner, where, step_or_kill)
             self.home.run(None)
 
     @rule()
     def empty_store(self):
-        self.is_mended = False
+        self.is_repaired = False
         if self.url:
             redis.Redis.from_url(self.url.get_secret_value()).flushall()
         else:
@@ -135,10 +135,10 @@ class Releases(RuleBasedStateMachine):
     @rule(
         part=st.sampled_from(["lake", "releases/generations", "releases/models"]),
         pick=st.integers(0, 99),
-        cut=st.booleans(),
+        truncates=st.booleans(),
     )
-    def damage(self, part, pick, cut):
-        # Files have random names, so they are picked by their order of writing.
+    def damage(self, part, pick, truncates):
+        # Files have random names, so they are picked by modification time.
         files = [
             path for path in (self.home.path / part).rglob("*.*") if path.is_file() and ".drafts" not in path.parts
         ]
@@ -146,35 +146,35 @@ class Releases(RuleBasedStateMachine):
             files = [self.home.path / part / name for name in sorted(Lake(self.home.settings).files())]
         if files := sorted(filter(os.path.exists, files), key=os.path.getmtime):
             path = files[-1 - pick % len(files)]
-            os.truncate(path, path.stat().st_size // 2) if cut else path.unlink()
-            self.is_mended = False
+            os.truncate(path, path.stat().st_size // 2) if truncates else path.unlink()
+            self.is_repaired = False
 
     @invariant()
-    def answers_are_right_or_the_check_fails(self):
+    def responses_are_correct_or_the_check_fails(self):
         if not self.days:
             return
-        # B is clicked on the first day alone.
+        # B is clicked only on the first day.
         neighbors = [["C"], ["C", "late"]] if any(day == 1 for day, *_ in self.late) else [["C"]]
         try:
             client = Client(self.home.path)
             for user in USERS:
-                found = client.lookup(user, ["B"])
-                day = int(found.release.day[-2:])
-                assert found.history in self.histories(user, day)
-                assert sorted(found.neighbors["B"]) in neighbors
+                lookup = client.lookup(user, ["B"])
+                day = int(lookup.release.day[-2:])
+                assert lookup.history in self.histories(user, day)
+                assert sorted(lookup.neighbors["B"]) in neighbors
             ranked = client.rank("u0", ["B", "C"])
-            assert len(ranked.scores) == 2 and ranked.release.id == found.release.id
-            is_whole = not ranked.degraded
-            if is_whole and (live := live_release(self.home.settings).models):
+            assert len(ranked.scores) == 2 and ranked.release.id == lookup.release.id
+            is_healthy = not ranked.degraded
+            if is_healthy and (live := live_release(self.home.settings).models):
                 loaded = client._watcher.loaded.ranker("dnn").model.network.position_bias.sum().item()
                 assert (ranked.model, loaded) == ("dnn", self.models[live["dnn"].id])
         except CoclickError:
-            is_whole = False
-        found = problems(self.home)
-        assert is_whole or found
-        assert not self.is_mended or (is_whole and not found), found
+            is_healthy = False
+        reported = problems(self.home)
+        assert is_healthy or reported
+        assert not self.is_repaired or (is_healthy and not reported), reported
 
 
-def test_releases_are_whole_and_right_or_the_check_fails(tmp_path, each_store):
+def test_releases_are_intact_and_correct_or_the_check_fails(tmp_path, each_store):
     limits = settings(max_examples=100 if LONG_TESTS else 12, stateful_step_count=14, phases=[Phase.generate])
     run_machine(lambda: Releases(tmp_path / "home"), settings=limits)

@@ -46,31 +46,31 @@ def served(live_shop, tmp_path_factory):
         yield http, Client(home.path)
 
 
-def test_the_answers_are_the_clients(served):
+def test_responses_match_the_client(served):
     http, client = served
     request = {"user": "u1", "items": [7, "i2", 7, "unknown"], "at": "2026-03-05T10:00:00Z"}
-    found, expected = http.post("/v1/features", json=request).json(), asdict(client.lookup("u1", request["items"]))
-    assert [(item["id"], item["known"]) for item in found["items"]] == [
+    lookup, expected = http.post("/v1/features", json=request).json(), asdict(client.lookup("u1", request["items"]))
+    assert [(item["id"], item["known"]) for item in lookup["items"]] == [
         ("7", False),
         ("i2", True),
         ("7", False),
         ("unknown", False),
     ]
-    assert found.pop("release")["id"] == expected.pop("release")["id"]
-    assert found == expected
+    assert lookup.pop("release")["id"] == expected.pop("release")["id"]
+    assert lookup == expected
 
     ranked = http.post("/v1/rank", json=request | {"query": "new shoes", "model": "dcin", "explain": True}).json()
     at = client.settings.start_of(march(5)).replace(hour=10)
     assert ranked["scores"] == pytest.approx(client.rank("u1", request["items"], "new shoes", None, "dcin", at).scores)
-    assert ranked["explanations"][1]["clicks"][0]["item"] in found["history"]
+    assert ranked["explanations"][1]["clicks"][0]["item"] in lookup["history"]
 
 
 def test_a_click_shows_in_the_next_lookup(served):
     http, _ = served
     stored = http.post("/v1/events", json={"events": [{"user_id": 12, "item_id": "i1", "page": ["i2", "i1"]}]})
     assert stored.json() == {"stored": 1, "shown": True}
-    found = http.post("/v1/features", json={"user": "12"}).json()
-    assert (found["history"], found["context"]) == (["i1"], [["i2"]])
+    lookup = http.post("/v1/features", json={"user": "12"}).json()
+    assert (lookup["history"], lookup["context"]) == (["i1"], [["i2"]])
 
 
 @pytest.mark.parametrize(
@@ -99,20 +99,20 @@ def test_a_click_shows_in_the_next_lookup(served):
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_a_bad_request_is_named(served, path, body, status, cause):
+def test_a_bad_request_names_its_cause(served, path, body, status, cause):
     content = json.dumps(body) if isinstance(body, dict) else iter(body) if isinstance(body, list) else body
-    answer = served[0].post(f"/v1/{path}", content=content, headers={"content-type": "application/json"})
-    assert answer.status_code == status
-    assert cause in answer.json()["detail"] and len(answer.text) < 300
+    response = served[0].post(f"/v1/{path}", content=content, headers={"content-type": "application/json"})
+    assert response.status_code == status
+    assert cause in response.json()["detail"] and len(response.text) < 300
 
 
-def test_it_describes_and_measures_itself(served):
+def test_it_serves_an_openapi_schema_and_metrics(served):
     http, _ = served
     http.post("/v1/rank", json={"user": None, "items": ["i1"], "model": "gin"})
-    described = http.get("/openapi.json").json()
-    assert described["components"]["securitySchemes"]["HTTPBearer"]["scheme"] == "bearer"
+    schema = http.get("/openapi.json").json()
+    assert schema["components"]["securitySchemes"]["HTTPBearer"]["scheme"] == "bearer"
     for path in ("/v1/features", "/v1/rank", "/v1/events"):
-        assert described["paths"][path]["post"]["security"] == [{"HTTPBearer": []}]
+        assert schema["paths"][path]["post"]["security"] == [{"HTTPBearer": []}]
     metrics = http.get("/metrics").text
     for name in ('requests_total{path="/v1/rank",status="200"}', 'rankings_total{model="gin"}', "release_age_seconds "):
         assert f"\ncoclick_{name}" in metrics
@@ -130,15 +130,15 @@ def test_it_starts_only_on_a_free_port_of_loopback_unless_it_has_a_token(home):
         assert "already in use" in home.start("serve", "--port", str(taken.getsockname()[1])).communicate()[1]
 
 
-def test_no_answer_fails_or_is_mixed_through_a_killed_publisher_a_release_and_a_rollback(home, each_store):
+def test_no_response_fails_or_mixes_releases_during_a_killed_publish_and_a_rollback(home, each_store):
     home.configure(checks__min_volume=0, serving__token=TOKEN).write_day(1)
     home.run()
     seen, stop = Counter(), threading.Event()
 
     def load():
         while not stop.is_set():
-            found = http.post("/v1/features", json={"user": "u0", "items": ["X"]}).raise_for_status().json()
-            seen[found["release"]["day"], *found["history"], found["user"]["clicks"], *found["neighbors"]["X"]] += 1
+            lookup = http.post("/v1/features", json={"user": "u0", "items": ["X"]}).raise_for_status().json()
+            seen[lookup["release"]["day"], *lookup["history"], lookup["user"]["clicks"], *lookup["neighbors"]["X"]] += 1
             time.sleep(0.01)
 
     def wait_for(day):
@@ -166,8 +166,8 @@ def test_no_answer_fails_or_is_mixed_through_a_killed_publisher_a_release_and_a_
             wait_for("2026-03-01")
         finally:
             stop.set()
-        for each in loads:
-            each.result()
-    print(f"{each_store}: {seen.total()} answers")
+        for future in loads:
+            future.result()
+    print(f"{each_store}: {seen.total()} responses")
     assert set(seen) == {("2026-03-01", "B", "A", 2), ("2026-03-02", "Y", "X", "B", "A", 4, "Y")}
     assert len(home.keys_online()) == (3 + 3) + (10_000 + 6)

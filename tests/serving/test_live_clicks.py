@@ -1,4 +1,4 @@
-"""Live clicks, and whether what is served is what is trained on."""
+"""Live clicks, and training-serving parity."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from coclick import Client, CoclickError
 from coclick.pipeline.steps import audit
 from coclick.release.manifest import model_folder
-from coclick.serving.events import Shown
-from coclick.serving.live_clicks import _laid_out, page_context
+from coclick.serving.events import PageItems
+from coclick.serving.live_clicks import _sorted_page, page_context
 from coclick.storage.lake import Lake
 from coclick.training.data.samples import read_items
 from coclick.training.model import Model
@@ -34,14 +34,14 @@ def test_a_click_shows_in_the_next_lookup_with_its_page(client, home):
     client.send([{"type": "page_view", "request_id": "r", "item_ids": ["A", "B"]}])
     client.click("u0", "B", request_id="r")
     client.click("u0", "new", request_id="no such page")
-    found = Client(home.path).lookup("u0")
-    assert found.history == ["new", "B", "C", "B", "A"]
-    assert found.context[:3] == [[], ["A"], ["A", "7"]]
+    lookup = Client(home.path).lookup("u0")
+    assert lookup.history == ["new", "B", "C", "B", "A"]
+    assert lookup.context[:3] == [[], ["A"], ["A", "7"]]
     assert Client(home.configure().run("publish").path).lookup("u0").history == ["B", "A"]
 
 
 def test_no_click_is_lost_to_other_writers_or_a_release_and_none_counts_twice(client, home):
-    # The day's logs have u0's clicks on A and B, by a clock that is a little behind, but not the one on C.
+    # The day's logs have u0's clicks on A and B, with slightly earlier times, but not the one on C.
     for item, second in [("A", 3), ("B", 4), ("C", 5), ("C", 5)]:
         client.click("u0", item, event_time=f"2026-03-02T10:00:0{second}Z")
     assert client.lookup("u0").history == ["C", "B", "A", "B", "A"]
@@ -52,13 +52,13 @@ def test_no_click_is_lost_to_other_writers_or_a_release_and_none_counts_twice(cl
         writers = [Client(home.path) for _ in range(4)]
         list(threads.map(lambda number: writers[number % 4].click("u0", f"live-{number}"), range(400)))
         release.result()
-    found = client.lookup("u0")
-    assert found.release.day == "2026-03-02"
-    assert sorted(found.history[:400]) == sorted(f"live-{number}" for number in range(400))
-    assert found.history[400:] == ["C", "B", "A", "B", "A"]
+    lookup = client.lookup("u0")
+    assert lookup.release.day == "2026-03-02"
+    assert sorted(lookup.history[:400]) == sorted(f"live-{number}" for number in range(400))
+    assert lookup.history[400:] == ["C", "B", "A", "B", "A"]
 
 
-def test_a_batch_with_a_bad_event_is_refused_whole(home):
+def test_one_bad_event_rejects_the_entire_batch(home):
     client = Client(home.path)
     good = {"user_id": "u", "item_id": "A"}
     for cause, bad in {
@@ -73,18 +73,18 @@ def test_a_batch_with_a_bad_event_is_refused_whole(home):
 
 
 @given(st.lists(st.tuples(st.sampled_from("ABCDEFG"), st.integers(0, 6))), st.sampled_from("ABC"), st.integers(0, 4))
-def test_a_live_clicks_context_follows_the_rule(shown, clicked, most):
-    place = {item: min(position for each, position in shown if each == item) for item, _ in shown}
-    others = [item for item in place if item != clicked] if clicked in place else []
-    nearest = sorted(others, key=lambda item: (abs(place[item] - place[clicked]), place[item], item))[:most]
-    page = _laid_out(Shown(item_ids=[item for item, _ in shown], positions=[position for _, position in shown]))
-    assert page_context(page, clicked, most) == sorted(nearest, key=lambda item: (place[item], item))
+def test_a_live_clicks_context_follows_the_rule(shown, clicked, limit):
+    slot = {item: min(position for other, position in shown if other == item) for item, _ in shown}
+    others = [item for item in slot if item != clicked] if clicked in slot else []
+    nearest = sorted(others, key=lambda item: (abs(slot[item] - slot[clicked]), slot[item], item))[:limit]
+    page = _sorted_page(PageItems(item_ids=[item for item, _ in shown], positions=[position for _, position in shown]))
+    assert page_context(page, clicked, limit) == sorted(nearest, key=lambda item: (slot[item], item))
 
 
 @pytest.mark.parametrize(
     ("freshness", "each_store"), [("daily", "sqlite"), ("realtime", "redis")], indirect=["each_store"]
 )
-def test_a_replayed_day_is_served_as_it_is_trained_on(shop, tmp_path, freshness, each_store):
+def test_serving_a_replayed_day_matches_training(shop, tmp_path, freshness, each_store):
     shop.configure(**QUICK, features__freshness=freshness, serving__parity_sample=1).run("publish")
     later = Home(tmp_path / "later").configure(features__freshness=freshness)
     replace(SMALL_SHOP, days=5).write(later.logs, march(5))
@@ -104,11 +104,11 @@ def test_a_replayed_day_is_served_as_it_is_trained_on(shop, tmp_path, freshness,
             client.send([event])
             continue
         user, items, at = event["user_id"], event["item_ids"], event["event_time"]
-        found = client.lookup(user, items, at)
-        assert [getattr(found, name) for name in ("history", "history_times", "context")] == [
+        lookup = client.lookup(user, items, at)
+        assert [getattr(lookup, name) for name in ("history", "history_times", "context")] == [
             event[name] for name in ("history", "history_times", "context")
         ]
-        assert (found.user.ctr, found.user.attributes) == (event["user_ctr"], event["user_categories"])
+        assert (lookup.user.ctr, lookup.user.attributes) == (event["user_ctr"], event["user_categories"])
         for name, served in scores.items() if event["request_id"] in scored else ():
             served += client.rank(user, items, event["query"], event["candidates"], name, at).scores
         client.send([{"type": "page_view", **{name: event[name] for name in ("request_id", "item_ids", "positions")}}])
@@ -123,5 +123,5 @@ def test_a_replayed_day_is_served_as_it_is_trained_on(shop, tmp_path, freshness,
         assert gap < 1e-5
 
     client.flush()
-    (verdict,) = audit(shop.settings)
-    assert verdict["lookups"] > 300 and set(verdict["differing"].values()) == {0}
+    (parity,) = audit(shop.settings)
+    assert parity["lookups"] > 300 and set(parity["differing"].values()) == {0}

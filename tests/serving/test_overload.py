@@ -1,4 +1,4 @@
-"""A server with too much to do, slow clients or a stalled store. benchmarks/serving/overload.py has the times."""
+"""A server under overload, slow clients or a stalled store. benchmarks/serving/overload.py measures the times."""
 
 import asyncio
 import socket
@@ -20,20 +20,20 @@ REQUEST = {"user": "u1", "items": ["i1", "i2"]}
 
 
 @pytest.mark.parametrize(
-    ("size", "working", "waiting"),
-    [(10, admission.WORKING, admission.WAITING), (admission.LARGE_BYTES + 1, 1, admission.LARGE_WAITING)],
+    ("size", "running", "queued"),
+    [(10, admission.MAX_RUNNING, admission.MAX_QUEUED), (admission.LARGE_BYTES + 1, 1, admission.MAX_LARGE_QUEUED)],
 )
-def test_work_in_flight_is_bounded_and_probes_pass_it(size, working, waiting):
+def test_work_in_flight_is_bounded_and_probes_bypass_the_queue(size, running, queued):
     async def scenario():
-        started, free = [], asyncio.Event()
+        started, unblock = [], asyncio.Event()
 
         async def app(scope, receive, send):
             if scope["method"] == "POST":
                 started.append(scope)
-                await free.wait()
+                await unblock.wait()
             await PlainTextResponse("ok")(scope, receive, send)
 
-        async def ask(method="POST"):
+        async def request(method="POST"):
             sent = asyncio.Queue()
             (body := asyncio.Queue()).put_nowait({"type": "http.request", "body": b" " * size})
             await guarded({"type": "http", "method": method}, body.get, sent.put)
@@ -41,25 +41,25 @@ def test_work_in_flight_is_bounded_and_probes_pass_it(size, working, waiting):
             return head["status"], dict(head["headers"]).get(b"retry-after")
 
         guarded = admission.Admission(app)
-        asked = [asyncio.create_task(ask()) for _ in range(100)]
-        assert await asked[-1] == (503, b"1") and await ask("GET") == (200, None)
-        assert (len(started), sum(not each.done() for each in asked)) == (working, working + waiting)
-        assert await asked[working] == (503, b"1")  # it has waited long enough
-        free.set()
-        await asyncio.gather(*asked)
-        assert (await ask(), guarded.buffered) == ((200, None), 0)
+        tasks = [asyncio.create_task(request()) for _ in range(100)]
+        assert await tasks[-1] == (503, b"1") and await request("GET") == (200, None)
+        assert (len(started), sum(not task.done() for task in tasks)) == (running, running + queued)
+        assert await tasks[running] == (503, b"1")  # it timed out in the queue
+        unblock.set()
+        await asyncio.gather(*tasks)
+        assert (await request(), guarded.buffered) == ((200, None), 0)
 
     asyncio.run(scenario())
 
 
-def test_half_sent_requests_hold_nothing_up_and_time_out(live_shop):
+def test_half_sent_requests_block_nothing_and_time_out(live_shop):
     with serving(live_shop) as http, ExitStack() as stack:
         slow = [stack.enter_context(socket.create_connection(("127.0.0.1", http.base_url.port))) for _ in range(300)]
         head = b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: 9\r\n"
-        for number, each in enumerate(slow):
-            each.sendall(head + b"\r\n{" * (number % 2))
+        for number, connection in enumerate(slow):
+            connection.sendall(head + b"\r\n{" * (number % 2))
         assert http.get("/healthz").is_success and http.post("/v1/rank", json=REQUEST).is_success
-        assert {each.recv(12) for each in slow} == {b"HTTP/1.1 408"}
+        assert {connection.recv(12) for connection in slow} == {b"HTTP/1.1 408"}
 
 
 @pytest.mark.parametrize("on_failure", ["error", "anonymous"])
@@ -70,14 +70,14 @@ def test_a_paused_redis_gives_503_or_a_degraded_ranking_until_it_is_back(shop, t
     with redis_server(tmp_path) as url:
         monkeypatch.setenv("COCLICK_ONLINE_STORE", url)
         with serving(shop.configure(**QUICK, serving__on_store_failure=on_failure).run("publish")) as http:
-            own, stranger = (http.post("/v1/rank", json=REQUEST | {"user": user}).json() for user in ("u1", None))
-            assert own["scores"] != stranger["scores"] and not own["degraded"]
+            personal, anonymous = (http.post("/v1/rank", json=REQUEST | {"user": user}).json() for user in ("u1", None))
+            assert personal["scores"] != anonymous["scores"] and not personal["degraded"]
 
             redis.Redis.from_url(url).client_pause(6000)
-            ranked, found = (http.post(f"/v1/{path}", json=REQUEST) for path in ("rank", "features"))
-            assert (found.status_code, found.headers["retry-after"]) == (503, "1")
+            ranked, lookup = (http.post(f"/v1/{path}", json=REQUEST) for path in ("rank", "features"))
+            assert (lookup.status_code, lookup.headers["retry-after"]) == (503, "1")
             if on_failure == "anonymous":
-                assert (ranked.json()["scores"], ranked.json()["degraded"]) == (stranger["scores"], True)
+                assert (ranked.json()["scores"], ranked.json()["degraded"]) == (anonymous["scores"], True)
                 assert http.get("/readyz").is_success
             else:
                 assert ranked.status_code == 503
@@ -87,4 +87,4 @@ def test_a_paused_redis_gives_503_or_a_degraded_ranking_until_it_is_back(shop, t
             assert http.get("/healthz").is_success and http.post("/v1/features", json=REQUEST).status_code == 503
 
             wait_until(lambda: http.post("/v1/features", json=REQUEST).is_success and http.get("/readyz").is_success)
-            assert http.post("/v1/rank", json=REQUEST).json()["scores"] == own["scores"]
+            assert http.post("/v1/rank", json=REQUEST).json()["scores"] == personal["scores"]

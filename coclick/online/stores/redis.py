@@ -82,7 +82,7 @@ class RedisFeatures(KeyValueStore):
         for rows in batches:
             with self.client.connection() as connection:
                 count = connection.pack_command("HINCRBY", RELEASE, f"{COUNT}{rows.generation}", len(rows.keys))
-                connection.send_packed_command([_hash_sets(rows), *count])
+                connection.send_packed_command([_hset_commands(rows), *count])
                 for _ in range(len(rows.keys) + 1):
                     connection.read_response()
 
@@ -90,8 +90,8 @@ class RedisFeatures(KeyValueStore):
         while int(self.client.call(("WATCH", RELEASE), ("HGET", RELEASE, COUNT + generation))[1] or -1) >= min_rows:
             # Sent once, on the watching connection, so it fails if Redis has restarted or been emptied since.
             with self.client.connection() as connection:
-                begin, end = (b"".join(connection.pack_command(word)) for word in ("MULTI", "EXEC"))
-                connection.send_packed_command([begin, _hash_sets(pointer), end])
+                begin, end = (b"".join(connection.pack_command(name)) for name in ("MULTI", "EXEC"))
+                connection.send_packed_command([begin, _hset_commands(pointer), end])
                 if [connection.read_response() for _ in range(len(pointer.keys) + 2)][-1] is not None:
                     return True
         return False
@@ -172,28 +172,28 @@ class RedisRequestLog(RequestLogStore):
                 self.client.call(("XDEL", REQUEST_LOG, *batches))
 
 
-def _pairs(words: list[bytes]) -> dict[bytes, bytes]:
-    return dict(zip(words[::2], words[1::2], strict=True))
+def _pairs(reply: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
-def _hash_sets(rows: Rows) -> memoryview:
+def _hset_commands(rows: Rows) -> memoryview:
     now = Timestamp(seconds=int(time.time())).SerializeToString()
-    words: list[bytes | pa.Array] = [b"HSET", concat_bytes(rows.keys, SUFFIX)]
+    arguments: list[bytes | pa.Array] = [b"HSET", concat_bytes(rows.keys, SUFFIX)]
     for view, values in rows.values.items():
-        words += [f"_ts:{view}".encode(), now]
+        arguments += [f"_ts:{view}".encode(), now]
         for feature, column in zip(VIEWS[view].features, values, strict=True):
-            words += [_field(view, feature), column]
-    return _packed(words)
+            arguments += [_field(view, feature), column]
+    return _pack_commands(arguments)
 
 
-def _packed(words: list[bytes | pa.Array]) -> memoryview:
-    """One command for each row of the columns among the words, in Redis's protocol."""
-    parts: list[bytes | pa.Array] = [b"*%d\r\n" % len(words)]
-    for word in words:
-        if isinstance(word, bytes):
-            parts[-1] += b"$%d\r\n%b\r\n" % (len(word), word)
+def _pack_commands(arguments: list[bytes | pa.Array]) -> memoryview:
+    """One command for each row, in Redis's protocol. An argument is a constant or a column."""
+    parts: list[bytes | pa.Array] = [b"*%d\r\n" % len(arguments)]
+    for argument in arguments:
+        if isinstance(argument, bytes):
+            parts[-1] += b"$%d\r\n%b\r\n" % (len(argument), argument)
         else:
             parts[-1] += b"$"
-            parts += [pc.binary_length(word).cast(pa.string()).cast(pa.binary()), b"\r\n", word, b"\r\n"]
+            parts += [pc.binary_length(argument).cast(pa.string()).cast(pa.binary()), b"\r\n", argument, b"\r\n"]
     commands = concat_bytes(*parts)
     return memoryview(commands.buffers()[2])[: offsets_of(commands)[-1]]

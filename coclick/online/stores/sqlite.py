@@ -63,10 +63,8 @@ class SqliteFeatures(SqliteFile, KeyValueStore):
         if not user_key and not self.tables() >= FEAST_TABLES:
             return {}, None
         with self.open() as db:
-            rows = (
-                db.execute(READ_USER, [POINTER_KEY, user_key]) if user_key else db.execute(READ_POINTER, [POINTER_KEY])
-            )
-            values = dict(rows)
+            query, keys = (READ_USER, [POINTER_KEY, user_key]) if user_key else (READ_POINTER, [POINTER_KEY])
+            values = dict(db.execute(query, keys))
         return values, values.pop("manifest", None)
 
     def write(self, batches: Iterable[Rows]) -> None:
@@ -81,9 +79,8 @@ class SqliteFeatures(SqliteFile, KeyValueStore):
     def write_pointer(self, pointer: Rows, generation: str, min_rows: int) -> bool:
         with self.open() as db, db:
             db.execute("BEGIN IMMEDIATE")
-            if not db.execute(
-                "SELECT 1 FROM generations WHERE id = ? AND rows >= ?", [generation, min_rows]
-            ).fetchall():
+            query = "SELECT 1 FROM generations WHERE id = ? AND rows >= ?"
+            if not db.execute(query, [generation, min_rows]).fetchall():
                 return False
             _insert(db, pointer)
         self.checkpoint()

@@ -25,14 +25,14 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
         raise CoclickError(f"Cannot listen on {host}:{port}: {cause}. Give another --host or --port.") from None
-    # Idle and slow clients must not use up the descriptors that a probe needs.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # Idle and slow clients must not use up the file descriptors that a health probe needs.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536) if most_files > 0 else 10_240, most_files))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 65_536) if hard_limit > 0 else 10_240, hard_limit))
     # The workers add up their metrics through files.
-    with tempfile.TemporaryDirectory(prefix="coclick-metrics-") as metrics:
-        os.environ |= {"COCLICK_HOME": str(settings.home), "PROMETHEUS_MULTIPROC_DIR": metrics}
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers are what runs in parallel
+    with tempfile.TemporaryDirectory(prefix="coclick-metrics-") as metrics_dir:
+        os.environ |= {"COCLICK_HOME": str(settings.home), "PROMETHEUS_MULTIPROC_DIR": metrics_dir}
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # parallelism comes from the workers
         uvicorn.run(
             "coclick.serving.http.app:create_app",
             factory=True,

@@ -1,4 +1,4 @@
-"""Shedding load: a few requests are worked on, a few more wait briefly, and the rest are refused at once."""
+"""Load shedding: a few requests run, a few more queue briefly, and the rest are rejected immediately."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -9,11 +9,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from coclick.serving.http import metrics
 from coclick.serving.http.guard import MAX_BODY_BYTES, TOO_LARGE
 
-# Threads take turns at the interpreter, so more of them would add no work, and would keep the probes waiting.
-WORKING, WAITING, MAX_WAIT_SECONDS = 2, 64, 0.5
-# A body over this size has a thousand ids or more, and is worked on with no other such.
-LARGE_BYTES, LARGE_WAITING = 8000, 4
-BUFFERED_BYTES = 16 * MAX_BODY_BYTES
+# Because of the GIL, more threads would add no throughput, and would delay the probes.
+MAX_RUNNING, MAX_QUEUED, MAX_WAIT_SECONDS = 2, 64, 0.5
+# A body over this size has a thousand ids or more, and only one such request runs at a time.
+LARGE_BYTES, MAX_LARGE_QUEUED = 8000, 4
+MAX_BUFFERED_BYTES = 16 * MAX_BODY_BYTES
 
 
 class Overloaded(Exception):
@@ -21,23 +21,23 @@ class Overloaded(Exception):
 
 
 class Queue:
-    def __init__(self, working: int, waiting: int) -> None:
-        self._places, self._room = asyncio.Semaphore(working), working + waiting
+    def __init__(self, running: int, queued: int) -> None:
+        self._slots, self._capacity = asyncio.Semaphore(running), running + queued
 
     async def __aenter__(self) -> None:
-        if not self._room:
+        if not self._capacity:
             raise Overloaded
-        self._room -= 1
+        self._capacity -= 1
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
-                await self._places.acquire()
+                await self._slots.acquire()
         except BaseException:
-            self._room += 1
+            self._capacity += 1
             raise
 
     async def __aexit__(self, *error: object) -> None:
-        self._room += 1
-        self._places.release()
+        self._capacity += 1
+        self._slots.release()
 
 
 class Admission:
@@ -45,46 +45,46 @@ class Admission:
 
     def __init__(self, app: ASGIApp) -> None:
         self.app, self.buffered = app, 0
-        self.all, self.large = Queue(WORKING, WAITING), Queue(1, LARGE_WAITING)
+        self.all, self.large = Queue(MAX_RUNNING, MAX_QUEUED), Queue(1, MAX_LARGE_QUEUED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("method") != "POST":
             return await self.app(scope, receive, send)
-        body, answer = bytearray(), []
+        body, response = bytearray(), []
 
-        async def whole_body() -> Message:
+        async def replay_body() -> Message:
             return {"type": "http.request", "body": bytes(body)}
 
-        async def keep(message: Message) -> None:
-            answer.append(message)
+        async def buffer_response(message: Message) -> None:
+            response.append(message)
 
-        # A request has no place until all of it is here, and none while its answer is sent: a client may be slow.
+        # A client may be slow, so a request holds no slot while its body is read or its response is sent.
         try:
             if not await self._read(receive, body):
                 return None
             if len(body) > MAX_BODY_BYTES:
                 return await JSONResponse({"detail": TOO_LARGE}, 413)(scope, receive, send)
-            async with AsyncExitStack() as places:
+            async with AsyncExitStack() as slots:
                 for queue in (self.large, self.all) if len(body) > LARGE_BYTES else (self.all,):
-                    await places.enter_async_context(queue)
-                await self.app(scope, whole_body, keep)
+                    await slots.enter_async_context(queue)
+                await self.app(scope, replay_body, buffer_response)
         except (Overloaded, TimeoutError):
             metrics.SHED.inc()
-            await unavailable("The server is at its limit. Try again.")(scope, receive, keep)
+            await unavailable("The server is at its limit. Try again.")(scope, receive, buffer_response)
         finally:
             self.buffered -= len(body)
-        for message in answer:
+        for message in response:
             await send(message)
         return None
 
     async def _read(self, receive: Receive, body: bytearray) -> bool:
-        """Until the body ends or is too large. False if the client has gone."""
+        """Read until the body ends or is too large. False if the client disconnected."""
         while (message := await receive())["type"] == "http.request":
             body += message["body"]
             self.buffered += len(message["body"])
             if not message.get("more_body") or len(body) > MAX_BODY_BYTES:
                 return True
-            if self.buffered > BUFFERED_BYTES and len(body) > LARGE_BYTES:
+            if self.buffered > MAX_BUFFERED_BYTES and len(body) > LARGE_BYTES:
                 raise Overloaded
         return False
 

@@ -1,4 +1,4 @@
-"""One worker's endpoints. It serves the release that it has while a thread loads the next."""
+"""One worker's endpoints. It serves the loaded release while a thread loads the next."""
 
 import gc
 import sys
@@ -16,7 +16,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from coclick.errors import BadRequest, CoclickError, Unavailable
 from coclick.serving.client import Client
-from coclick.serving.events import Events, Id, Ids, Strict, first_error
+from coclick.serving.events import Events, Id, Ids, StrictModel, first_error
 from coclick.serving.http import metrics
 from coclick.serving.http.admission import Admission, unavailable
 from coclick.serving.http.background import BackgroundRefresh
@@ -24,11 +24,11 @@ from coclick.serving.http.guard import Guard
 from coclick.serving.responses import Lookup, Ranking, ReleaseInfo
 from coclick.spec.limits import MAX_QUERY_LENGTH
 
-# How long a thread may keep the interpreter from the one that answers probes and refuses requests.
-SWITCH_SECONDS = 0.001
+# How long a thread may hold the GIL before the event loop, which answers probes and sheds load, gets a turn.
+GIL_SWITCH_SECONDS = 0.001
 
 
-class FeaturesRequest(Strict):
+class FeaturesRequest(StrictModel):
     user: Id | None = Field(description="null for a visitor with no id")
     items: Ids = Field(default_factory=list)
     at: AwareDatetime | None = Field(None, description="The time of a request that is being replayed")
@@ -43,41 +43,42 @@ class RankRequest(FeaturesRequest):
     explain: bool = False
 
 
-class Stored(BaseModel):
+class EventsResponse(BaseModel):
     stored: int
     shown: bool = Field(description='Whether lookups show live clicks: features.freshness is "realtime"')
 
 
-class Fault(BaseModel):
+class ErrorResponse(BaseModel):
     detail: str
 
 
 def create_app() -> FastAPI:
     client = Client(patient=True)
-    token, watcher = client.settings.serving.token, BackgroundRefresh(client)
+    token, refresher = client.settings.serving.token, BackgroundRefresh(client)
 
     @asynccontextmanager
-    async def following(app: FastAPI) -> AsyncIterator[None]:
-        watcher.start()
-        # The libraries' objects never die, and going through them would stall a request for a tenth of a second.
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        refresher.start()
+        # The libraries' objects are never freed, and a GC pass over them would stall a request for 100 ms.
         gc.freeze()
-        sys.setswitchinterval(SWITCH_SECONDS)
+        sys.setswitchinterval(GIL_SWITCH_SECONDS)
         yield
-        watcher.stop()
+        refresher.stop()
         client.flush()
 
-    # The interactive pages would load their scripts from another host.
-    app = FastAPI(title="Coclick", version=version("coclick"), lifespan=following, docs_url=None, redoc_url=None)
+    # The interactive docs would load their scripts from another host.
+    app = FastAPI(title="Coclick", version=version("coclick"), lifespan=lifespan, docs_url=None, redoc_url=None)
     # The guard checks the token. This only declares it.
     secured = [Security(HTTPBearer(auto_error=False, description="serving.token, where the server has one"))]
-    api: dict[str, Any] = {"responses": {"4XX": {"model": Fault}, 503: {"model": Fault}}, "dependencies": secured}
+    errors = {"4XX": {"model": ErrorResponse}, 503: {"model": ErrorResponse}}
+    options: dict[str, Any] = {"responses": errors, "dependencies": secured}
 
-    @app.post("/v1/features", response_model=Lookup, **api)
+    @app.post("/v1/features", response_model=Lookup, **options)
     def features(request: FeaturesRequest) -> Response:
         """A request's behaviour, context, two hops of neighbours and item features, all from one release."""
         return _json(client.lookup(**vars(request)))
 
-    @app.post("/v1/rank", response_model=Ranking, **api)
+    @app.post("/v1/rank", response_model=Ranking, **options)
     def rank(request: RankRequest) -> Response:
         """A click probability for each item, in the order given."""
         ranking = client.rank(**vars(request))
@@ -86,22 +87,22 @@ def create_app() -> FastAPI:
             metrics.DEGRADED.inc()
         return _json(ranking)
 
-    @app.post("/v1/events", **api)
-    def events(request: Events) -> Stored:
-        """Store live clicks, and the pages that they name. If one is wrong, none is stored."""
+    @app.post("/v1/events", **options)
+    def events(request: Events) -> EventsResponse:
+        """Store live clicks, and the pages that they refer to. If one is invalid, none is stored."""
         client.send(request.events)
         metrics.EVENTS.inc(len(request.events))
-        return Stored(stored=len(request.events), shown=client.release_settings().freshness == "realtime")
+        return EventsResponse(stored=len(request.events), shown=client.release_settings().freshness == "realtime")
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
         """The process is up."""
         return {"status": "ok"}
 
-    @app.get("/readyz", responses={503: {"model": Fault}})
+    @app.get("/readyz", responses={503: {"model": ErrorResponse}})
     async def readiness() -> ReleaseInfo:
         """A release is loaded, and the store answered a moment ago."""
-        if not watcher.is_ready or not (release := client.loaded()):
+        if not refresher.is_ready or not (release := client.loaded()):
             raise Unavailable("No release can be served. The server's log says why.")
         return release
 
@@ -115,14 +116,14 @@ def create_app() -> FastAPI:
         return _json({"detail": first_error(error.errors()) if is_json else "body: it is not valid JSON"}, 422)
 
     @app.exception_handler(CoclickError)
-    async def refused(request: Request, error: CoclickError) -> Response:
+    async def rejected(request: Request, error: CoclickError) -> Response:
         return _json({"detail": str(error)}, 422) if isinstance(error, BadRequest) else unavailable(str(error))
 
     app.add_middleware(Admission)
     app.add_middleware(Guard, token=token.get_secret_value() if token else None)
-    app.add_middleware(metrics.Measured, paths={getattr(route, "path", "") for route in app.routes})
+    app.add_middleware(metrics.RequestMetrics, paths={getattr(route, "path", "") for route in app.routes})
     return app
 
 
-def _json(answer: Any, status: int = 200) -> Response:
-    return Response(orjson.dumps(answer), status, media_type="application/json")
+def _json(body: Any, status: int = 200) -> Response:
+    return Response(orjson.dumps(body), status, media_type="application/json")

@@ -1,4 +1,4 @@
-"""A worker's two threads: one loads new releases, and one asks the store, so that a probe only reads the answer."""
+"""A worker's two threads: one loads new releases, and one polls the store, so that a probe only reads a flag."""
 
 import logging
 import threading
@@ -10,39 +10,39 @@ from coclick.serving.http import metrics
 
 log = logging.getLogger("uvicorn.error")
 
-EVERY_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 
 class BackgroundRefresh:
     def __init__(self, client: Client) -> None:
         self.client, self.is_ready = client, False
-        self._trouble: str | None = None
+        self._last_error: str | None = None
         self._stop = threading.Event()
 
     def start(self) -> None:
-        for work in (self._refresh, self._ask_store):
-            work()
-            threading.Thread(target=self._repeat, args=[work], daemon=True).start()
+        for task in (self._refresh, self._check_readiness):
+            task()
+            threading.Thread(target=self._repeat, args=[task], daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
 
-    def _repeat(self, work: Callable[[], None]) -> None:
-        while not self._stop.wait(EVERY_SECONDS):
-            work()
+    def _repeat(self, task: Callable[[], None]) -> None:
+        while not self._stop.wait(POLL_SECONDS):
+            task()
 
     def _refresh(self) -> None:
-        """What goes wrong is logged once, and not four times a second."""
+        """A repeated error is logged once, not four times a second."""
         try:
             self.client.refresh()
-            self._trouble = None
+            self._last_error = None
         except Exception as error:
             metrics.REFRESH_FAILURES.inc()
-            if str(error) != self._trouble:
+            if str(error) != self._last_error:
                 log.warning("%s", error, exc_info=not isinstance(error, CoclickError))
-            self._trouble = str(error)
+            self._last_error = str(error)
 
-    def _ask_store(self) -> None:
+    def _check_readiness(self) -> None:
         try:
             self.is_ready = bool(self.client.ready())
         except Exception:

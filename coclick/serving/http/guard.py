@@ -1,4 +1,4 @@
-"""What every request meets first: the token or the host check, and the limit on its size."""
+"""The first checks on every request: its token or Host header, its size and its content type."""
 
 import hmac
 import re
@@ -11,33 +11,33 @@ from coclick.settings.hosts import is_loopback
 
 MAX_BODY_BYTES = 2_000_000
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
-# Probes seldom carry a token, and these tell no more than whether the server is up.
-OPEN_PATHS = ("/healthz", "/readyz")
+# Probes seldom carry a token, and these paths reveal only whether the server is up.
+PUBLIC_PATHS = ("/healthz", "/readyz")
 
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
-        self.app, self.expected = app, token and f"Bearer {token}".encode()
+        self.app, self.authorization = app, token and f"Bearer {token}".encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (refusal := self._refusal(scope)):
-            return await refusal(scope, receive, send)
+        if scope["type"] == "http" and (rejection := self._rejection(scope)):
+            return await rejection(scope, receive, send)
         return await self.app(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    def _rejection(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
-        if scope["path"] in OPEN_PATHS:
+        if scope["path"] in PUBLIC_PATHS:
             return None
-        if self.expected:
-            if not hmac.compare_digest(headers.get("authorization", "").encode("latin-1"), self.expected):
+        if self.authorization:
+            if not hmac.compare_digest(headers.get("authorization", "").encode("latin-1"), self.authorization):
                 detail = "Send the token as `Authorization: Bearer TOKEN`."
                 return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        # A web page can point a name of its own at the loopback address.
+        # DNS rebinding: a web page can point its own host name at the loopback address.
         elif not is_loopback(re.sub(r":\d+$", "", headers.get("host", "localhost")).strip("[]")):
             return JSONResponse({"detail": "Without serving.token, the Host must be localhost or its address."}, 403)
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
             return JSONResponse({"detail": TOO_LARGE}, 413)
-        # A web page can post any other type without asking first.
+        # A web page can post any other type without a CORS preflight.
         if scope["method"] == "POST" and not headers.get("content-type", "").lower().startswith("application/json"):
             return JSONResponse({"detail": "Send JSON, with `Content-Type: application/json`."}, 415)
         return None

@@ -5,10 +5,10 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 REQUESTS = Counter("coclick_requests", "Requests answered", ["path", "status"])
-LATENCY = Histogram("coclick_request_seconds", "From a request's first byte to its answer", ["path"], buckets=SECONDS)
+LATENCY = Histogram("coclick_request_seconds", "From a request's first byte to its response", ["path"], buckets=BUCKETS)
 RANKINGS = Counter("coclick_rankings", "Rankings, by the model that answered", ["model"])
 EVENTS = Counter("coclick_events", "Live events stored")
 RELEASE_AGE = Gauge("coclick_release_age_seconds", "Since the end of the release's day", multiprocess_mode="mostrecent")
@@ -23,7 +23,7 @@ def exposition() -> bytes:
     return generate_latest(registry)
 
 
-class Measured:
+class RequestMetrics:
     def __init__(self, app: ASGIApp, paths: set[str]) -> None:
         self.app, self.paths = app, paths
 
@@ -32,15 +32,15 @@ class Measured:
             return await self.app(scope, receive, send)
         started, status = time.perf_counter(), 500
 
-        async def noting(message: Message) -> None:
+        async def record_status(message: Message) -> None:
             nonlocal status
             status = message.get("status", status)
             await send(message)
 
         try:
-            return await self.app(scope, receive, noting)
+            return await self.app(scope, receive, record_status)
         finally:
-            # A label for each path that anyone makes up would grow without end.
+            # Unknown paths share one label, to bound its cardinality.
             path = scope["path"] if scope["path"] in self.paths else "other"
             REQUESTS.labels(path, status).inc()
             LATENCY.labels(path).observe(time.perf_counter() - started)

@@ -1,11 +1,11 @@
-"""Uvicorn's HTTP, with the deadlines that it lacks: on a request's arrival, and on a client that does not read."""
+"""Uvicorn's HTTP protocol, plus the deadlines it lacks: for receiving a request, and for sending a response."""
 
 import asyncio
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-CLIENT_SECONDS = 5
+DEADLINE_SECONDS = 5
 TIMED_OUT = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
 
@@ -25,7 +25,7 @@ class DeadlineProtocol(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._cancel("request")
-        self._deadlines["request"] = self.loop.call_later(CLIENT_SECONDS, self._time_out)
+        self._deadlines["request"] = self.loop.call_later(DEADLINE_SECONDS, self._time_out)
 
     def on_message_complete(self) -> None:
         self._cancel("request")
@@ -33,15 +33,15 @@ class DeadlineProtocol(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._deadlines["answer"] = self.loop.call_later(CLIENT_SECONDS, self.transport.abort)
+        self._deadlines["response"] = self.loop.call_later(DEADLINE_SECONDS, self.transport.abort)
 
     def resume_writing(self) -> None:
-        self._cancel("answer")
+        self._cancel("response")
         super().resume_writing()
 
     def _time_out(self) -> None:
-        is_answered = self.cycle and self.cycle.scope is self.scope and self.cycle.response_started
-        if not is_answered and not self.transport.is_closing():
+        has_responded = self.cycle and self.cycle.scope is self.scope and self.cycle.response_started
+        if not has_responded and not self.transport.is_closing():
             self.transport.write(TIMED_OUT)
         self.transport.close()
 
