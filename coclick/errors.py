@@ -1,5 +1,5 @@
 class CoclickError(Exception):
-    """A failure that the user can fix. Its message names the cause and the way out."""
+    """A failure that the user can fix. Its message names the cause and the remedy."""
 
 
 class Unavailable(CoclickError):
@@ -7,4 +7,4 @@ class Unavailable(CoclickError):
 
 
 class BadRequest(CoclickError):
-    """A lookup, a ranking or an event that is wrong in itself."""
+    """An invalid lookup, ranking request or event."""

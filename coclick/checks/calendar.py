@@ -18,7 +18,7 @@ from coclick.storage.locks import exclusive
 from coclick.storage.records import Acceptance, FeatureCheck, LogCheck, Record, Rewrite
 from coclick.utils.progress import StageTimer, pluralize, track
 
-# An acceptance outlasts late events, until a log's rows have changed by this share.
+# An acceptance survives late events, until a log's rows have changed by this share.
 MAX_CHANGE_ACCEPTED = 0.1
 
 
@@ -32,7 +32,7 @@ class Day:
     state: Literal["unfinished", "unchecked", "missing", "held", "failed", "passed", "accepted"]
     check: LogCheck | None = None
     rewrite: Rewrite | None = None
-    gap_end: date | None = None  # the last of the missing days that it is among
+    gap_end: date | None = None  # for a missing day, the last day of its gap
 
     @property
     def is_usable(self) -> bool:
@@ -45,18 +45,18 @@ class Day:
             to = f" to {self.gap_end}" if self.gap_end not in (None, self.day) else ""
             return (
                 f"There are no logs for {self.day}{to}, and later days need them. Deliver them, set logs.start after "
-                f"them, or go on without them by `coclick accept {self.day}{to.replace('to', '--to')} --reason ...`."
+                f"them, or skip them with `coclick accept {self.day}{to.replace('to', '--to')} --reason ...`."
             )
         if self.rewrite:
             return (
-                f"{self.day} is held: {self.rewrite.file} was rewritten, with other {self.rewrite.log} in place of "
-                f"{self.rewrite.rows:,} that are stored, and adding them would count both. Replace the day by "
-                f"`coclick run --day {self.day} --reingest`, or keep what is stored by {accept}."
+                f"{self.day} is held: {self.rewrite.file} was rewritten. Its new {self.rewrite.log} differ from the "
+                f"{self.rewrite.rows:,} that are stored, and adding them would double count. Replace the day with "
+                f"`coclick run --day {self.day} --reingest`, or keep what is stored with {accept}."
             )
         if self.state == "failed" and self.check:
             return (
                 f"{self.day} failed its checks: {'; '.join(self.check.failures)}. Fix its logs and run "
-                f"`coclick run --day {self.day} --reingest`, or take it as it is by {accept}."
+                f"`coclick run --day {self.day} --reingest`, or use it as it is with {accept}."
             )
         return None
 
@@ -70,7 +70,7 @@ def calendar(lake: Lake) -> list[Day]:
     logged = set(logged_days(lake))
     checks = {check.day: check for check in lake.ledger.all(LogCheck)}
     acceptances = {acceptance.day: acceptance for acceptance in lake.ledger.all(Acceptance)}
-    rewrites = {each.day: each for each in lake.ledger.all(Rewrite, Rewrite.accepted_because.is_(None))}
+    rewrites = {rewrite.day: rewrite for rewrite in lake.ledger.all(Rewrite, Rewrite.accepted_because.is_(None))}
     newest_finished = max(filter(lake.settings.is_finished, logged), default=date.min)
 
     def describe(day: date) -> Day:
@@ -83,11 +83,11 @@ def calendar(lake: Lake) -> list[Day]:
             return Day(day, "held", check, rewrites[day])
         if not check or not is_current(lake, check):
             return Day(day, "unchecked")
-        return _judged(lake, check, acceptances.get(day))
+        return _day_from_check(lake, check, acceptances.get(day))
 
     days = []
-    for _, alike in groupby(map(describe, days_between(min(logged), max(logged)) if logged else []), _is_missing):
-        run = list(alike)
+    for _, group in groupby(map(describe, days_between(min(logged), max(logged)) if logged else []), _is_missing):
+        run = list(group)
         days += [replace(day, gap_end=run[-1].day) for day in run] if _is_missing(run[0]) else run
     return days
 
@@ -96,34 +96,34 @@ def _is_missing(day: Day) -> bool:
     return day.state == "missing"
 
 
-def _judged(lake: Lake, check: LogCheck, acceptance: Acceptance | None) -> Day:
+def _day_from_check(lake: Lake, check: LogCheck, acceptance: Acceptance | None) -> Day:
     if not check.failures:
         return Day(check.day, "passed", check)
     if not acceptance or not (acceptance.unmet is None or set(check.unmet) <= set(acceptance.unmet)):
         return Day(check.day, "failed", check)
-    is_as_seen = all(
-        abs(rows - (seen := acceptance.rows.get(log, 0))) <= max(TOLERATED_BAD_ROWS, MAX_CHANGE_ACCEPTED * seen)
+    is_unchanged = all(
+        abs(rows - (before := acceptance.rows.get(log, 0))) <= max(TOLERATED_BAD_ROWS, MAX_CHANGE_ACCEPTED * before)
         for log, rows in row_counts(lake, check.day).items()
     )
-    return Day(check.day, "accepted" if is_as_seen else "failed", check)
+    return Day(check.day, "accepted" if is_unchanged else "failed", check)
 
 
 def row_counts(lake: Lake, day: date) -> dict[str, int]:
-    return {log: each.rows for log in (*EVENT_LOGS, "quarantine") for each in lake.select(log, [day])}
+    return {log: partition.rows for log in (*EVENT_LOGS, "quarantine") for partition in lake.select(log, [day])}
 
 
 def check_days(lake: Lake, through: date | None = None) -> list[Day]:
-    """Judge the days that have changed since they were last judged, and give the calendar up to `through`."""
+    """Check the days that have changed since their last check, and return the calendar up to `through`."""
     stage = StageTimer("check")
     days = [day for day in calendar(lake) if day.day <= (through or date.max)]
     if not (unchecked := [number for number, day in enumerate(days) if day.state == "unchecked"]):
         return days
     acceptances = {acceptance.day: acceptance for acceptance in lake.ledger.all(Acceptance)}
     for number in track(unchecked, "Checking logs"):
-        # Accepted days count as usual too, so that a lasting fall in traffic stops failing.
+        # Accepted days join the baseline too, so that a lasting fall in traffic stops failing.
         check = check_day(lake, days[number].day, [day.check for day in days[:number] if day.check and day.is_usable])
         lake.ledger.save(check)
-        days[number] = _judged(lake, check, acceptances.get(check.day))
+        days[number] = _day_from_check(lake, check, acceptances.get(check.day))
     write_index(lake.ledger)
     failed = sum(days[number].state == "failed" for number in unchecked)
     stage.done(f"{pluralize(len(unchecked), 'day')}: {len(unchecked) - failed} passed, {failed} failed")
@@ -131,13 +131,13 @@ def check_days(lake: Lake, through: date | None = None) -> list[Day]:
 
 
 def usable_days(days: list[Day]) -> list[date]:
-    """The days before the first that is not clear."""
-    blocked = next((place for place, day in enumerate(days) if not day.is_usable), len(days))
+    """The days before the first unusable one."""
+    blocked = next((index for index, day in enumerate(days) if not day.is_usable), len(days))
     return [day.day for day in days[:blocked]]
 
 
 def built_days(settings: Settings, table: str) -> tuple[Lake, list[date]]:
-    """The lake between two builds, and its clear days that have been built as far as this table."""
+    """The lake between two builds, and its usable days that have been built as far as this table."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
         built = lake.partitions[table]
@@ -155,7 +155,7 @@ def raise_if_blocked(days: list[Day], through: date | None = None) -> None:
 
 
 def held_features(lake: Lake, days: list[Day]) -> FeatureCheck | None:
-    """The verdict that keeps the newest features from being released, if one does."""
+    """The failed check that blocks the release of the newest features, if there is one."""
     built = [day for day in usable_days(days) if day in lake.partitions["item_features"]]
     check = current_feature_check(lake, built[-1]) if built else None
     return check if check and check.blocks_release else None
@@ -164,28 +164,28 @@ def held_features(lake: Lake, days: list[Day]) -> FeatureCheck | None:
 def describe_hold(check: FeatureCheck) -> str:
     return (
         f"The features of {check.day} failed their checks, and are not released: {'; '.join(check.failures)}. Fix "
-        f"the logs or the settings and run `coclick run`, or release them by `coclick accept {check.day} --reason ...`."
+        f"the logs or settings and run `coclick run`, or release them with `coclick accept {check.day} --reason ...`."
     )
 
 
 def accept(settings: Settings, days: list[date], reason: str) -> None:
-    """Let the pipeline go on past failed or missing days, or release features that failed their checks."""
+    """Let the pipeline continue past failed or missing days, or release features that failed their checks."""
     if not reason.strip():
         raise CoclickError("Say why with --reason. It is kept in the ledger.")
     lake = Lake(settings)
-    judged = calendar(lake)
+    calendar_days = calendar(lake)
     records: list[Record] = []
-    for day in (day for day in judged if day.problem and day.day in days):
+    for day in (day for day in calendar_days if day.problem and day.day in days):
         if day.rewrite:
             for rewrite in lake.ledger.all(Rewrite, Rewrite.day == day.day):
                 rewrite.accepted_because = reason
                 records.append(rewrite)
         else:
             records.append(Acceptance(day.day, reason, row_counts(lake, day.day), day.check.unmet if day.check else []))
-    if (held := held_features(lake, judged)) and held.day in days:
-        held.accepted_because = reason
-        records.append(held)
+    if (feature_check := held_features(lake, calendar_days)) and feature_check.day in days:
+        feature_check.accepted_because = reason
+        records.append(feature_check)
     if not records:
-        named = str(days[0]) if len(days) == 1 else f"{days[0]} to {days[-1]}"
-        raise CoclickError(f"There is nothing to accept: {named} is neither failed nor missing. See `coclick status`.")
+        span = str(days[0]) if len(days) == 1 else f"{days[0]} to {days[-1]}"
+        raise CoclickError(f"There is nothing to accept: {span} is neither failed nor missing. See `coclick status`.")
     lake.ledger.save(*records)

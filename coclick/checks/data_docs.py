@@ -1,6 +1,6 @@
-"""Data Docs: Great Expectations' account of each verdict, in a page of ours that loads nothing.
+"""Data Docs: Great Expectations' report on each check, in a self-contained page.
 
-Its own pages fetch scripts and styles from CDNs, and a logo whose URL names the installation.
+Its default pages fetch scripts and styles from CDNs, and a logo whose URL identifies the installation.
 """
 
 from datetime import date

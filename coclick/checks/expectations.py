@@ -1,4 +1,4 @@
-"""Putting a profile, and the rows of the user's own queries, before Great Expectations."""
+"""Validates a profile, and the rows of the user's custom queries, with Great Expectations."""
 
 import os
 from functools import cache
@@ -18,18 +18,18 @@ from coclick.utils.progress import pluralize
 
 
 def validate(
-    engine: Engine, gate: str, profile: dict[str, Any], bounds: list[Bound], own: list[Expectation]
+    engine: Engine, gate: str, profile: dict[str, Any], bounds: list[Bound], custom: list[Expectation]
 ) -> tuple[dict[str, str], list[Any]]:
-    """Give a message for each expectation that is not met, by a name that lasts, and every result."""
+    """Return the messages of the unmet expectations, keyed by a stable name, and all results."""
     engine.register("profile", pa.Table.from_pylist([profile]))
     results = _validate(engine, "FROM profile", [_built_in(bound) for bound in bounds])
     unmet = {result.expectation_config.meta["message"] for result in results if not result.success}
     failures = {bound.column: bound.message for bound in bounds if bound.message in unmet}
-    for number, expectation in enumerate(own, 1):
+    for number, expectation in enumerate(custom, 1):
         where = f"number {number} of checks.{gate}"
-        (result,) = _validate_own(engine, expectation, where)
+        (result,) = _validate_custom(engine, expectation, where)
         findings = _findings(result)
-        # Values from the rows may be users' ids, which must not outlive the lake's in a message or a page.
+        # Row values may be user ids, which must not survive in a message or a page once deleted from the lake.
         result.result = {name: value for name, value in result.result.items() if isinstance(value, Real)}
         results.append(result)
         if not result.success:
@@ -38,30 +38,30 @@ def validate(
 
 
 def _built_in(bound: Bound) -> Any:
-    limits = [f"at least {bound.least:,.0f}"] if bound.least is not None else []
-    limits += [f"at most {bound.most:,.0f}"] if bound.most is not None else []
+    limits = [f"at least {bound.min_value:,.0f}"] if bound.min_value is not None else []
+    limits += [f"at most {bound.max_value:,.0f}"] if bound.max_value is not None else []
     return _gx().expectations.ExpectColumnMaxToBeBetween(
         column=bound.column,
-        min_value=bound.least,
-        max_value=bound.most,
+        min_value=bound.min_value,
+        max_value=bound.max_value,
         description=f"{bound.column} is {' and '.join(limits)}",
         meta={"message": bound.message},
     )
 
 
-def _validate_own(engine: Engine, expectation: Expectation, where: str) -> list[Any]:
+def _validate_custom(engine: Engine, expectation: Expectation, where: str) -> list[Any]:
     gx = _gx()
     try:
-        kind = gx.expectations.registry.get_expectation_impl(expectation.expect)
-        results = _validate(engine, expectation.query, [kind(**expectation.model_extra or {})])
+        expectation_type = gx.expectations.registry.get_expectation_impl(expectation.expect)
+        results = _validate(engine, expectation.query, [expectation_type(**expectation.model_extra or {})])
         for result in results:
-            # One that raised is described directly, or by each of its metrics that did.
-            for each in (result.exception_info, *result.exception_info.values()):
-                if isinstance(each, dict) and each.get("raised_exception"):
-                    raise ValueError(each["exception_message"])
+            # An exception is reported either at the top level or under each metric that raised it.
+            for info in (result.exception_info, *result.exception_info.values()):
+                if isinstance(info, dict) and info.get("raised_exception"):
+                    raise ValueError(info["exception_message"])
     except (gx.exceptions.GreatExpectationsError, duckdb.Error, TypeError, ValueError) as error:
         cause = " ".join(str(error).split("\n\n")[0].split()).rstrip(".")
-        raise CoclickError(f"Expectation {where} cannot be judged: {cause}. Fix it in coclick.toml.") from None
+        raise CoclickError(f"Expectation {where} cannot be evaluated: {cause}. Fix it in coclick.toml.") from None
     return results
 
 
@@ -75,21 +75,22 @@ def _validate(engine: Engine, query: str, expectations: list[Any]) -> list[Any]:
 
 
 def _findings(result: Any) -> str:
-    """What was observed, in counts alone. Each kind of expectation reports its own few."""
+    """What was observed, as counts only. Each kind of expectation reports different ones."""
     column, observed = result.expectation_config.kwargs.get("column"), result.result
-    words = f" by {column}" if column else ""
+    subject = f" by {column}" if column else ""
     if (unexpected := observed.get("unexpected_count")) is not None:
-        rows = observed.get("element_count")
-        return f"{words} in {unexpected:,} of {rows:,} rows" if rows else f"{words} in {pluralize(unexpected, 'value')}"
+        if rows := observed.get("element_count"):
+            return f"{subject} in {unexpected:,} of {rows:,} rows"
+        return f"{subject} in {pluralize(unexpected, 'value')}"
     if missing := observed.get("missing_count"):
-        return f"{words}, which lacks {pluralize(missing, 'value')}"
-    return f"{words}, with {value:,}" if isinstance(value := observed.get("observed_value"), Real) else words
+        return f"{subject}, which lacks {pluralize(missing, 'value')}"
+    return f"{subject}, with {value:,}" if isinstance(value := observed.get("observed_value"), Real) else subject
 
 
 def _gx() -> Any:
     # Great Expectations takes seconds to import, and reports usage unless this is set first.
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    # It loads Spark Connect, which can end a process that lacks some of its optional parts.
+    # It loads Spark Connect, which can exit the process if some of its optional dependencies are missing.
     return import_without("great_expectations", "pyspark")
 
 

@@ -1,4 +1,4 @@
-"""The gate on a day's features: they must not serve its clicks much worse than the live ones do."""
+"""The gate on a day's features: they must not cover its clicks much worse than the live ones do."""
 
 from datetime import date
 from typing import Any
@@ -23,7 +23,7 @@ SETTINGS = {"min_coverage", "max_churn", "features"}
 
 
 def current_feature_check(lake: Lake, day: date) -> FeatureCheck | None:
-    """The verdict on the day's features as they now are, if there is one."""
+    """The check of the day's current features, if there is one."""
     checks = lake.ledger.all(FeatureCheck, FeatureCheck.day == day, FeatureCheck.inputs == _inputs(lake, day))
     return checks[0] if checks else None
 
@@ -54,10 +54,10 @@ def check_features(lake: Lake, day: date, live_day: date | None, live_items: pa.
 
 def coverage(profile: dict[str, Any], settings: Settings) -> list[Bound]:
     bounds = []
-    for column, what in {"clicks_with_neighbors": "neighbours", "clicks_with_attributes": "attributes"}.items():
+    for column, feature in {"clicks_with_neighbors": "neighbours", "clicks_with_attributes": "attributes"}.items():
         live = profile[f"live_{column}"]
         message = (
-            f"they have {what} for the items of {profile[column]:,} of its {profile['clicks']:,} clicks, "
+            f"they have {feature} for the items of {profile[column]:,} of its {profile['clicks']:,} clicks, "
             f"and the live ones for {live:,} (checks.min_coverage)"
         )
         bounds += lower_bound(column, message, settings.checks.min_coverage, live)
@@ -66,18 +66,19 @@ def coverage(profile: dict[str, Any], settings: Settings) -> list[Bound]:
 
 def churn(profile: dict[str, Any], settings: Settings, days_since_live: int) -> list[Bound]:
     linked, lost = profile["live_items_with_neighbors"], profile["items_that_lost_neighbors"]
-    # Edges are meant to leave with their day, so the share of the window that has moved on is allowed too.
-    most = linked * (settings.checks.max_churn + max(1, days_since_live) / settings.graph.days)
+    # Edges expire with their day, so the share of the window that has rolled off is added to the limit.
+    limit = linked * (settings.checks.max_churn + max(1, days_since_live) / settings.graph.days)
     message = f"{lost:,} of the {linked:,} items that have neighbours would lose them all (checks.max_churn)"
-    return [Bound("items_that_lost_neighbors", message, most=most + noise_margin(most))] if linked >= MIN_COUNT else []
+    bound = Bound("items_that_lost_neighbors", message, max_value=limit + noise_margin(limit))
+    return [bound] if linked >= MIN_COUNT else []
 
 
 def _expose_live_items(engine: TableEngine, items: pa.Table | None) -> None:
     if items is None:
         items = engine.local.arrow("FROM item_features LIMIT 0")
     linked = pc.greater(pc.list_value_length(items["neighbors"]), 0)
-    described = items.select(["item_id", "item_categories", "item_numbers"])
-    engine.register("live_items", described.append_column("linked", linked))
+    attributes = items.select(["item_id", "item_categories", "item_numbers"])
+    engine.register("live_items", attributes.append_column("linked", linked))
 
 
 def _inputs(lake: Lake, day: date) -> str:

@@ -25,13 +25,13 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import LogCheck, Partition
 from coclick.utils.digest import digest
 
-# Those that the other gate and `status` read.
+# Read only by the feature gate and by `status`, so changing them invalidates no log check.
 OTHER_SETTINGS = {"min_coverage", "max_churn", "features", "stale_hours", "stale_model_days", "max_parity_difference"}
 
-USUAL_OF_WEEKS = 4
+BASELINE_WEEKS = 4
 
-# Counts that should stay near their usual share of another: what they are a share of, and how to say so.
-FILLED = {
+# Counts that should stay near their usual share of another: that other count, and the wording for the message.
+FILL_RATES = {
     "clicks_with_user_id": ("human_clicks", "clicks have a user_id"),
     "clicks_with_request_id": ("human_clicks", "clicks have a request_id"),
     "clicks_with_query": ("human_clicks", "clicks have a query"),
@@ -43,26 +43,22 @@ FILLED = {
 
 
 def is_current(lake: Lake, check: LogCheck) -> bool:
-    """Whether the verdict still stands, or the day must be judged again."""
+    """Whether the result still applies. If not, the day must be checked again."""
     if check.day == lake.horizon:
-        return True  # it was judged with the day before, which has expired
+        return True  # it was checked together with the day before, which has expired
     return check.inputs == _inputs(lake, check.day)
 
 
 def check_day(lake: Lake, day: date, earlier: list[LogCheck]) -> LogCheck:
-    """Judge a day against the earlier ones that passed or were accepted."""
+    """Check a day against the earlier ones that passed or were accepted."""
     settings, limits = lake.settings, lake.settings.checks
     with connect_for_tables(settings) as engine:
-        for view, partitions in _read_by(lake, day).items():
+        for view, partitions in _input_partitions(lake, day).items():
             engine.expose(view, view.removeprefix("earlier_"), lake.paths(partitions))
         (profile,) = engine.arrow(query_text("checks/logs"), **_parameters(lake)).to_pylist()
-        bounds = [Bound(log, f"it has no {log}", least=1) for log in _required(lake, day, earlier)]
-        bounds += (
-            validity_bounds(profile, limits)
-            + volume_bounds(day, profile, earlier, limits)
-            + drift_bounds(profile, earlier, limits)
-        )
-        bounds += label_bounds(profile, earlier, settings)
+        bounds = [Bound(log, f"it has no {log}", min_value=1) for log in _required_logs(lake, day, earlier)]
+        bounds += validity_bounds(profile, limits) + volume_bounds(day, profile, earlier, limits)
+        bounds += drift_bounds(profile, earlier, limits) + label_bounds(profile, earlier, settings)
         unmet, results = validate(engine.local, "logs", profile, bounds, limits.logs)
     failures = list(unmet.values())
     write_page(settings, day, "logs", failures, results)
@@ -70,30 +66,31 @@ def check_day(lake: Lake, day: date, earlier: list[LogCheck]) -> LogCheck:
 
 
 def validity_bounds(profile: dict[str, Any], limits: Checks) -> list[Bound]:
-    """What any day must meet, whatever came before."""
+    """Bounds that do not depend on earlier days."""
     bounds = []
     for log in EVENT_LOGS:
         rows, quarantined = profile[log], profile[f"{log}_quarantined"]
-        most = max(TOLERATED_BAD_ROWS, limits.max_quarantined * (rows + quarantined))
+        max_value = max(TOLERATED_BAD_ROWS, limits.max_quarantined * (rows + quarantined))
         message = f"{quarantined:,} of {rows + quarantined:,} {log} rows are in quarantine (checks.max_quarantined)"
-        bounds.append(Bound(f"{log}_quarantined", message, most=most))
+        bounds.append(Bound(f"{log}_quarantined", message, max_value=max_value))
     clicks, joined = profile["clicks_by_request"], profile["joined_clicks"]
     if clicks >= MIN_COUNT and profile["page_views"]:
         message = f"only {joined:,} of {clicks:,} clicks name a page that showed their item (checks.min_joined)"
-        bounds.append(Bound("joined_clicks", message, least=limits.min_joined * clicks))
+        bounds.append(Bound("joined_clicks", message, min_value=limits.min_joined * clicks))
     message = f"one request_id shows {profile['largest_page']:,} items, and the limit is {MAX_PAGE_ITEMS:,}"
-    return [*bounds, Bound("largest_page", message, most=MAX_PAGE_ITEMS)]
+    return [*bounds, Bound("largest_page", message, max_value=MAX_PAGE_ITEMS)]
 
 
 def volume_bounds(day: date, profile: dict[str, Any], earlier: list[LogCheck], limits: Checks) -> list[Bound]:
-    """A log's usual rows are those of the last week, or of this weekday where that is quieter."""
+    """A log's usual volume is the last week's median, or this weekday's median if that is lower."""
     bounds = []
-    weekdays = [check for check in earlier if check.day.weekday() == day.weekday()][-USUAL_OF_WEEKS:]
+    weekdays = [check for check in earlier if check.day.weekday() == day.weekday()][-BASELINE_WEEKS:]
     for log in EVENT_LOGS:
         if earlier and (profile[log] or log == "candidates"):
-            usual = _usual(earlier, log)
+            usual = _median_rows(earlier, log)
             # An accepted outage says nothing about its weekday.
-            usual = min(usual, statistics.median([day.profile[log] for day in weekdays if day.profile[log]] or [usual]))
+            weekday_rows = [check.profile[log] for check in weekdays if check.profile[log]]
+            usual = min(usual, statistics.median(weekday_rows or [usual]))
             message = f"it has {profile[log]:,} {log} where {usual:,.0f} are usual (checks.min_volume)"
             bounds += lower_bound(log, message, limits.min_volume, usual)
     return bounds
@@ -102,32 +99,32 @@ def volume_bounds(day: date, profile: dict[str, Any], earlier: list[LogCheck], l
 def drift_bounds(profile: dict[str, Any], earlier: list[LogCheck], limits: Checks) -> list[Bound]:
     """Columns that are usually filled, logs that usually join, and the CTR."""
     bounds = []
-    for part, (whole, words) in FILLED.items():
-        usual = expected_count(profile, earlier, part, whole)
-        message = f"{profile[part]:,} of {profile[whole]:,} {words} where {usual:,.0f} would be usual"
+    for part, (total, description) in FILL_RATES.items():
+        usual = expected_count(profile, earlier, part, total)
+        message = f"{profile[part]:,} of {profile[total]:,} {description} where {usual:,.0f} would be usual"
         bounds += lower_bound(part, f"{message} (checks.min_filled)", limits.min_filled, usual)
     usual, views = expected_count(profile, earlier, "distinct_clicks", "human_page_views"), profile["human_page_views"]
     if usual >= MIN_COUNT:
-        least, most = usual / limits.max_ctr_change, usual * limits.max_ctr_change
+        low, high = usual / limits.max_ctr_change, usual * limits.max_ctr_change
         message = f"its CTR is {profile['distinct_clicks'] / views:.2%} where {usual / views:.2%} is usual"
         message += " (checks.max_ctr_change)"
-        bounds.append(Bound("distinct_clicks", message, least - noise_margin(least), most + noise_margin(most)))
+        bounds.append(Bound("distinct_clicks", message, low - noise_margin(low), high + noise_margin(high)))
     return bounds
 
 
-def _required(lake: Lake, day: date, earlier: list[LogCheck]) -> list[str]:
+def _required_logs(lake: Lake, day: date, earlier: list[LogCheck]) -> list[str]:
     """A home may log clicks alone. One that logs page views must have them every day."""
     nearby = lake.select("page_views", [day] if earlier else [day, day + timedelta(days=1)])
-    had_them = earlier and (earlier[-1].profile["page_views"] or _usual(earlier, "page_views"))
-    return ["clicks", "page_views"] if nearby or had_them else ["clicks"]
+    had_page_views = earlier and (earlier[-1].profile["page_views"] or _median_rows(earlier, "page_views"))
+    return ["clicks", "page_views"] if nearby or had_page_views else ["clicks"]
 
 
-def _usual(earlier: list[LogCheck], log: str) -> float:
+def _median_rows(earlier: list[LogCheck], log: str) -> float:
     return statistics.median(check.profile[log] for check in earlier[-BASELINE_DAYS:])
 
 
 def _inputs(lake: Lake, day: date) -> str:
-    versions = [partition.version for partitions in _read_by(lake, day).values() for partition in partitions]
+    versions = [partition.version for partitions in _input_partitions(lake, day).values() for partition in partitions]
     limits = lake.settings.checks.model_dump(exclude=OTHER_SETTINGS)
     return digest(query_text("checks/logs"), limits, _parameters(lake), versions)
 
@@ -140,6 +137,6 @@ def _parameters(lake: Lake) -> dict[str, int]:
     }
 
 
-def _read_by(lake: Lake, day: date) -> dict[str, list[Partition]]:
+def _input_partitions(lake: Lake, day: date) -> dict[str, list[Partition]]:
     partitions = {table: lake.select(table, [day]) for table in (*EVENT_LOGS, "quarantine")}
     return partitions | {"earlier_page_views": lake.select("page_views", [day - timedelta(days=1)])}

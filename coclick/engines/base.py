@@ -8,7 +8,7 @@ from coclick.engines.duckdb import Engine
 
 
 class TableEngine(Protocol):
-    """What it takes to build a table. Queries are in DuckDB's dialect."""
+    """The operations needed to build a table. Queries are in DuckDB's dialect."""
 
     @property
     def local(self) -> Engine:

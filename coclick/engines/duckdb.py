@@ -1,4 +1,4 @@
-"""DuckDB, in memory and private to one step, so that steps never meet each other's file locks."""
+"""DuckDB, in memory and private to one step, so that steps never contend for file locks."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,9 +26,9 @@ class Engine:
     scratch: Path
 
     def run(self, query: str, **values: Any) -> duckdb.DuckDBPyConnection:
-        """Run a query, binding those of the values that it names as $parameters."""
-        named = self.connection.extract_statements(query)[-1].named_parameters if values else ()
-        return self.connection.execute(query, {name: value for name, value in values.items() if name in named})
+        """Run a query, binding only the values that it uses as $parameters."""
+        parameters = self.connection.extract_statements(query)[-1].named_parameters if values else ()
+        return self.connection.execute(query, {name: value for name, value in values.items() if name in parameters})
 
     def rows(self, query: str, **values: Any) -> list[Any]:
         return self.run(query, **values).fetchall()

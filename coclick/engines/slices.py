@@ -13,7 +13,7 @@ from coclick.engines.sql import literal
 from coclick.spec.queries import query_text
 from coclick.spec.tables import Slicing
 
-MARK = re.compile(r"in_slice\(([\w.]+)\)")
+SLICE_MARKER = re.compile(r"in_slice\(([\w.]+)\)")
 SAMPLED_KEYS = 50_000
 
 
@@ -34,9 +34,9 @@ def slice_query(engine: Engine, query: str, slicing: Slicing, count: int, **valu
 
 
 def unsliced(query: str) -> str:
-    return MARK.sub("true", query)
+    return SLICE_MARKER.sub("true", query)
 
 
 def _between(query: str, low: str | None, high: str | None) -> str:
     tests = [f"{sign} {literal(bound)}" for sign, bound in [(">=", low), ("<", high)] if bound is not None]
-    return MARK.sub(lambda mark: f"({' AND '.join(f'{mark[1]} {test}' for test in tests) or 'true'})", query)
+    return SLICE_MARKER.sub(lambda match: f"({' AND '.join(f'{match[1]} {test}' for test in tests) or 'true'})", query)

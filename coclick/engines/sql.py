@@ -21,14 +21,14 @@ def file_literal(path: Path) -> str:
 
 
 def scan_query(table: str, paths: Sequence[Path]) -> str:
-    """The query of some of a table's files, or of none. It has every column, even one newer than a file."""
+    """A scan of zero or more of a table's files. It has every column, even those added after a file was written."""
     columns = {"day": "DATE", **SCHEMAS[table]}
-    empty = f"SELECT {', '.join(f'NULL::{kind} AS {name}' for name, kind in columns.items())} WHERE false"
+    empty = f"SELECT {', '.join(f'NULL::{sql_type} AS {name}' for name, sql_type in columns.items())} WHERE false"
     files = f"read_parquet([{', '.join(map(file_literal, paths))}], union_by_name = true, hive_partitioning = false)"
     return f"{empty} UNION ALL BY NAME FROM {files}" if paths else empty
 
 
 def typed_query(table: str, query: str) -> str:
     """The query's rows with the table's columns and types."""
-    columns = ", ".join(f"{name}::{kind} AS {name}" for name, kind in SCHEMAS[table].items())
+    columns = ", ".join(f"{name}::{sql_type} AS {name}" for name, sql_type in SCHEMAS[table].items())
     return f"SELECT $day AS day, {columns} FROM ({query})"

@@ -58,7 +58,7 @@ class Settings(BaseSettings):
         folder = Path(home or os.environ.get("COCLICK_HOME") or ".").expanduser().resolve()
         file = folder / SETTINGS_FILE
         try:
-            settings = cls(**_plain_keys(tomllib.loads(file.read_text(encoding="utf-8-sig")), file))
+            settings = cls(**_reject_private_keys(tomllib.loads(file.read_text(encoding="utf-8-sig")), file))
         except (FileNotFoundError, NotADirectoryError):
             raise CoclickError(
                 f"{folder} is not a Coclick home: it has no {SETTINGS_FILE}. "
@@ -87,10 +87,10 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _sections_in_environment_exist(self) -> Self:
-        # pydantic-settings passes over a variable whose section is misspelt.
+        # pydantic-settings ignores a variable whose section is misspelt.
         for variable in os.environ:
-            found = re.match(r"COCLICK_([A-Z]+)__", variable)
-            if found and found[1].lower() not in type(self).model_fields:
+            match = re.match(r"COCLICK_([A-Z]+)__", variable)
+            if match and match[1].lower() not in type(self).model_fields:
                 raise ValueError(f"{variable} names no setting")
         return self
 
@@ -99,7 +99,7 @@ class Settings(BaseSettings):
         return self._home
 
     def in_folder(self, folder: Path) -> Self:
-        """The same for a home in another folder, which has its ledger in SQLite and reads these logs."""
+        """These settings for a home in another folder, with a SQLite ledger and the same logs."""
         copy = self.model_copy(update={"database": None, "logs": self.logs.model_copy(update={"path": self.logs_path})})
         copy._home = folder
         return copy
@@ -111,7 +111,7 @@ class Settings(BaseSettings):
         return self.home / path.expanduser() if isinstance(path, Path) else path
 
     def logs_have(self, name: str = "") -> bool:
-        """Whether something of this name is under logs.path or, with none, whether that is there itself."""
+        """Whether this name exists under logs.path. With no name, whether logs.path itself exists."""
         path = self.logs_path
         return (path / name).exists() if isinstance(path, Path) else object_exists(f"{path}/{name}")
 
@@ -138,8 +138,8 @@ class Settings(BaseSettings):
         return not self.logs.marker or self.logs_have(self.logs.marker.replace("{day}", str(day)))
 
 
-def _plain_keys(table: dict[str, Any], file: Path) -> dict[str, Any]:
-    # BaseSettings would take `_env_file` and its like as instructions.
+def _reject_private_keys(table: dict[str, Any], file: Path) -> dict[str, Any]:
+    # BaseSettings would treat keys such as `_env_file` as options of its own.
     for key in table:
         if key.startswith("_"):
             raise CoclickError(f"Unknown setting {key}. Fix {file}.")
@@ -153,5 +153,5 @@ def _explain(problem: Any) -> str:
     section: Any = Settings
     for name in path[:-1]:
         section = section.model_fields[name].annotation
-    close = difflib.get_close_matches(path[-1], section.model_fields, n=1)
-    return f"Unknown setting {'.'.join(path)}" + (f" (did you mean {close[0]}?)" if close else "")
+    suggestions = difflib.get_close_matches(path[-1], section.model_fields, n=1)
+    return f"Unknown setting {'.'.join(path)}" + (f" (did you mean {suggestions[0]}?)" if suggestions else "")

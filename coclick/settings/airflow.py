@@ -17,7 +17,7 @@ def _daily(cron: str) -> str:
 class Airflow(Section):
     schedule: Annotated[str, AfterValidator(_daily)] | None = None
     deadline_hours: float = Field(6, ge=0)
-    # A busy scheduler fails a task that is due again before it has seen the last look end.
+    # A busy scheduler fails a sensor that is due again before it has recorded the end of the previous poke.
     poll_seconds: float = Field(60, ge=10)
     retries: int = Field(2, ge=0)
     retry_minutes: float = Field(5, ge=0)

@@ -1,4 +1,4 @@
-"""What a day's logs and features must meet to go on."""
+"""What a day's logs and features must meet to pass."""
 
 from pydantic import ConfigDict, Field
 
@@ -6,7 +6,7 @@ from coclick.settings.section import Section, Share
 
 
 class Expectation(Section):
-    """One of Great Expectations' own, on the rows of a query. Any other keys are its arguments."""
+    """A Great Expectations expectation, applied to the rows of a query. Any other keys are its arguments."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -10,12 +10,12 @@ from coclick.settings.section import Section
 
 def _known_model(name: str) -> str:
     if name not in (*ONLINE_MODELS, ITEM_CTR):
-        fault = f"{name} is for experiments only" if name in MODEL_INPUTS else f"there is no model {name!r}"
-        raise ValueError(f"{fault}; choose from {', '.join(ONLINE_MODELS)}, {ITEM_CTR}")
+        problem = f"{name} is for experiments only" if name in MODEL_INPUTS else f"there is no model {name!r}"
+        raise ValueError(f"{problem}; choose from {', '.join(ONLINE_MODELS)}, {ITEM_CTR}")
     return name
 
 
-def _trained(names: list[str]) -> list[str]:
+def _trainable_models(names: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name != ITEM_CTR]
 
 
@@ -44,7 +44,7 @@ class Network(Section):
 
 
 class Training(Section):
-    models: Annotated[list[ModelName], AfterValidator(_trained)] = ["gin", "dcin"]
+    models: Annotated[list[ModelName], AfterValidator(_trainable_models)] = ["gin", "dcin"]
     device: Literal["auto", "cpu", "cuda"] = "auto"
     seed: int = Field(0, ge=0)
     days: PositiveInt = 30

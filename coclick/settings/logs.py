@@ -19,28 +19,28 @@ def _known_encoding(name: str) -> str:
         raise ValueError(f"there is no encoding {name!r}; try utf-8, utf-16 or cp1252") from None
 
 
-def _patterns(given: object) -> object:
-    return [given] if isinstance(given, str) else given
+def _patterns(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
-def _below_the_logs(pattern: str) -> str:
+def _relative_pattern(pattern: str) -> str:
     path = PurePath(pattern)
     if not path.parts or path.is_absolute() or ".." in path.parts or any("**" in p and p != "**" for p in path.parts):
-        raise ValueError(f'{pattern!r} is no pattern below logs.path, such as "clicks" or "*/clicks-*.csv"')
+        raise ValueError(f'{pattern!r} is not a pattern below logs.path, such as "clicks" or "*/clicks-*.csv"')
     return pattern
 
 
-def _folder_or_bucket(given: object) -> object:
-    if not isinstance(given, str):
-        return given
-    if re.match(r"\w+://", given) and not re.match("s3://[^/]", given):
+def _folder_or_bucket(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if re.match(r"\w+://", value) and not re.match("s3://[^/]", value):
         raise ValueError("it must be a folder or an s3://BUCKET/FOLDER URL")
-    return given if given.startswith("s3://") else Path(given)
+    return value if value.startswith("s3://") else Path(value)
 
 
-Place = Annotated[Path | S3Url, BeforeValidator(_folder_or_bucket)]
+Location = Annotated[Path | S3Url, BeforeValidator(_folder_or_bucket)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
-Patterns = Annotated[list[Annotated[str, AfterValidator(_below_the_logs)]], BeforeValidator(_patterns)]
+Patterns = Annotated[list[Annotated[str, AfterValidator(_relative_pattern)]], BeforeValidator(_patterns)]
 
 
 class Log(Section):
@@ -66,7 +66,7 @@ class AttributeLog(Log):
 
 
 class Logs(Section):
-    path: Place = Path("logs")
+    path: Location = Path("logs")
     start: date = date(2000, 1, 1)
     grace_minutes: int = Field(60, ge=0)
     marker: str | None = None
@@ -85,5 +85,5 @@ class Logs(Section):
 
     def patterns(self, log: str) -> list[str]:
         """Where a log's files are: by default, in the folder of its name."""
-        stated = self.of(log).files
-        return [log] if stated is None else stated
+        files = self.of(log).files
+        return [log] if files is None else files

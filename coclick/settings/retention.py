@@ -1,4 +1,4 @@
-"""How long what is no longer needed is kept."""
+"""How long old data, models and files are kept."""
 
 from pydantic import Field, PositiveInt
 

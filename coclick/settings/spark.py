@@ -9,17 +9,17 @@ from coclick.settings.hosts import is_loopback_url
 from coclick.settings.section import Section
 
 
-def _flat(table: Any, prefix: str = "") -> Any:
-    """TOML reads `spark.executor.memory = "8g"` as tables within tables, and Spark wants each value as text."""
+def _flatten(table: Any, prefix: str = "") -> Any:
+    """TOML reads `spark.executor.memory = "8g"` as nested tables, and Spark wants each value as text."""
     if not isinstance(table, dict):
         return {prefix[1:]: str(table).lower() if isinstance(table, bool) else str(table)} if prefix else table
-    return {name: value for key, part in table.items() for name, value in _flat(part, f"{prefix}.{key}").items()}
+    return {name: value for key, part in table.items() for name, value in _flatten(part, f"{prefix}.{key}").items()}
 
 
 class Spark(Section):
     # A Spark Connect URL may hold a token.
     master: SecretStr = SecretStr("local[*]")
-    conf: Annotated[dict[str, str], BeforeValidator(_flat)] = {}
+    conf: Annotated[dict[str, str], BeforeValidator(_flatten)] = {}
 
     @field_validator("master")
     @classmethod

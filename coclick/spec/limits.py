@@ -1,8 +1,8 @@
-"""How large a thing in a log or a request may be. Each is far above real use, and the docs state them."""
+"""Size limits for logs and requests. Each is far above real use, and all are documented."""
 
 from datetime import timedelta
 
-# Logs count these in bytes and requests in characters, so that whatever was stored can be asked for.
+# Counted in bytes for logs and in characters for requests, so that any stored value can be requested.
 MAX_ID_LENGTH = 1024
 MAX_QUERY_LENGTH = 10_000
 CLOCK_SKEW = timedelta(minutes=10)

@@ -20,10 +20,10 @@ def open_database(settings: Settings) -> sa.Engine:
 
 @lru_cache(maxsize=8)
 def _engine(url: sa.URL | str) -> sa.Engine:
-    """It holds no connection, and is kept for the statements that it has compiled."""
+    """Cached to reuse compiled statements. It keeps no connection open."""
     options: dict[str, Any] = {"connect_args": {"timeout": 60}}
     if isinstance(url, sa.URL):
-        # PostgreSQL's JSON has no NaN, and a diverged model's metrics do.
+        # PostgreSQL's JSON has no NaN, but a diverged model's metrics contain some.
         options = {"json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode()}
     engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)
 
@@ -31,13 +31,13 @@ def _engine(url: sa.URL | str) -> sa.Engine:
     def explain(context: sa.engine.ExceptionContext) -> None:
         error = context.sqlalchemy_exception
         if isinstance(error, sa.exc.OperationalError | sa.exc.ProgrammingError) or type(error) is sa.exc.DatabaseError:
-            _refuse(engine, context.original_exception)
+            _raise_unavailable(engine, context.original_exception)
 
     return engine
 
 
 def copy_sqlite(source: Path, target: Path) -> None:
-    """As of one moment, whoever is writing."""
+    """Take a consistent snapshot, even while other processes write."""
     try:
         with closing(sqlite3.connect(source, 60)) as original, closing(sqlite3.connect(target)) as copy:
             original.backup(copy)
@@ -60,7 +60,7 @@ def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         url = None
-    # After a second @, a part of the password would be taken for the host, and printed as one.
+    # With a second @, part of the password would be parsed as the host and printed in errors.
     if not url or url.get_backend_name() not in ("postgres", "postgresql") or text.split(":", 2)[-1].count("@") > 1:
         raise CoclickError(
             f"The `{setting}` setting must be postgresql://USER:PASSWORD@HOST:PORT/NAME. Write @ in a password as %40."
@@ -68,7 +68,7 @@ def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
     return url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
 
 
-def _refuse(engine: sa.Engine, error: BaseException) -> NoReturn:
+def _raise_unavailable(engine: sa.Engine, error: BaseException) -> NoReturn:
     cause = str(error).partition("\n")[0].rstrip(".")
     remedy = (
         "Check its disk or, if it is damaged, `coclick restore` a backup"

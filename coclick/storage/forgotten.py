@@ -1,4 +1,4 @@
-"""Keeping forgotten users out of all that is written. Only digests of their ids are kept."""
+"""Filters forgotten users out of everything that is written. Only digests of their ids are kept."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from coclick.utils.digest import user_digest
 LOGS_WITH_USERS = ("clicks", "page_views", "users")
 ERASED = "(erased: it named a forgotten user)"
 # Where an id could begin in a line of a log: anywhere but inside a word.
-BEGINNINGS = re.compile(r"(?<![^\W_])")
+WORD_STARTS = re.compile(r"(?<![^\W_])")
 
 
 class Forgotten(Record):
@@ -35,14 +35,14 @@ class Forgotten(Record):
 
 class ForgottenUsers:
     def __init__(self, forgotten: Iterable[Forgotten]) -> None:
-        lengths = {each.digest: each.length for each in forgotten}
+        lengths = {spelling.digest: spelling.length for spelling in forgotten}
         self.digests, self.lengths = set(lengths), set(lengths.values())
 
     def has(self, user: str) -> bool:
         return user_digest(user) in self.digests
 
     def is_named_in(self, text: str) -> bool:
-        starts = [found.start() for found in BEGINNINGS.finditer(text)]
+        starts = [match.start() for match in WORD_STARTS.finditer(text)]
         return any(
             self.has(text[start : start + length])
             for start in starts
@@ -54,9 +54,9 @@ class ForgottenUsers:
         engine.register("forgotten", pa.table({"digest": sorted(self.digests)}))
 
     def exclude_from(self, engine: Engine, table: str, query: str, **values: object) -> str:
-        """The query of a table's rows, less those of forgotten users."""
+        """Wrap a table's query so that it leaves out the rows of forgotten users."""
         if self.digests and table == "quarantine":
-            # A row that could not be read has no user_id, so its text is searched. Its file and line stay.
+            # An unparsed row has no user_id, so its raw text is searched. Its file and line number are kept.
             records = engine.rows(f"SELECT DISTINCT record FROM ({query}) WHERE record IS NOT NULL", **values)
             named = [record for (record,) in records if self.is_named_in(record)]
             engine.register("named", pa.table({"record": pa.array(named, pa.string())}))
@@ -65,4 +65,4 @@ class ForgottenUsers:
         if self.digests and table in LOGS_WITH_USERS:
             self.register(engine)
             return f"FROM ({query}) WHERE user_id IS NULL OR sha256(user_id) NOT IN (FROM forgotten)"
-        return query  # every other table is built from those
+        return query  # every other table is derived from these

@@ -1,4 +1,4 @@
-"""Telling a home from a copy of it."""
+"""Distinguishes a home from a copy of it."""
 
 import socket
 from pathlib import Path

@@ -24,14 +24,14 @@ from coclick.utils.object_storage import Mirror
 
 
 class Lake:
-    """The lake as it stood when opened, plus what was committed through this object since."""
+    """A snapshot of the lake as of opening, plus whatever is then committed through this object."""
 
     def __init__(self, settings: Settings, ledger: Ledger | None = None) -> None:
         self.settings = settings
         self.root = settings.home / "lake"
         self.mirror = Mirror(self.root, settings.storage.lake, read_only=settings._is_dry_run)
         self.ledger = ledger or Ledger(settings)
-        # The first day that retention has left, if it has removed any.
+        # The oldest day that retention has kept, if it has removed any.
         facts = self.ledger.all(Fact, Fact.name == "horizon")
         self.horizon = date.fromisoformat(facts[0].value) if facts else date.min
         self.partitions: dict[str, dict[date, Partition]] = {table: {} for table in SCHEMAS}
@@ -43,7 +43,7 @@ class Lake:
         return ForgottenUsers(self.ledger.all(Forgotten))
 
     def select(self, table: str, days: Iterable[date] | None = None) -> list[Partition]:
-        """Those of the table's partitions that exist, for the days given or for all."""
+        """The table's existing partitions for the given days, or for all days."""
         stored = self.partitions[table]
         return [stored[day] for day in (sorted(stored) if days is None else days) if day in stored]
 
@@ -53,21 +53,20 @@ class Lake:
         stored = self.mirror.stored()
         return {
             (partition.table, partition.day)
-            for table in self.partitions
-            for partition in self.partitions[table].values()
+            for partition in self._all_partitions()
             if not all(self.root / file in stored or self._is_intact(partition, file) for file in partition.files)
         }
 
     def remedy(self, table: str, day: date) -> str:
         if table not in EVENT_LOGS + ATTRIBUTE_LOGS:
-            return "`coclick run` makes them again."
+            return "`coclick run` rebuilds them."
         return (
-            "`coclick run` reads them again if the logs still have them. Otherwise bring those files back, or "
-            f"`coclick restore` a backup; or do without by `coclick run --day {day} --reingest --discard-missing`."
+            "`coclick run` reingests them if the logs still have them. Otherwise put those log files back, "
+            f"`coclick restore` a backup, or drop the rows with `coclick run --day {day} --reingest --discard-missing`."
         )
 
     def paths(self, partitions: Iterable[Partition]) -> list[Path]:
-        """Local files, fetched from object storage if need be. None is damaged."""
+        """Local paths, fetched from object storage if necessary. Raises if a file is damaged."""
         files = [(partition, file) for partition in partitions for file in partition.files]
         self.mirror.fetch(self.root / file for _, file in files)
         for partition, file in files:
@@ -81,7 +80,7 @@ class Lake:
 
     def confirm_checksums(self) -> None:
         """Give intact copies their originals' modification times, so that the next check reads no file."""
-        for partition in (each for table in self.partitions for each in self.select(table)):
+        for partition in self._all_partitions():
             for file, checksum in partition.checksums.items():
                 Checksum(*checksum).confirm(self.root / file)
 
@@ -98,23 +97,22 @@ class Lake:
         engine.expose(view or table, table, self.paths(self.select(table, days)))
 
     def write(self, engine: TableEngine, table: str, day: date, /, *queries: str, **values: Any) -> Partition:
-        """Write the queries' rows as a new partition, which nobody sees until it is committed."""
+        """Write the queries' rows as a new partition, which stays invisible until it is committed."""
         draft = f"{table}/{day}/{uuid.uuid4().hex}"
-        for folder in ((self.root / draft).parent, self._draft_mark(draft).parent):
+        for folder in ((self.root / draft).parent, self._draft_marker(draft).parent):
             folder.mkdir(parents=True, exist_ok=True)
-        self._draft_mark(draft).touch()
+        self._draft_marker(draft).touch()
         values, paths = {**values, "day": day}, []
         try:
             for number, query in enumerate(queries):
-                kept = self.forgotten_users.exclude_from(engine.local, table, query, **values)
-                paths += engine.copy(kept, table, self.root / f"{draft}.{number}.parquet", **values)
-            rows, version = self._seal(engine.local, paths)
+                filtered = self.forgotten_users.exclude_from(engine.local, table, query, **values)
+                paths += engine.copy(filtered, table, self.root / f"{draft}.{number}.parquet", **values)
+            rows, version = self._sync_and_digest(engine.local, paths)
         except BaseException:
             self._remove_draft(draft)
             raise
         previous = self.partitions[table].get(day)
-        is_same = previous and previous.version == version
-        if previous and is_same and all(self._is_intact(previous, file) for file in previous.files):
+        if previous and previous.version == version and all(self._is_intact(previous, file) for file in previous.files):
             self._remove_draft(draft)
             return Partition(
                 table, day, previous.files, rows, version, lineage_digest=version, checksums=previous.checksums
@@ -122,21 +120,21 @@ class Lake:
         checksums = self._checksums(paths)
         return Partition(table, day, list(checksums), rows, version, lineage_digest=version, checksums=checksums)
 
-    def _seal(self, engine: Engine, paths: list[Path]) -> tuple[int, str]:
-        """The number of rows, and a digest of them that does not depend on their order or on the engine."""
-        # On the disk before the ledger names them: after a power cut, the logs may no longer be there to read.
+    def _sync_and_digest(self, engine: Engine, paths: list[Path]) -> tuple[int, str]:
+        """Flush the files to disk. Return the row count, and a digest independent of row order and engine."""
+        # Sync before the ledger points to them, since the source logs may be gone after a power cut.
         for path in paths:
             with path.open("rb") as written:
                 os.fsync(written.fileno())
         stored = f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
-        # A column at a time: in the hash of a whole row, an empty list leaves no trace.
+        # Columns are hashed one by one, because an empty list does not affect the hash of a whole row.
         hashed = "hash(hash(*COLUMNS(*)))"
         rows, checksum = engine.row(f"SELECT count(*), sum({hashed}) FROM (SELECT hash(COLUMNS(*)) FROM {stored})")
         return rows, digest(rows, checksum)
 
     def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
-        """Move the pointers, and save the other records, all at once."""
-        new = [file for partition in partitions for file in partition.files if self._draft_mark(file).exists()]
+        """Move the pointers and save the other records in one transaction."""
+        new = [file for partition in partitions for file in partition.files if self._draft_marker(file).exists()]
         self.mirror.upload(self.root / file for file in new)
         retired = [
             RetiredFile(path=file)
@@ -151,12 +149,12 @@ class Lake:
             if new and "damaged" in vars(self) and set(partition.files) <= set(new):
                 self.damaged.discard((partition.table, partition.day))
             for file in partition.files:
-                self._draft_mark(file).unlink(missing_ok=True)
+                self._draft_marker(file).unlink(missing_ok=True)
 
     def drop(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
-        """Remove the pointers, and save the other records, all at once."""
+        """Remove the pointers and save the other records in one transaction."""
         with self.ledger.transaction() as session:
-            for record in [*also, *(RetiredFile(path=file) for each in partitions for file in each.files)]:
+            for record in [*also, *(RetiredFile(path=file) for partition in partitions for file in partition.files)]:
                 session.merge(record)
             for partition in partitions:
                 session.delete(session.merge(partition))
@@ -167,31 +165,31 @@ class Lake:
     def discard(self, partitions: Iterable[Partition]) -> None:
         """Remove the files of partitions that were written but will not be committed."""
         for file in (file for partition in partitions for file in partition.files):
-            if self._draft_mark(file).exists():
+            if self._draft_marker(file).exists():
                 self._remove_draft(_draft_of(file))
 
     def delete_retired_files(self, at_once: bool = False) -> None:
         """Remove replaced files that no reader can still be using, or all of them."""
-        before = now() - timedelta(hours=0 if at_once else self.settings.retention.replaced_hours)
+        cutoff = now() - timedelta(hours=0 if at_once else self.settings.retention.replaced_hours)
         with self.ledger.transaction() as session:
-            for retired in session.query(RetiredFile).where(RetiredFile.retired_at <= before):
+            for retired in session.query(RetiredFile).where(RetiredFile.retired_at <= cutoff):
                 self.mirror.remove(self.root / retired.path)
                 session.delete(retired)
 
     def clear_drafts(self) -> None:
-        """Remove what killed writers left. The caller holds the ingest and build locks.
+        """Remove the files that killed writers left behind. The caller holds the ingest and build locks.
 
-        Only marked files go: one that is merely not in the ledger may be of a newer ledger than a restored one.
+        Only marked drafts are removed: after a restore, a file that the ledger lacks may belong to a newer ledger.
         """
         stored = set(map(_draft_of, self.files() | {retired.path for retired in self.ledger.all(RetiredFile)}))
-        for mark in (self.root / ".drafts").glob("*"):
-            if (draft := mark.name.replace("+", "/")) in stored:
-                mark.unlink()
+        for marker in (self.root / ".drafts").glob("*"):
+            if (draft := marker.name.replace("+", "/")) in stored:
+                marker.unlink()
             else:
                 self._remove_draft(draft)
 
     def offload(self, kept: Iterable[Partition]) -> None:
-        """See that object storage has every file, and keep local copies of just these partitions."""
+        """Upload the files that object storage lacks, and keep local copies of only these partitions."""
         if self.mirror.url:
             files = {self.root / file for file in self.files()}
             self.mirror.upload(files - self.mirror.stored())
@@ -199,18 +197,21 @@ class Lake:
                 path.unlink(missing_ok=True)
 
     def files(self) -> set[str]:
-        return {file for table in self.partitions for partition in self.select(table) for file in partition.files}
+        return {file for partition in self._all_partitions() for file in partition.files}
 
-    def _draft_mark(self, file: str) -> Path:
+    def _all_partitions(self) -> list[Partition]:
+        return [partition for by_day in self.partitions.values() for partition in by_day.values()]
+
+    def _draft_marker(self, file: str) -> Path:
         return self.root / ".drafts" / _draft_of(file).replace("/", "+")
 
     def _remove_draft(self, draft: str) -> None:
         stem = self.root / draft
         for path in stem.parent.glob(f"{stem.name}*"):
             shutil.rmtree(path) if path.is_dir() else self.mirror.remove(path)
-        self._draft_mark(draft).unlink(missing_ok=True)
+        self._draft_marker(draft).unlink(missing_ok=True)
 
 
 def _draft_of(file: str) -> str:
-    """What the names of the files of one write begin with."""
+    """The prefix shared by all files of one write."""
     return file.partition(".")[0]

@@ -1,4 +1,4 @@
-"""The ledger: what the lake holds, how it was judged, and which models and releases came of it."""
+"""The ledger: the lake's partitions, their check results, and the models and releases built from them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,12 +23,12 @@ R = TypeVar("R", bound=Record)
 LEDGER_FILE = "ledger.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
-# Any number will do: it names the lock that PostgreSQL holds while a ledger is migrated or claimed.
+# An arbitrary id for the PostgreSQL advisory lock that is held while a ledger is migrated or claimed.
 SETUP_LOCK = 0xC0C11C
 
 
 def require_ledger(settings: Settings) -> None:
-    """For commands that would otherwise make an empty one."""
+    """For commands that would otherwise create an empty ledger."""
     if (
         not settings.database
         and not LedgerOwner(settings).file.exists()
@@ -39,10 +39,10 @@ def require_ledger(settings: Settings) -> None:
 
 
 def require_unused(settings: Settings) -> None:
-    """Only the ledger says what the lake's files are, so a new one would orphan them all."""
+    """Only the ledger identifies the lake's files, so a new ledger would orphan them all."""
     if any(settings.home.glob("lake/*/*/*")) or any(settings.home.glob("releases/generations/*")):
         raise CoclickError(
-            f"{settings.home} has no {LEDGER_FILE}, or an empty one, beside its lake or releases. `coclick restore` a "
+            f"{settings.home} has a lake or releases, but its {LEDGER_FILE} is missing or empty. `coclick restore` a "
             "backup. To start again from the logs, remove lake/, releases/ and online.db."
         )
 
@@ -53,7 +53,7 @@ def _has_content(path: Path) -> bool:
 
 class Ledger:
     def __init__(self, settings: Settings, take_over: bool = False) -> None:
-        """To `take_over` a database is to become its home, and to put the home's own ledger there if it has one."""
+        """`take_over` makes this home the database's owner, and copies its SQLite ledger there if it has one."""
         self.settings, self.owner = settings, LedgerOwner(settings)
         if not settings.database and self.owner.file.exists():
             raise CoclickError(
@@ -68,18 +68,18 @@ class Ledger:
             self._take_over()
         facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._is_unclaimed = bool(settings.database)
-        # An empty database is claimed by the first write, so that looking into one takes nothing.
+        # An empty database is claimed by the first write, so that merely reading it claims nothing.
         if settings.database and (facts or self.owner.file.exists() or self._local_file.exists()):
             self._claim()
             facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._check_facts(facts)
 
-    def all(self, kind: type[R], *conditions: sa.ColumnElement[bool]) -> list[R]:
+    def all(self, record_type: type[R], *conditions: sa.ColumnElement[bool]) -> list[R]:
         with Session(self.engine) as session:
-            return list(session.scalars(sa.select(kind).where(*conditions)))
+            return list(session.scalars(sa.select(record_type).where(*conditions)))
 
     def save(self, *records: Record) -> None:
-        """Insert or replace the records, all or none."""
+        """Insert or replace the records in one transaction."""
         with self.transaction() as session:
             for record in records:
                 session.merge(record)
@@ -92,7 +92,7 @@ class Ledger:
             yield session
 
     def copy_into(self, target: sa.Connection) -> None:
-        """Copy every record, as of one moment, into an empty ledger."""
+        """Copy a consistent snapshot of all records into an empty ledger."""
         with self.engine.connect() as source:
             if self.settings.database:
                 source.execution_options(isolation_level="REPEATABLE READ")
@@ -107,7 +107,7 @@ class Ledger:
         return self.settings.home / LEDGER_FILE
 
     @contextmanager
-    def _setting_up(self) -> Iterator[sa.Connection]:
+    def _setup_transaction(self) -> Iterator[sa.Connection]:
         with self.engine.begin() as connection:
             # Python's SQLite driver opens no transaction for DDL, and a killed migration must leave nothing.
             lock = f"SELECT pg_advisory_xact_lock({SETUP_LOCK})" if self.settings.database else "BEGIN IMMEDIATE"
@@ -121,10 +121,10 @@ class Ledger:
         newest = max(file.name[:4] for file in (MIGRATIONS / "versions").glob("[0-9]*.py"))
         with self.engine.connect() as connection:
             versioned = sa.inspect(connection).has_table(table)
-            found = connection.scalar(sa.text(f"SELECT version_num FROM {table}")) if versioned else None
-        if found == newest:
+            revision = connection.scalar(sa.text(f"SELECT version_num FROM {table}")) if versioned else None
+        if revision == newest:
             return
-        if found and found > newest:
+        if revision and revision > newest:
             raise CoclickError(
                 f"The ledger in {describe_database(self.engine)} was written by a newer Coclick. Upgrade Coclick."
             )
@@ -132,33 +132,32 @@ class Ledger:
         from alembic import command
         from alembic.config import Config
 
-        with exclusive(self.settings, "migration"), self._setting_up() as connection:
+        with exclusive(self.settings, "migration"), self._setup_transaction() as connection:
             config = Config(attributes={"connection": connection, "version_table": table, "home": self.settings.home})
             config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(config, "head")
 
     def _claim(self) -> None:
-        """Make sure that the database is this home's. An empty one becomes so, and takes over its SQLite ledger."""
+        """Verify that this home owns the database. An empty one is claimed, and receives the SQLite ledger."""
         with exclusive(self.settings, "claim"):
-            with self._setting_up() as connection:
+            with self._setup_transaction() as connection:
                 facts = {fact.name: fact.value for fact in connection.execute(sa.select(Fact))}
                 if not (owner := facts.get("home")):
-                    owner = self._take(connection, is_empty=not facts)
+                    owner = self._claim_unowned(connection, is_empty=not facts)
             self.owner.verify(owner, describe_database(self.engine))
             if self._local_file.exists():
                 self._local_file.replace(self._local_file.with_name("ledger.db.moved"))
         self._is_unclaimed = False
 
     def _take_over(self) -> None:
-        with exclusive(self.settings, "claim"), self._setting_up() as connection:
+        with exclusive(self.settings, "claim"), self._setup_transaction() as connection:
             if self._local_file.exists():
                 for table in Record.metadata.sorted_tables:
                     connection.execute(table.delete())
                 self._copy_local_into(connection)
             elif not self.owner.file.exists() and not any(self.settings.home.glob("lake/*/*/*")):
-                return  # it has nothing of its own, and no claim to another home's ledger
-            connection.execute(sa.delete(Fact).where(Fact.name == "home"))
-            connection.execute(sa.insert(Fact).values(name="home", value=self.owner.describe_for_claim()))
+                return  # a home with no data must not take another home's ledger
+            self._record_owner(connection)
 
     def _copy_local_into(self, connection: sa.Connection) -> None:
         with scratch_folder(self.settings.home) as folder:
@@ -166,14 +165,15 @@ class Ledger:
             Ledger(self.settings.in_folder(folder)).copy_into(connection)
         log.info("Moving the ledger from %s to %s", self._local_file, describe_database(self.engine))
 
-    def _take(self, connection: sa.Connection, is_empty: bool) -> str:
+    def _claim_unowned(self, connection: sa.Connection, is_empty: bool) -> str:
         if is_empty == self.owner.file.exists():
-            blocks_release = (
-                "no ledger, though this home has one elsewhere" if is_empty else "the ledger of another home"
-            )
-            raise CoclickError(f"{describe_database(self.engine)} holds {blocks_release}. Fix the `database` setting.")
+            contents = "no ledger, though this home has one elsewhere" if is_empty else "the ledger of another home"
+            raise CoclickError(f"{describe_database(self.engine)} holds {contents}. Fix the `database` setting.")
         if is_empty and self._local_file.exists():
             self._copy_local_into(connection)
+        return self._record_owner(connection)
+
+    def _record_owner(self, connection: sa.Connection) -> str:
         owner = self.owner.describe_for_claim()
         connection.execute(sa.delete(Fact).where(Fact.name == "home"))
         connection.execute(sa.insert(Fact).values(name="home", value=owner))
@@ -185,6 +185,6 @@ class Ledger:
             raise CoclickError(f"The lake in {settings.home} was written by a newer Coclick. Upgrade Coclick.")
         if facts.get("timezone", settings.timezone.key) != settings.timezone.key:
             raise CoclickError(
-                f"The lake's days were cut in {facts['timezone']}, but timezone is now {settings.timezone.key}. "
+                f"The lake's days are in {facts['timezone']}, but timezone is now {settings.timezone.key}. "
                 "Set it back, or start a new home for the new zone."
             )

@@ -1,4 +1,4 @@
-"""A ledger in PostgreSQL names files in one home. Any other home that used it would corrupt both."""
+"""A ledger in PostgreSQL refers to the files of one home. Any other home that used it would corrupt both."""
 
 import json
 import uuid
@@ -10,14 +10,14 @@ from coclick.storage.home_location import HomeLocation
 
 
 class LedgerOwner:
-    """A file in the home, and its description in the database. Each must find the other."""
+    """An id file in the home, and its description in the database. The two must match."""
 
     def __init__(self, settings: Settings) -> None:
         self.home = settings.home
         self.file, self.draft = self.home / "ledger.id", self.home / ".ledger.id.tmp"
 
     def describe_for_claim(self) -> str:
-        """Give the description to record. The file takes its name only in verify(), once that is committed."""
+        """Return the description to record. A new id file stays a draft until verify(), after the commit."""
         if not self.file.exists():
             self.draft.write_text(uuid.uuid4().hex, encoding="utf-8")
         return json.dumps(self._describe(self.file if self.file.exists() else self.draft))
@@ -26,16 +26,16 @@ class LedgerOwner:
         owner = json.loads(recorded)
         if self.draft.exists() and self._describe(self.draft)["id"] == owner["id"]:
             self.draft.replace(self.file)
-        mine = self._describe(self.file) if self.file.exists() else {}
-        taken = f"The ledger in {database} belongs to the home at {owner['path']}"
-        if mine.get("id") != owner["id"]:
+        this_home = self._describe(self.file) if self.file.exists() else {}
+        owned_by = f"The ledger in {database} belongs to the home at {owner['path']}"
+        if this_home.get("id") != owner["id"]:
             raise CoclickError(
-                f"{taken}, and this is another, or has lost its {self.file.name}. Give each home a database of its "
-                "own or, if it is that home, run `coclick adopt`."
+                f"{owned_by}, and this home is a different one or has lost its {self.file.name}. Give each home a "
+                "database of its own or, if it is that home, run `coclick adopt`."
             )
-        if not HomeLocation.model_validate(mine).is_same(HomeLocation.model_validate(owner)):
+        if not HomeLocation.model_validate(this_home).is_same(HomeLocation.model_validate(owner)):
             raise CoclickError(
-                f"{taken}, and this is a copy of it. A copy needs a copy of the database. If it has one, or the "
+                f"{owned_by}, and this is a copy of it. A copy needs a copy of the database. If it has one, or the "
                 "original is gone, run `coclick adopt`."
             )
 

@@ -1,4 +1,4 @@
-"""Locks on a home's files, which the system frees when their holder ends, however it ends."""
+"""File locks in a home. The operating system releases them when their holder exits, even if it is killed."""
 
 import uuid
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from coclick.utils.progress import log
 
 @contextmanager
 def exclusive(settings: Settings, work: str) -> Iterator[None]:
-    """Wait until no other process is doing this work in this home. A killed holder frees the lock."""
+    """Wait until no other process is doing this work in this home."""
     lock = FileLock(settings.home / "locks" / work)
     try:
         lock.acquire(timeout=1)
@@ -27,7 +27,7 @@ def exclusive(settings: Settings, work: str) -> Iterator[None]:
 
 @contextmanager
 def in_progress(settings: Settings, work: str) -> Iterator[None]:
-    """Do work that any number of processes may do at once, and that others can wait for."""
+    """Mark work as running, so that others can wait for it. Any number of processes may do it concurrently."""
     name = f"{work}.{uuid.uuid4().hex}"
     with exclusive(settings, name):
         try:
@@ -37,6 +37,6 @@ def in_progress(settings: Settings, work: str) -> Iterator[None]:
 
 
 def wait_until_finished(settings: Settings, work: str) -> None:
-    while announced := next((settings.home / "locks").glob(f"{work}.*"), None):
-        with exclusive(settings, announced.name):
-            announced.unlink(missing_ok=True)
+    while lock_file := next((settings.home / "locks").glob(f"{work}.*"), None):
+        with exclusive(settings, lock_file.name):
+            lock_file.unlink(missing_ok=True)

@@ -37,7 +37,7 @@ class Record(MappedAsDataclass, DeclarativeBase):
 
 
 class Fact(Record):
-    """Something that holds for the whole lake: its format, the time zone of its days, and its home."""
+    """A property of the whole lake, such as its format, its time zone or its home."""
 
     __tablename__ = "facts"
 
@@ -53,8 +53,8 @@ class Delivery(Record):
     log: Mapped[str] = mapped_column(primary_key=True)
     file: Mapped[str] = mapped_column(primary_key=True)
     content: Mapped[str] = mapped_column(primary_key=True)
-    stamp: Mapped[str]  # size and time of change, so that an untouched file is not even hashed
-    start: Mapped[date | None]  # logs.start, if it turned rows away
+    stamp: Mapped[str]  # size and modification time, so that an untouched file is not even hashed
+    start: Mapped[date | None]  # logs.start, if it rejected any rows
     accepted: Mapped[int] = mapped_column(default=0)
     duplicates: Mapped[int] = mapped_column(default=0)
     quarantined: Mapped[int] = mapped_column(default=0)
@@ -63,7 +63,7 @@ class Delivery(Record):
 
 
 class Rewrite(Record):
-    """A file that now has other rows for a day than those stored from it. They are not stored, and the day is held."""
+    """A file whose rows for a day no longer match those ingested. The new rows are not stored, and the day is held."""
 
     __tablename__ = "rewrites"
 
@@ -85,7 +85,7 @@ class Partition(Record):
     files: Mapped[list[str]]
     rows: Mapped[int]
     version: Mapped[str]  # changes when the rows do
-    lineage_digest: Mapped[str]  # changes with anything that it descends from, except late events
+    lineage_digest: Mapped[str]  # changes with anything upstream, except late events
     inputs: Mapped[str] = mapped_column(default="")  # the query, its settings and its inputs' versions
     built_at: Mapped[datetime] = mapped_column(default_factory=now)
     recipe: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)  # the query and settings, to say what changed
@@ -102,7 +102,7 @@ class RetiredFile(Record):
 
 
 class LogCheck(Record):
-    """How a day's logs were judged."""
+    """The result of checking a day's logs."""
 
     __tablename__ = "checks"
 
@@ -115,7 +115,7 @@ class LogCheck(Record):
 
 
 class FeatureCheck(Record):
-    """How a day's features were judged before their release."""
+    """The result of checking a day's features before their release."""
 
     __tablename__ = "feature_checks"
 
@@ -133,14 +133,14 @@ class FeatureCheck(Record):
 
 
 class Acceptance(Record):
-    """An operator's decision to go on past a failed or missing day. It covers what was seen when it was given."""
+    """An operator's decision to continue past a failed or missing day. It covers only the data seen at the time."""
 
     __tablename__ = "acceptances"
 
     day: Mapped[date] = mapped_column(primary_key=True)
     reason: Mapped[str]
     rows: Mapped[dict[str, int]]  # of each log, and of the quarantine
-    unmet: Mapped[list[str] | None] = mapped_column(default=None)  # the expectations that it excuses, or None for all
+    unmet: Mapped[list[str] | None] = mapped_column(default=None)  # the expectations that it waives, or None for all
     accepted_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 
@@ -185,8 +185,8 @@ class Generation(Record):
     id: Mapped[str] = mapped_column(primary_key=True)
     day: Mapped[date]
     inputs: Mapped[str]  # the version of its features
-    lineage_digest: Mapped[str]  # the same, but for late events
-    rows: Mapped[int | None]  # it is whole when the store has counted this many
+    lineage_digest: Mapped[str]  # the same, ignoring late events
+    rows: Mapped[int | None]  # it is complete when the store has this many
     created_at: Mapped[datetime] = mapped_column(default_factory=now)
 
 

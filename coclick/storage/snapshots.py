@@ -12,18 +12,18 @@ def is_dated(snapshot: Partition) -> bool:
 
 
 def serves_from(snapshot: Partition) -> date:
-    """An export named for a day may have been made after it, and know its clicks."""
+    """A dated export serves from the next day, since it may have been made after its day and leak the clicks."""
     return snapshot.day + timedelta(days=is_dated(snapshot))
 
 
 def snapshot_for_day(lake: Lake, log: str, day: date) -> Partition | None:
-    """The newest that serves by this day. The first also serves the days before it."""
+    """The newest snapshot in effect on this day. The first snapshot also covers the days before it."""
     snapshots = lake.select(log)
-    return next((each for each in reversed(snapshots) if serves_from(each) <= day), next(iter(snapshots), None))
+    return next((newest for newest in reversed(snapshots) if serves_from(newest) <= day), next(iter(snapshots), None))
 
 
 def visible_snapshot(lake: Lake, log: str, day: date) -> list[Partition]:
-    """The snapshot in force, if there is one, without any attribute that gives the day's clicks away."""
+    """The snapshot in effect, if there is one, without any attribute that leaks the day's clicks."""
     if not (snapshot := snapshot_for_day(lake, log, day)):
         return []
     redacted = lake.partitions[REDACTED[log]].get(snapshot.day)

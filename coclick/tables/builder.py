@@ -1,4 +1,4 @@
-"""Building tables, and the one answer to "what is stale?"."""
+"""Builds tables, and is the only place that decides which partitions are stale."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from coclick.tables.runner import write_table
 from coclick.utils.digest import digest
 from coclick.utils.progress import StageTimer, pluralize, track
 
-# A sample reads the window before its day; that reads its clicks' pages, and those may have begun the day before.
+# A sample reads the window before its day, which reads its clicks' pages, which may have begun a day earlier.
 DAYS_BEFORE_WINDOW = 3
 
 
@@ -33,11 +33,11 @@ class BuildPlan:
 
 class Builder:
     def __init__(self, lake: Lake, days: list[date]) -> None:
-        """`days` are the clear days. Nothing outside them is read, so unchecked logs reach no table."""
+        """`days` are the usable days. No other day is read, so unchecked logs reach no table."""
         self.lake, self.settings, self.days = lake, lake.settings, days
 
     def build(self, stage_name: str) -> int:
-        """Build a stage's stale partitions, and give the number of rows written."""
+        """Build a stage's stale partitions, and return the number of rows written."""
         stage = StageTimer(stage_name)
         built = [partition for table in STAGES[stage_name] for partition in self.update(table)]
         rows = sum(partition.rows for partition in built)
@@ -52,7 +52,7 @@ class Builder:
             redact_leaks(self.lake, table.snapshot, self.days)
         plans = self._plans(table)
         built = [self._build(plan) for plan in track(list(filter(self._is_stale, plans)), f"Building {table.name}")]
-        # These were rebuilt further back to the same rows, so only their record changes.
+        # An upstream rebuild that gave the same rows changes only the lineage digest.
         for plan in plans:
             partition = self.lake.partitions[table.name][plan.day]
             if partition.lineage_digest != plan.lineage_digest:
@@ -61,35 +61,32 @@ class Builder:
         return built
 
     def stale_days(self) -> set[date]:
-        """The days with a table that is missing, or whose inputs as they now stand have changed."""
-        return {plan.day for table in STORED_TABLES for plan in self._plans(table) if self._is_stale(plan)} & set(
-            self.days
-        )
+        """The days with a table that is missing, or whose current inputs have changed."""
+        stale = {plan.day for table in STORED_TABLES for plan in self._plans(table) if self._is_stale(plan)}
+        return stale & set(self.days)
 
     def preview(self) -> Iterator[tuple[BuildPlan, Partition | None]]:
-        """What building would do, and what each plan would replace. The lake object then holds stand-ins for them."""
+        """Yield each stale plan and the partition it would replace. Leaves placeholders in the Lake object."""
         for table in STORED_TABLES:
             partitions = self.lake.partitions[table.name]
             for plan in self._plans(table):
                 if self._is_stale(plan):
-                    self._refuse_expired(plan)
+                    self._require_unexpired_inputs(plan)
                     yield plan, partitions.get(plan.day)
                     partitions[plan.day] = Partition(table.name, plan.day, [], 0, plan.inputs, plan.lineage_digest)
                     self.lake.damaged.discard((table.name, plan.day))
                 partitions[plan.day].lineage_digest = plan.lineage_digest
 
     def _plans(self, table: Table) -> list[BuildPlan]:
-        """A day whose inputs have expired stays as it is. The newest day must follow the settings."""
-        eve = [day - timedelta(days=1) for day in self.days[:1] if table.serves_next_day]
+        """Skips days whose inputs have expired, except the newest, which must reflect the current settings."""
+        day_before = [day - timedelta(days=1) for day in self.days[:1] if table.serves_next_day]
         recipe, plans = {**table.parameter_values(self.settings), "query": digest(table.query)}, []
-        for day in eve + self.days:
+        for day in day_before + self.days:
             if day == self.days[-1] or not inputs_have_expired(self.lake, table, day):
                 reads = inputs_of(self.lake, table, day, self.days[0], self.days[-1])
-                partitions = [partition for partitions in reads.values() for partition in partitions]
-                inputs = digest(recipe, [(partition.table, partition.version) for partition in partitions])
-                lineage_digest = digest(
-                    recipe, [(partition.table, partition.lineage_digest) for partition in partitions]
-                )
+                sources = [partition for partitions in reads.values() for partition in partitions]
+                inputs = digest(recipe, [(source.table, source.version) for source in sources])
+                lineage_digest = digest(recipe, [(source.table, source.lineage_digest) for source in sources])
                 plans.append(BuildPlan(table, day, reads, recipe, inputs, lineage_digest))
         return plans
 
@@ -100,11 +97,11 @@ class Builder:
         if current.inputs == plan.inputs:
             return False
         only_late_events = current.lineage_digest == plan.lineage_digest
-        # Features are read by the next day's samples, so they stay open as long as those do.
+        # Features are read by the next day's samples, so they accept late events for as long as those do.
         age = (self.days[-1] - plan.day).days - plan.table.serves_next_day
         return not (only_late_events and plan.table.freezes and age > self.settings.logs.late_days)
 
-    def _refuse_expired(self, plan: BuildPlan) -> None:
+    def _require_unexpired_inputs(self, plan: BuildPlan) -> None:
         if inputs_have_expired(self.lake, plan.table, plan.day):
             raise CoclickError(
                 f"The window of {plan.day} reaches before {self.lake.horizon}, and retention has removed those days. "
@@ -113,7 +110,7 @@ class Builder:
             )
 
     def _build(self, plan: BuildPlan) -> Partition:
-        self._refuse_expired(plan)
+        self._require_unexpired_inputs(plan)
         partition = write_table(self.lake, plan.table, plan.day, plan.reads)
         partition.inputs, partition.lineage_digest, partition.recipe = plan.inputs, plan.lineage_digest, plan.recipe
         self.lake.commit([partition])

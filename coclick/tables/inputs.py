@@ -15,12 +15,12 @@ def shifted(day: date, offsets: range) -> list[date]:
 
 
 def inputs_of(lake: Lake, table: Table, day: date, first: date | None = None, last: date = date.max) -> Inputs:
-    """The partitions that a day reads, of those from `first` to `last`."""
+    """The partitions that a day reads, limited to the days from `first` to `last`."""
     first, inputs = first or lake.settings.logs.start, {}
     for name, span in table.reads.items():
         days = shifted(day, table.offsets(name, lake.settings))
         # An input read as of the day before also exists for the day before the first.
-        inputs[name] = lake.select(name, [each for each in days if first <= each <= last or span == "D-1"])
+        inputs[name] = lake.select(name, [other for other in days if first <= other <= last or span == "D-1"])
     if table.snapshot:
         inputs[table.snapshot] = visible_snapshot(lake, table.snapshot, day + timedelta(days=1))
     return inputs

@@ -1,7 +1,7 @@
-"""Finding attributes that were computed from the clicks of days which their snapshot serves, and leaving them out.
+"""Finds and redacts attributes that leak labels: those computed from clicks on the days that their snapshot serves.
 
-However well an attribute predicts clicks, entities that are alike in it still differ by chance. If they differ by much
-less than chance, the attribute was made from those very clicks.
+However well an attribute predicts clicks, entities with similar values still differ by chance. If they differ by much
+less than chance, the attribute was computed from those very clicks.
 """
 
 import math
@@ -23,61 +23,61 @@ from coclick.utils.digest import digest
 from coclick.utils.progress import log as logger
 
 SAMPLED_ENTITIES, MAX_DAYS = 20_000, 60
-# An attribute leaks if the variance is under this share of chance's, by this many standard errors, in enough pairs.
+# An attribute leaks if variance relative to chance is below this, by this many standard errors, over enough pairs.
 MAX_DISPERSION, STANDARD_ERRORS, MIN_PAIRS = 0.6, 5, 30
 
 
 def redact_leaks(lake: Lake, log: str, days: list[date]) -> None:
-    """Test each snapshot on the days that it serves, though it may have been made after them."""
-    suspect: dict[date, list[date]] = defaultdict(list)
+    """Test each snapshot against the days that it serves but may have been exported after."""
+    suspect_days: dict[date, list[date]] = defaultdict(list)
     for day in days:
-        if (snapshot := snapshot_for_day(lake, log, day)) and day <= _last_day_known(lake, snapshot):
-            suspect[snapshot.day].append(day)
-    for snapshot in lake.select(log, lake.partitions[log].keys() & {*suspect, *lake.partitions[REDACTED[log]]}):
-        tested = suspect[snapshot.day][-MAX_DAYS:]
-        inputs = digest(snapshot.version, [each.version for each in lake.select("counts", tested)])
-        before = lake.partitions[REDACTED[log]].get(snapshot.day)
-        if not before or before.inputs != inputs or (before.table, before.day) in lake.damaged:
+        if (snapshot := snapshot_for_day(lake, log, day)) and day <= _last_leakable_day(lake, snapshot):
+            suspect_days[snapshot.day].append(day)
+    for snapshot in lake.select(log, lake.partitions[log].keys() & {*suspect_days, *lake.partitions[REDACTED[log]]}):
+        tested = suspect_days[snapshot.day][-MAX_DAYS:]
+        inputs = digest(snapshot.version, [counts.version for counts in lake.select("counts", tested)])
+        previous = lake.partitions[REDACTED[log]].get(snapshot.day)
+        if not previous or previous.inputs != inputs or (previous.table, previous.day) in lake.damaged:
             with connect(lake.settings) as engine:
-                redacted = _redacted(engine, lake, snapshot, tested, before)
+                redacted = _redact(engine, lake, snapshot, tested, previous)
             redacted.inputs = inputs
             lake.commit([redacted])
 
 
 def describe_leaks(lake: Lake) -> list[str]:
-    return [_in_words(log, each) for log, table in REDACTED.items() for each in lake.select(table) if each.files]
+    return [_describe_leak(log, copy) for log, table in REDACTED.items() for copy in lake.select(table) if copy.files]
 
 
-def _in_words(log: str, redacted: Partition) -> str:
+def _describe_leak(log: str, redacted: Partition) -> str:
     names, through = ", ".join(redacted.recipe["leaks"]), redacted.recipe["through"]
     return (
-        f"In the {log}' attributes, {names} gives away the clicks up to {through}, and is left out of those days. "
-        f"To leave it out for good, add it to logs.{log}.ignore."
+        f"In the {log}' attributes, {names} leaks the clicks up to {through}, and is left out of those days. "
+        f"To always leave it out, add it to logs.{log}.ignore."
     )
 
 
-def _last_day_known(lake: Lake, snapshot: Partition) -> date:
+def _last_leakable_day(lake: Lake, snapshot: Partition) -> date:
     stored_on = snapshot.built_at.astimezone(lake.settings.timezone).date()
     return snapshot.day if is_dated(snapshot) else stored_on - timedelta(days=1)
 
 
-def _redacted(engine: Engine, lake: Lake, snapshot: Partition, days: list[date], before: Partition | None) -> Partition:
-    """A copy of the snapshot without what leaks. It has no files if nothing does."""
+def _redact(engine: Engine, lake: Lake, snapshot: Partition, days: list[date], previous: Partition | None) -> Partition:
+    """A copy of the snapshot without its leaking attributes. It has no files if none leaks."""
     log, table = snapshot.table, REDACTED[snapshot.table]
     lake.expose(engine, log, [snapshot.day], view="stored")
     leaks = dict(_find_leaks(engine, lake, log, days)) if days else {}
     recipe = {"snapshot": snapshot.lineage_digest, "leaks": leaks, "through": str(max(days, default=""))}
-    if before and before.files and before.recipe["snapshot"] == snapshot.lineage_digest:
-        # Days that came later are not leaked too, unless the attribute fits still better with them.
-        known = before.recipe["leaks"]
-        is_wider = any(dispersion < known.get(name, 1) for name, dispersion in leaks.items())
-        recipe = recipe | {"leaks": known | leaks} if is_wider else before.recipe
+    if previous and previous.files and previous.recipe["snapshot"] == snapshot.lineage_digest:
+        # Extend the redaction to later days only if including them makes the leak stronger.
+        known_leaks = previous.recipe["leaks"]
+        is_wider = any(dispersion < known_leaks.get(name, 1) for name, dispersion in leaks.items())
+        recipe = recipe | {"leaks": known_leaks | leaks} if is_wider else previous.recipe
     if not recipe["leaks"]:
         return Partition(table, snapshot.day, [], 0, version="", lineage_digest="", recipe=recipe)
     redacted = lake.write(engine, table, snapshot.day, query_text("attributes/without"), names=list(recipe["leaks"]))
     redacted.lineage_digest, redacted.recipe = digest(snapshot.lineage_digest, sorted(recipe["leaks"])), recipe
-    if not before or before.recipe != recipe:
-        logger.warning("%s", _in_words(log, redacted))
+    if not previous or previous.recipe != recipe:
+        logger.warning("%s", _describe_leak(log, redacted))
     return redacted
 
 
@@ -85,17 +85,17 @@ def _find_leaks(engine: Engine, lake: Lake, log: str, days: list[date]) -> Itera
     entity = log.removesuffix("s")
     engine.run(f"CREATE VIEW described AS SELECT {entity}_id AS id, categories, numbers FROM stored")
     lake.expose(engine, "counts", days)
-    entities = engine.arrow(query_text("attributes/clicks"), entity=entity, days=days, most=SAMPLED_ENTITIES)
+    entities = engine.arrow(query_text("attributes/clicks"), entity=entity, days=days, limit=SAMPLED_ENTITIES)
     if len(entities) < 2 * MIN_PAIRS:
         return
     columns = {name: entities[name].combine_chunks() for name in entities.column_names}
     counts = np.zeros((2, len(days) + 1, len(entities)))
-    owners, day_numbers = pc.list_parent_indices(columns["days"]).to_numpy(), columns["days"].flatten().to_numpy()
+    entity_rows, day_numbers = pc.list_parent_indices(columns["days"]).to_numpy(), columns["days"].flatten().to_numpy()
     for number, name in enumerate(("impressions", "clicks")):
-        counts[number, day_numbers, owners] = columns[name].flatten().to_numpy()
+        counts[number, day_numbers, entity_rows] = columns[name].flatten().to_numpy()
     totals = counts.cumsum(axis=1)
     windows = [totals[:, last] - totals[:, first] for first, last in _windows(len(days))]
-    # Where each visit ends in just one click, the counts vary little whatever the attributes are.
+    # A control is needed: if each visit ends in exactly one click, counts vary little regardless of attributes.
     by_impressions = np.argsort(totals[0, -1], kind="stable")
     by_chance = [dispersions(window[:, by_impressions], None) for window in windows]
 
@@ -106,14 +106,14 @@ def _find_leaks(engine: Engine, lake: Lake, log: str, days: list[date]) -> Itera
             order = rows[by_value]
             groups = ranks[by_value] if kind == "categories" else None
             tests = [
-                (found / min(1, usual), pairs)
+                (dispersion / min(1, control), pairs)
                 for window, controls in zip(windows, by_chance, strict=True)
-                for (found, pairs), (usual, _) in zip(
+                for (dispersion, pairs), (control, _) in zip(
                     dispersions(window[:, by_impressions[order]], groups), controls, strict=True
                 )
-                if usual and pairs >= MIN_PAIRS
+                if control and pairs >= MIN_PAIRS
             ]
-            if leaking := [share for share, pairs in tests if share < _least_by_chance(pairs)]:
+            if leaking := [ratio for ratio, pairs in tests if ratio < _leak_threshold(pairs)]:
                 yield name, round(min(leaking), 3)
 
 
@@ -124,9 +124,9 @@ def _windows(days: int) -> set[tuple[int, int]]:
 
 
 def dispersions(counts: np.ndarray, groups: np.ndarray | None) -> list[tuple[float, float]]:
-    """How much neighbours in this order differ in clicks, in CTR, and in having any click, where chance gives 1.
+    """How much neighbours in this order differ in clicks, in CTR, and in having any click. Chance gives 1.
 
-    With each comes the number of pairs that it rests on.
+    Each value comes with the number of pairs that it is based on.
     """
     impressions, clicks = counts
     shown = np.flatnonzero(impressions)
@@ -140,14 +140,14 @@ def dispersions(counts: np.ndarray, groups: np.ndarray | None) -> list[tuple[flo
     n, c = impressions[pairs], clicks[pairs]
     in_clicks = (c[0] - c[1]) ** 2 / (c.sum(0) * (1 - rate))
     in_ctr = (c[0] / n[0] - c[1] / n[1]) ** 2 / (rate * (1 - rate) * (1 / n).sum(0))
-    # About the chance that all of a pair's clicks fall on one of the two.
-    taken = (c.sum(0) - 1) / 2
-    one_sided = ((np.maximum(n - taken, 0) / (n.sum(0) - taken)) ** c.sum(0)).sum()
+    # The approximate probability that all of a pair's clicks fall on one of the two.
+    mean_drawn = (c.sum(0) - 1) / 2
+    one_sided = ((np.maximum(n - mean_drawn, 0) / (n.sum(0) - mean_drawn)) ** c.sum(0)).sum()
     in_any = (c.min(0) == 0).sum() / max(one_sided, 1e-9)
     return [(float(in_clicks.mean()), len(rate)), (float(in_ctr.mean()), len(rate)), (float(in_any), 2 * one_sided)]
 
 
-def _least_by_chance(pairs: float) -> float:
-    """A low quantile of a mean of so many squared normals, by Wilson and Hilferty's approximation."""
+def _leak_threshold(pairs: float) -> float:
+    """A low quantile of the mean of `pairs` squared normals, by Wilson and Hilferty's approximation."""
     variance = 2 / (9 * pairs)
     return min(MAX_DISPERSION, (1 - variance - STANDARD_ERRORS * math.sqrt(variance)) ** 3)

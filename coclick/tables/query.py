@@ -21,19 +21,19 @@ VIEWS = {
     "samples": query_text("views/samples"),
     "sample_pages": "FROM stored_samples",
 }
-READ_BY = {"samples": "sample_pages"}
+SECOND_VIEWS = {"samples": "sample_pages"}
 
 
 def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.Table:
-    """Run a query that only reads."""
+    """Run a read-only query."""
     lake = Lake(settings)
     with connect(settings) as engine:
-        # Opening a table reads a file's footer, so only those that the query may name are opened.
+        # Opening a table reads a file's footer, so only those that the query mentions are opened.
         for table in SCHEMAS:
-            named = re.search(
-                rf"\b({table}|{READ_BY.get(table, table)}|show|information_schema)\b", query, re.IGNORECASE
+            is_used = re.search(
+                rf"\b({table}|{SECOND_VIEWS.get(table, table)}|show|information_schema)\b", query, re.IGNORECASE
             )
-            lake.expose(engine, table, None if named else [], view=f"stored_{table}" if table in VIEWS else table)
+            lake.expose(engine, table, None if is_used else [], view=f"stored_{table}" if table in VIEWS else table)
         for table, view in VIEWS.items():
             engine.run(f"CREATE VIEW {table} AS {view}")
         if re.search(r"\buser_features\b", query, re.IGNORECASE):

@@ -1,11 +1,11 @@
-"""Damaged partitions that neither ingest nor the builder has made again."""
+"""Damaged partitions that neither ingest nor the builder has rebuilt."""
 
 from coclick.spec.schemas import INGESTED_TABLES
 from coclick.storage.lake import Lake
 
 
 def describe_damage(lake: Lake) -> str | None:
-    """In words, with the way out."""
+    """A message that names the damage and its remedy, if there is any."""
     if not lake.damaged:
         return None
     table, day = min(lake.damaged, key=lambda key: (key[0] not in INGESTED_TABLES, key))
@@ -14,6 +14,6 @@ def describe_damage(lake: Lake) -> str | None:
 
 
 def drop_damaged_tables(lake: Lake) -> None:
-    """After a build, those that are still damaged are of days too old to be built again, and nothing reads them."""
-    if old := [lake.partitions[table][day] for table, day in lake.damaged if table not in INGESTED_TABLES]:
-        lake.drop(old)
+    """Call after a build: partitions that are still damaged are too old to rebuild, and nothing reads them."""
+    if expired := [lake.partitions[table][day] for table, day in lake.damaged if table not in INGESTED_TABLES]:
+        lake.drop(expired)

@@ -42,10 +42,10 @@ def write_table(lake: Lake, table: Table, day: date, inputs: Inputs) -> Partitio
                     raise
 
 
-def standalone_query(lake: Lake, table: Table, day: date, **instead: str) -> str:
-    """The day's rows as a query that needs no views or parameters. `instead` has queries to read for inputs."""
+def standalone_query(lake: Lake, table: Table, day: date, **overrides: str) -> str:
+    """The day's rows as a query that needs no views or parameters. `overrides` replaces inputs with queries."""
     inputs = inputs_of(lake, table, day).items()
-    sources = {name: instead.get(name) or scan_query(name, lake.paths(partitions)) for name, partitions in inputs}
+    sources = {name: overrides.get(name) or scan_query(name, lake.paths(partitions)) for name, partitions in inputs}
     constants = {
         name: f"{literal(str(value))}::{SQL_TYPES[type(value)]}"
         for name, value in table.query_values(lake.settings, day).items()

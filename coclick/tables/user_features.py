@@ -1,4 +1,4 @@
-"""Users' features are not stored for every user and day. They are worked out from the window when needed."""
+"""User features are not stored for every user and day. They are computed from the window on demand."""
 
 from collections.abc import Iterable
 from datetime import date
@@ -14,7 +14,7 @@ USER_FEATURES = TABLES["user_features"]
 
 
 def days_with_features(lake: Lake) -> list[date]:
-    """The days that have been built, and whose window retention has left whole."""
+    """The days that have been built, and whose window has not partly expired."""
     return [
         day for day in sorted(lake.partitions["item_features"]) if not inputs_have_expired(lake, USER_FEATURES, day)
     ]
@@ -37,11 +37,11 @@ def features_version(lake: Lake, day: date) -> str:
 
 
 def features_lineage(lake: Lake, day: date) -> str:
-    """The same, but for late events."""
+    """Like `features_version`, but late events do not change it."""
     return _digest(lake, day, "lineage_digest")
 
 
 def _digest(lake: Lake, day: date, field: str) -> str:
-    read = [*inputs_of(lake, USER_FEATURES, day).values(), lake.select("item_features", [day])]
+    inputs = [*inputs_of(lake, USER_FEATURES, day).values(), lake.select("item_features", [day])]
     recipe = USER_FEATURES.query, USER_FEATURES.parameter_values(lake.settings)
-    return digest(recipe, [[getattr(partition, field) for partition in partitions] for partitions in read])
+    return digest(recipe, [[getattr(partition, field) for partition in partitions] for partitions in inputs])

@@ -1,4 +1,4 @@
-"""Telling whether a file is still what was written."""
+"""Detects files that have changed since they were written."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class Checksum(NamedTuple):
         return cls(status.st_size, hasher.digest().hex(), status.st_mtime_ns)
 
     def matches(self, path: Path) -> bool:
-        """A file whose size and time of change are as they were is not read."""
+        """A file whose size and modification time are unchanged is not read."""
         try:
             status = path.stat()
         except FileNotFoundError:
@@ -36,13 +36,13 @@ class Checksum(NamedTuple):
         return path.is_file() and self.of(path).digest == self.digest
 
     def confirm(self, path: Path) -> None:
-        """Give a sound copy the original's time of change, so that it need not be read again."""
+        """Give an intact copy the original's modification time, so that it need not be read again."""
         if path.exists() and path.stat().st_mtime_ns != self.changed_ns and self.matches(path):
             os.utime(path, ns=(self.changed_ns, self.changed_ns))
 
 
 def is_readable(path: Path) -> bool:
-    """For a file with no checksum: whether it is there, and whole by the rules of its format."""
+    """For a file with no checksum: whether it exists and is complete according to its format."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -51,12 +51,12 @@ def is_readable(path: Path) -> bool:
             with path.open("rb") as file:
                 size = int.from_bytes(file.read(8), "little")
                 header = json.loads(file.read(min(size, path.stat().st_size)))
-            end = max((each["data_offsets"][1] for each in header.values() if "data_offsets" in each), default=0)
+            end = max((tensor["data_offsets"][1] for tensor in header.values() if "data_offsets" in tensor), default=0)
             return path.stat().st_size == 8 + size + end
         readers = {
             ".parquet": pq.read_metadata,
             ".arrow": pa.ipc.open_file,
-            ".json": lambda _: json.loads(_.read_bytes()),
+            ".json": lambda file: json.loads(file.read_bytes()),
         }
         readers.get(path.suffix, Path.stat)(path)
     except (OSError, ValueError):

@@ -19,7 +19,7 @@ EXTRAS = {
 }
 
 
-class _Lines(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from coclick.utils.progress import console
 
@@ -33,7 +33,7 @@ def run_app(app: typer.Typer) -> None:
     atexit.register(gc.freeze)
     log = logging.getLogger("coclick")
     log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [_Lines()], False
+    log.handlers, log.propagate = [_ConsoleHandler()], False
     try:
         app()
     except CoclickError as error:
@@ -44,9 +44,9 @@ def run_app(app: typer.Typer) -> None:
                 sys.exit(f'Error: This needs {error.name}. Install the {extra} extra: pip install ".[{extra}]"')
         raise
     except Exception as error:
-        # DuckDB, SQLite, Arrow and safetensors each have an error of their own for it.
+        # DuckDB, SQLite, Arrow and safetensors each raise a different error for a full disk.
         if re.search("No space left on device|disk is full", str(error)):
-            sys.exit("Error: The disk is full. Free some space and run again; what was stored and is live is whole.")
+            sys.exit("Error: The disk is full. Free some space and run again; stored and live data are intact.")
         if not isinstance(error, OSError) or error.errno is None:
             raise
         sys.exit(f"Error: {error}")

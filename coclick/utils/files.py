@@ -1,4 +1,4 @@
-"""Replacing a file whole, so that no reader finds half of it; and locks on files."""
+"""Atomic file replacement, and file locks."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def atomic_write(path: Path, private: bool = False) -> Iterator[Path]:
-    """Gives a draft to write, which takes the file's place once it is on the disk. Writers must take turns."""
+    """Yields a temporary path, which replaces the file once synced to disk. Not safe for concurrent writers."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.tmp")
     draft.unlink(missing_ok=True)
@@ -32,7 +32,7 @@ def write_file(path: Path, content: bytes, private: bool = False) -> None:
 
 @contextmanager
 def file_lock(path: Path, operation: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """On a file that is open for writing, since NFS shares no other kind."""
+    """The file is opened for writing, which NFS requires in order to share the lock between hosts."""
     path.parent.mkdir(exist_ok=True)
     with path.open("a+b") as file:
         fcntl.flock(file, operation)

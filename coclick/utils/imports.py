@@ -1,4 +1,4 @@
-"""Importing a slow library without what it loads merely because it is installed."""
+"""Importing a slow library without an optional dependency that it would load if installed."""
 
 import importlib
 import sys

@@ -1,5 +1,5 @@
 """Object storage behind a local folder. Files are written through to it, and fetched when they are missing, so that
-every reader and every hard link still meets a plain file."""
+every reader and every hard link still sees a regular file."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -12,18 +12,18 @@ from coclick.errors import CoclickError, Unavailable
 
 TRANSFERS_AT_ONCE = 8
 
-# Each step asks again for the marker of every day.
-_SEEN: set[str] = set()
+# Cached because each step checks every day's marker again.
+_EXISTING_URLS: set[str] = set()
 
 
 @contextmanager
 def open_bucket(url: str) -> Iterator[Any]:
-    """The fsspec file system of a URL. Whatever goes wrong in it is reported by that name."""
+    """The fsspec file system of a URL. Any failure is raised as a CoclickError that names the URL."""
     import s3fs
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
     try:
-        # Other processes write there, so no listing may be remembered.
+        # Other processes write there, so listings must not be cached.
         yield s3fs.S3FileSystem(use_listings_cache=False)
     except (PermissionError, NoCredentialsError, FileNotFoundError) as error:
         cause = f"{type(error).__name__}: {error}"
@@ -33,45 +33,45 @@ def open_bucket(url: str) -> Iterator[Any]:
 
 
 def list_objects(url: str, under: str = "") -> dict[str, dict[str, Any]]:
-    """What is known of each object at or below a place under the URL, by its name below the URL."""
-    with open_bucket(url) as objects:
-        found = objects.find(f"{url}/{under}".rstrip("/"), detail=True)
-    top = url.removeprefix("s3://") + "/"
+    """The metadata of each object at or below `url/under`, keyed by its name relative to `url`."""
+    with open_bucket(url) as bucket:
+        listing = bucket.find(f"{url}/{under}".rstrip("/"), detail=True)
+    prefix = url.removeprefix("s3://") + "/"
     # Consoles and file gateways keep an empty object for each folder.
     return {
-        name.removeprefix(top): facts
-        for name, facts in found.items()
-        if facts["type"] == "file" and name.startswith(top) and not name.endswith("/")
+        name.removeprefix(prefix): info
+        for name, info in listing.items()
+        if info["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
     }
 
 
 def object_exists(url: str) -> bool:
-    if url not in _SEEN:
-        with open_bucket(url) as objects:
-            if objects.exists(url):
-                _SEEN.add(url)
-    return url in _SEEN
+    if url not in _EXISTING_URLS:
+        with open_bucket(url) as bucket:
+            if bucket.exists(url):
+                _EXISTING_URLS.add(url)
+    return url in _EXISTING_URLS
 
 
 def download(url: str, path: Path) -> None:
-    """The file appears whole, however many processes fetch it at once."""
+    """The file appears atomically, even if several processes fetch it concurrently."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        with open_bucket(url) as objects:
-            objects.get_file(url, str(draft))
+        with open_bucket(url) as bucket:
+            bucket.get_file(url, str(draft))
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def upload(url: str, path: Path) -> None:
-    with open_bucket(url) as objects:
-        objects.put_file(str(path), url)
+    with open_bucket(url) as bucket:
+        bucket.put_file(str(path), url)
 
 
 class Mirror:
-    """With no URL it is just the folder."""
+    """A local folder backed by object storage, or just the folder if there is no URL."""
 
     def __init__(self, folder: Path, url: str | None, read_only: bool = False) -> None:
         self.folder, self.url, self._writes = folder, url, bool(url) and not read_only
@@ -92,8 +92,8 @@ class Mirror:
 
     def remove(self, path: Path) -> None:
         if self._writes:
-            with open_bucket(self._url_of(path)) as objects:
-                objects.rm_file(self._url_of(path))
+            with open_bucket(self._url_of(path)) as bucket:
+                bucket.rm_file(self._url_of(path))
         path.unlink(missing_ok=True)
 
     def stored(self, under: Path | None = None) -> set[Path]:

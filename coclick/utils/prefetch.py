@@ -6,9 +6,9 @@ T = TypeVar("T")
 
 
 def prefetch(items: Iterator[T]) -> Iterator[T]:
-    """Make the next item in a thread while this one is in use. None may not be an item."""
-    with ThreadPoolExecutor(1) as maker:
-        coming = maker.submit(next, items, None)
-        while (ready := coming.result()) is not None:
-            coming = maker.submit(next, items, None)
-            yield ready
+    """Produce the next item in a thread while the current one is in use. Items must not be None."""
+    with ThreadPoolExecutor(1) as executor:
+        future = executor.submit(next, items, None)
+        while (item := future.result()) is not None:
+            future = executor.submit(next, items, None)
+            yield item

@@ -16,7 +16,7 @@ console = Console(stderr=True)
 
 @contextmanager
 def progress_bar(description: str, total: int) -> Iterator[Callable[[float], None]]:
-    """Show a bar, and give the function that advances it."""
+    """Show a bar, and yield the function that advances it."""
     if not total or not console.is_terminal:
         yield lambda steps: None
         return

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS, PROCESS_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 @cache
@@ -24,11 +24,11 @@ def memory_bytes() -> int:
 
 
 def _read(controller: str, *names: str) -> Iterator[list[str]]:
-    """The words in these files, for this process's control group and each above it. Version 2 names no controller."""
-    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+    """The fields of these files, for this process's cgroup and its ancestors. In cgroup v2, `controller` is empty."""
+    for line in PROCESS_CGROUPS.read_text().splitlines() if PROCESS_CGROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
         if controller in controllers.split(","):
-            for each in (Path(group), *Path(group).parents):
-                paths = [CGROUPS / controller / each.relative_to("/") / name for name in names]
+            for ancestor in (Path(group), *Path(group).parents):
+                paths = [CGROUPS / controller / ancestor.relative_to("/") / name for name in names]
                 if paths[0].exists():
-                    yield [word for path in paths for word in path.read_text().split()]
+                    yield [field for path in paths for field in path.read_text().split()]

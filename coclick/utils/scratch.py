@@ -14,14 +14,14 @@ LOCK = ".lock"
 
 @contextmanager
 def scratch_folder(home: Path) -> Iterator[Path]:
-    """It is locked while it is in use, which tells it from one that a killed process left."""
+    """The folder is locked while in use, which distinguishes it from one left by a killed process."""
     root = home / "scratch"
     root.mkdir(exist_ok=True)
-    with ExitStack() as held:
+    with ExitStack() as stack:
         with file_lock(home / "locks" / "scratch", fcntl.LOCK_SH):
             folder = Path(tempfile.mkdtemp(dir=root))
-            held.callback(shutil.rmtree, folder, ignore_errors=True)
-            held.enter_context(file_lock(folder / LOCK, fcntl.LOCK_SH))
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            stack.enter_context(file_lock(folder / LOCK, fcntl.LOCK_SH))
         yield folder
 
 

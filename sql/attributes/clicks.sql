@@ -1,10 +1,10 @@
--- A sample of the described items or users, with their attributes and each day's impressions and clicks.
+-- A sample of the items or users in a snapshot, with their attributes and each day's impressions and clicks.
 WITH sampled AS (
     SELECT id
     FROM (SELECT DISTINCT id FROM counts WHERE entity = $entity)
     SEMI JOIN described USING (id)
     ORDER BY hash(id)
-    LIMIT $most
+    LIMIT $limit
 ),
 
 daily AS (

@@ -14,7 +14,7 @@ SELECT key AS name, quantile_disc(value, $quantiles) AS quantiles, NULL AS share
 FROM (SELECT unnest(map_entries(numbers), recursive := true) FROM sampled)
 GROUP BY key
 UNION ALL
--- Values are kept in the ledger, where no user's may be, so they are cut to a short hash that many share.
+-- The profile is stored in the ledger, which must hold no user data, so values become short, colliding hashes.
 SELECT key, NULL, map(list(bucket), list(share))
 FROM (SELECT key, left(md5(value), 4) AS bucket, round(sum(share), 4) AS share FROM counted GROUP BY key, bucket)
 GROUP BY key

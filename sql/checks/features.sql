@@ -1,4 +1,4 @@
--- One row that sets the features about to be released beside the live ones, for Great Expectations to judge.
+-- One row that compares the features about to be released with the live ones, for Great Expectations to validate.
 WITH offered AS (
     SELECT
         item_id,

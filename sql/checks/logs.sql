@@ -1,4 +1,4 @@
--- One row that describes today's logs, for Great Expectations to judge. Rates leave bots out.
+-- One row that describes today's logs, for Great Expectations to validate. Rates exclude bots.
 WITH bots AS ({{ tables/bots }}),
 
 human_clicks AS (
@@ -134,7 +134,7 @@ SELECT
     (SELECT count(*) FROM click_copies WHERE copies = 1) AS unrepeated_clicks,
     (SELECT count(*) FROM page_copies) AS different_pages,
     (SELECT count(*) FROM page_copies WHERE copies = 1) AS unrepeated_pages,
-    -- Each item once a page or a user, so that someone who clicks and clicks again moves no CTR.
+    -- Each item counts once per page or user, so that repeated clicks do not move the CTR.
     (SELECT count(DISTINCT (coalesce(request_id, user_id), item_id)) FROM human_clicks) AS distinct_clicks,
     of_clicks.*,
     of_joined.*,

@@ -1,5 +1,5 @@
 -- Impressions, clicks and the smoothed CTR of each id in their_counts, over the window that ends today.
--- The row with no id is for those that were never shown.
+-- The row with a NULL id is the default for ids that were never shown.
 WITH overall AS ({{ parts/overall }}),
 
 summed AS (

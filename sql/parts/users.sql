@@ -1,4 +1,4 @@
--- Some users' latest clicks with their context, statistics and attributes.
+-- The latest clicks with their context, the statistics and the attributes of the users in the their_* inputs.
 WITH statistics AS ({{ parts/statistics }}),
 
 latest AS (

@@ -1,4 +1,4 @@
--- Today's clicks, each with its page, its query and the items that stood around it.
+-- Today's clicks, each with its page, its query and the items shown around it.
 /*
 stage = "behaviour"
 reads = { clicks = "D", bots = "D", pages = "D-1..D" }

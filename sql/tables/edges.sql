@@ -1,4 +1,4 @@
--- Today's undirected edges, each stored from both ends, so that an item's edges lie together.
+-- Today's undirected edges, each stored from both ends, so that an item's edges are contiguous.
 /*
 stage = "graph"
 reads = { sessions = "D" }

@@ -8,7 +8,7 @@ freezes = true
 slicing = { table = "edges", key = "item_id", row_bytes = 300 }
 */
 WITH summed AS (
-    -- Doubles are exact for counts, and quicker to add than the 128-bit integers that whole numbers are summed in.
+    -- Doubles are exact for counts, and quicker to add than the 128-bit integers that DuckDB uses for integer sums.
     SELECT item_id, neighbor_id, sum(weight::DOUBLE)::BIGINT AS weight
     FROM edges
     WHERE in_slice(item_id)

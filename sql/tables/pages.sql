@@ -1,5 +1,5 @@
 -- One row for each request that showed something today, with its items in page order.
--- A page that began before midnight is here again, whole, with yesterday as its page_day.
+-- A page that began before midnight is repeated here in full, with yesterday as its page_day.
 /*
 stage = "behaviour"
 reads = { page_views = "D-1..D", bots = "D-1..D" }
@@ -16,7 +16,7 @@ began_today AS (
     SELECT request_id, min(event_time) AS event_time FROM today GROUP BY request_id
 ),
 
--- The time limit tells a page that ran past midnight from a request id that is used afresh each day.
+-- The time limit distinguishes a page that ran past midnight from a request id that is reused each day.
 continued AS (
     SELECT request_id
     FROM page_views AS earlier

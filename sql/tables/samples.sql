@@ -35,7 +35,7 @@ outcomes AS (
     GROUP BY page_id
 ),
 
--- The time limit is for request ids that are used afresh each day.
+-- The time limit is for request ids that are reused each day.
 ranked AS (
     SELECT request_id, item_id, min(rank) AS rank
     FROM candidates

@@ -23,6 +23,6 @@ their_attributes AS (
     SELECT * FROM users WHERE in_slice(user_id)
 )
 
--- In the order of its keys, SQLite takes a large table many times faster.
+-- SQLite loads a large table many times faster in key order.
 SELECT * FROM ({{ parts/users }})
 ORDER BY user_id

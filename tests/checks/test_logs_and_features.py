@@ -27,7 +27,7 @@ def simulated_profile(random, visitors, ctr):
     views = 10 * pages
     clicks = random.binomial(views, random.beta(2, 2 / (ctr * random.lognormal(0, 0.1)), len(pages)))
     known, searched = random.random((2, len(pages))) < [[0.7], [0.4]]
-    # A visitor may come back to an open tab, click by other ways than a page, click twice, or log in on a page.
+    # A visitor may come back to an open tab, click from outside a page, click twice, or log in on a page.
     is_late, is_direct, clicks_twice, logs_in = random.random((4, len(pages))) < [[0.05], [0.15], [0.1], [0.003]]
     return {
         "clicks_with_page": clicks[~is_direct].sum(),
@@ -63,20 +63,20 @@ def unmet(today, earlier):
     return [
         bound.message
         for bound in bounds
-        if not (bound.least or 0) <= today.profile[bound.column] <= (bound.most or np.inf)
+        if not (bound.min_value or 0) <= today.profile[bound.column] <= (bound.max_value or np.inf)
     ]
 
 
 @pytest.mark.parametrize("week", WEEKS)
 @pytest.mark.parametrize("visitors", [40, 200, 3000])
-def test_a_year_of_weekly_swings_and_noise_trips_nothing(week, visitors):
+def test_a_year_of_weekly_seasonality_and_noise_passes(week, visitors):
     days = simulated_days(0, visitors, 0.08, WEEKS[week], 365)
-    assert [unmet(day, days[:place]) for place, day in enumerate(days) if unmet(day, days[:place])] == []
+    assert [unmet(day, days[:index]) for index, day in enumerate(days) if unmet(day, days[:index])] == []
 
 
-def test_a_nearly_closed_weekend_is_usual_from_the_second_on():
+def test_a_very_quiet_weekend_fails_only_the_first_time():
     days = simulated_days(0, 1000, 0.08, [1, 1, 1, 1, 1, 0.1, 0.1], 60)
-    assert [day.day for place, day in enumerate(days) if unmet(day, days[:place])] == [march(7)]
+    assert [day.day for index, day in enumerate(days) if unmet(day, days[:index])] == [march(7)]
 
 
 @settings(max_examples=30)
@@ -84,7 +84,7 @@ def test_a_nearly_closed_weekend_is_usual_from_the_second_on():
     seed=st.integers(0, 1000),
     visitors=st.integers(300, 3000),
     days=st.integers(9, 30),
-    fault=st.sampled_from(
+    anomaly=st.sampled_from(
         [
             ("page_views", 0.1, "min_volume"),
             ("distinct_clicks", 0.1, "max_ctr_change"),
@@ -96,9 +96,9 @@ def test_a_nearly_closed_weekend_is_usual_from_the_second_on():
         ]
     ),
 )
-def test_a_fault_stands_out_from_the_noise(seed, visitors, days, fault):
+def test_an_anomaly_stands_out_from_the_noise(seed, visitors, days, anomaly):
     *earlier, today = simulated_days(seed, visitors, 0.08, WEEKS["flat"], days)
-    column, factor, setting = fault
+    column, factor, setting = anomaly
     today.profile[column] *= factor
     assert setting in " ".join(unmet(today, earlier))
 
@@ -137,13 +137,13 @@ def test_a_day_unlike_those_before_fails(fourth_day, cause):
         fourth_day.run("ingest")
 
 
-def test_a_bot_moves_no_rate(fourth_day):
+def test_a_bot_does_not_affect_rates(fourth_day):
     clicks = [("bot", f"x{number}", "2026-03-04T11:00:00Z", "A") for number in range(5000)]
     fourth_day.write_csv("clicks/bot.csv", "user_id,request_id,event_time,item_id", clicks)
     assert fourth_day.run("ingest").status()["days"][-1]["state"] == "checked"
 
 
-def test_your_own_expectations_are_judged_and_shown_in_data_docs(fourth_day):
+def test_custom_expectations_are_evaluated_and_shown_in_data_docs(fourth_day):
     (fourth_day.path / "coclick.toml").write_text("""
         [[checks.logs]]
         expect = "expect_column_values_to_be_in_set"
@@ -187,9 +187,9 @@ def test_your_own_expectations_are_judged_and_shown_in_data_docs(fourth_day):
         ),
     ],
 )
-def test_an_expectation_that_cannot_be_judged_is_named(home, keys, cause):
+def test_an_expectation_that_cannot_be_evaluated_is_reported(home, keys, cause):
     (home.with_example().path / "coclick.toml").write_text(f"checks.logs = [{{{keys}}}]")
-    with pytest.raises(CoclickError, match=rf"number 1 of checks.logs cannot be judged: .*{cause}"):
+    with pytest.raises(CoclickError, match=rf"number 1 of checks.logs cannot be evaluated: .*{cause}"):
         home.run("ingest")
 
 
@@ -205,7 +205,7 @@ def test_an_expectation_that_cannot_be_judged_is_named(home, keys, cause):
         ('"expect_column_unique_value_count_to_be_between", max_value = 1', r"with \d"),
     ],
 )
-def test_each_kind_of_expectation_gives_a_verdict(home, keys, cause):
+def test_each_kind_of_expectation_reports_its_failure(home, keys, cause):
     text = f'checks.logs = [{{column = "item_id", query = "FROM page_views", expect = {keys}}}]'
     (home.with_example().path / "coclick.toml").write_text(text)
     with pytest.raises(CoclickError, match=f"03-01 failed its checks: .* is not met.*{cause}"):
@@ -244,7 +244,7 @@ def test_features_that_lose_the_graph_are_held_until_accepted(home):
     assert state["days"][-1]["accepted_because"] == "sessions are meant to be that short"
 
 
-def test_your_own_expectation_holds_a_first_release(home):
+def test_a_custom_expectation_blocks_a_first_release(home):
     (write_clicks(home, 1).path / "coclick.toml").write_text("""
         [[checks.features]]
         expect = "expect_table_row_count_to_be_between"

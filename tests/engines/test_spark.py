@@ -121,15 +121,15 @@ def engine(home):
 )
 def test_expressions_mean_the_same(engine, key, listed, rest):
     expressions = listed.strip().replace("\n", "; ").split("; ")
-    columns = ", ".join(f"{each} AS c{number}" for number, each in enumerate(expressions))
+    columns = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expressions))
     query = f"SELECT {columns} FROM t {rest} ORDER BY {key}"
 
-    def answers(each):
+    def results(runner):
         # As text, so that NaN equals itself and no integer equals a fraction.
-        found = (repr(list(column)) for column in zip(*each.rows(query, **VALUES), strict=True))
-        return dict(zip(expressions, found, strict=True))
+        values = (repr(list(column)) for column in zip(*runner.rows(query, **VALUES), strict=True))
+        return dict(zip(expressions, values, strict=True))
 
-    assert answers(engine) == answers(engine.local)
+    assert results(engine) == results(engine.local)
 
 
 def test_clauses_mean_the_same(engine):
@@ -160,7 +160,7 @@ def test_clauses_mean_the_same(engine):
         "WITH j AS (SELECT * FROM t JOIN u USING (b)) SELECT * FROM j UNION ALL SELECT a, b FROM t",
     ],
 )
-def test_what_might_differ_is_refused(query):
+def test_constructs_that_might_differ_are_rejected(query):
     with pytest.raises(NotPortable):
         translate(query, {})
 
@@ -170,7 +170,7 @@ def test_every_table_has_a_translation(home):
         assert "SELECT" in translate(unsliced(table.query), table.query_values(home.settings, march(1)))
 
 
-def test_a_cast_that_would_be_spelled_differently_is_refused(home):
+def test_a_cast_that_would_be_formatted_differently_is_rejected(home):
     refusal = pytest.raises(CoclickError, match="A cast from double to STRING has no translation")
     with refusal, connect_for_tables(on_spark(home).settings) as engine:
         engine.rows("SELECT (3 / 2)::VARCHAR")
@@ -195,7 +195,7 @@ def empty_redis(redis_url):
 
 def test_the_example_gives_the_same_tables_and_release(home, tmp_path, empty_redis, monkeypatch):
     expected = published(home.with_example().copy(tmp_path / "duckdb").run("publish"))
-    # Only in this process, so the executors must do the work.
+    # Broken in this process only, which proves that the executors do the encoding.
     monkeypatch.setattr(Rows, "encode", None)
     on_spark(home, online_store=empty_redis).run("publish")
 
@@ -204,35 +204,36 @@ def test_the_example_gives_the_same_tables_and_release(home, tmp_path, empty_red
     assert not Builder(Lake(home.configure().settings), [march(1), march(2)]).stale_days()
 
 
-def assert_tables_are_the_same(home, days, **chosen):
-    """Build each table of a home that DuckDB has built again, on Spark."""
-    lake, other = Lake(home.settings), Lake(on_spark(home, **chosen).settings)
+def assert_tables_are_the_same(home, days, **overrides):
+    """Rebuild on Spark each table that DuckDB has built, and compare the two."""
+    lake, spark_lake = Lake(home.settings), Lake(on_spark(home, **overrides).settings)
     for table in TABLES.values():
         for day in days:
-            ours, theirs = (write_table(each, table, day, inputs_of(lake, table, day)) for each in (lake, other))
-            assert (ours.rows, ours.version) == (theirs.rows, theirs.version), (table.name, day)
+            inputs = inputs_of(lake, table, day)
+            expected, actual = write_table(lake, table, day, inputs), write_table(spark_lake, table, day, inputs)
+            assert (actual.rows, actual.version) == (expected.rows, expected.version), (table.name, day)
 
 
 def test_random_logs_give_the_same_tables(home):
-    chosen = {"timezone": "Europe/Berlin", "logs__max_user_clicks": 9, "graph__neighbors": 3, "graph__user_cap": 2}
-    chosen |= {"features__history": 4, "features__page_context": 2, "features__candidates": 2}
-    chosen |= {"features__freshness": "realtime"}
-    home.configure(**chosen).write("items/items.csv", "item_id,colour,price\n007,red,1.5\né,,2\nnever,blue,")
+    overrides = {"timezone": "Europe/Berlin", "logs__max_user_clicks": 9, "graph__neighbors": 3, "graph__user_cap": 2}
+    overrides |= {"features__history": 4, "features__page_context": 2, "features__candidates": 2}
+    overrides |= {"features__freshness": "realtime"}
+    home.configure(**overrides).write("items/items.csv", "item_id,colour,price\n007,red,1.5\né,,2\nnever,blue,")
     home.write("users/users.csv", "user_id,age,town\nu1,30,Köln\nu9,,Rome")
     build_random_logs(home, Random(1), by_request=True)
-    assert_tables_are_the_same(home, [march(2)], **chosen)
+    assert_tables_are_the_same(home, [march(2)], **overrides)
 
 
 @long
 @settings(max_examples=5, phases=[Phase.generate])
-@given(seed=st.integers(), chosen=SETTINGS, by_request=st.booleans())
-def test_random_logs_give_the_same_tables_under_any_settings(tmp_path_factory, seed, chosen, by_request):
-    home = Home(tmp_path_factory.mktemp("random")).configure(**chosen)
+@given(seed=st.integers(), overrides=SETTINGS, by_request=st.booleans())
+def test_random_logs_give_the_same_tables_under_any_settings(tmp_path_factory, seed, overrides, by_request):
+    home = Home(tmp_path_factory.mktemp("random")).configure(**overrides)
     build_random_logs(home, Random(seed), by_request)
-    assert_tables_are_the_same(home, [march(2), march(3)], **chosen)
+    assert_tables_are_the_same(home, [march(2), march(3)], **overrides)
 
 
-def test_files_are_in_order_and_laid_out_as_duckdb_lays_them(engine, tmp_path, monkeypatch):
+def test_files_match_duckdbs_row_order_and_layout(engine, tmp_path, monkeypatch):
     monkeypatch.setitem(TABLES, "bots", TABLES["bots"].model_copy(update={"row_group_rows": 100}))
     engine.register("users", pa.table({"clicks": Random(0).sample(range(900), 900)}))
     query = "SELECT 'u' AS user_id, clicks FROM users ORDER BY clicks"
@@ -259,10 +260,10 @@ def test_a_file_that_spark_cannot_see_stops_the_step(home):
         engine.rows("FROM t")
 
 
-def test_a_connect_server_that_is_down_is_named(home):
-    with socket.socket() as unanswered:
-        unanswered.bind(("127.0.0.1", 0))
-        master = f"sc://127.0.0.1:{unanswered.getsockname()[1]}/;token=secret"
+def test_a_connect_server_that_is_down_is_reported(home):
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        master = f"sc://127.0.0.1:{closed_port.getsockname()[1]}/;token=secret"
         _, errors = on_spark(home.with_example(), master).start("run").communicate()
     assert "Spark Connect" in errors and "cannot be reached" in errors and "secret" not in errors
 
@@ -317,7 +318,7 @@ def test_the_benchmarks_full_rebuilds_give_the_same_neighbors(tmp_path, peer):
     lake = Lake(home.settings)
     peer(lake.paths(lake.select("behaviour")), tmp_path / "out", home.settings)
 
-    found = [tuple(row.values()) for row in pq.read_table(tmp_path / "out").to_pylist()]
+    actual = [tuple(row.values()) for row in pq.read_table(tmp_path / "out").to_pylist()]
     expected = home.rows(f"SELECT * EXCLUDE (day) FROM neighbors WHERE day = '{days[-1]}'")
-    assert len(found) > 20
-    assert sorted(found) == sorted(expected)
+    assert len(actual) > 20
+    assert sorted(actual) == sorted(expected)

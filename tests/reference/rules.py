@@ -44,7 +44,7 @@ class Page:
     time: datetime
     query: str | None
     slots: list  # (position, item), in order
-    targets: set  # the items that are more than context
+    targets: set  # the items that are not context_only
 
     @property
     def items(self):
@@ -56,15 +56,15 @@ def last_if_none(value):
 
 
 def terms(query):
-    found, run = set(), ""
+    tokens, run = set(), ""
     for character in (query or "").lower() + " ":
-        alone = unicodedata.name(character, "").startswith(("CJK", "HIRAGANA", "KATAKANA LETTER", "THAI"))
-        if unicodedata.category(character)[0] in "LMN" and not alone:
+        is_unspaced = unicodedata.name(character, "").startswith(("CJK", "HIRAGANA", "KATAKANA LETTER", "THAI"))
+        if unicodedata.category(character)[0] in "LMN" and not is_unspaced:
             run += character
         else:
-            found |= {run, character if alone else ""}
+            tokens |= {run, character if is_unspaced else ""}
             run = ""
-    return found - {""}
+    return tokens - {""}
 
 
 class Rules:
@@ -106,8 +106,8 @@ class Rules:
         pages = [page for page in self.pages(self.day(click)) if self.day(page) >= self.day(click) - DAY]
         if self.has_request_column:
             return next((page for page in pages if page.request == click.request), None)
-        own = [page for page in pages if page.user == click.user and click.item in page.items]
-        recent = [page for page in own if timedelta(0) <= click.time - page.time <= self.attribution]
+        user_pages = [page for page in pages if page.user == click.user and click.item in page.items]
+        recent = [page for page in user_pages if timedelta(0) <= click.time - page.time <= self.attribution]
         # Between pages of the same instant, one that is still growing today wins, then the larger id.
         today = {view.request for view in self.views if self.day(view) == self.day(click)}
         return max(recent, key=lambda page: (page.time, page.request in today, page.request), default=None)
@@ -116,8 +116,8 @@ class Rules:
         page = self.page_of(click)
         if not page or click.item not in page.items:
             return []
-        here = page.slots[page.items.index(click.item)][0]
-        others = sorted((abs(position - here), position, item) for position, item in page.slots if item != click.item)
+        origin = page.slots[page.items.index(click.item)][0]
+        others = sorted((abs(position - origin), position, item) for position, item in page.slots if item != click.item)
         return [item for _, item in sorted(other[1:] for other in others[: self.features.page_context])]
 
     def sessions(self, day):
@@ -133,7 +133,8 @@ class Rules:
     def starts_session(self, previous, click):
         if click.time - previous.time > timedelta(minutes=self.graph.session_gap_minutes):
             return True
-        before, after = (terms(each.query or getattr(self.page_of(each), "query", None)) for each in (previous, click))
+        queries = (event.query or getattr(self.page_of(event), "query", None) for event in (previous, click))
+        before, after = map(terms, queries)
         return bool(before and after) and len(before & after) / len(before | after) < self.graph.query_similarity
 
     def neighbors(self, day):
@@ -143,8 +144,8 @@ class Rules:
                 pairs = Counter(
                     frozenset((earlier.item, click.item))
                     for session in sessions
-                    for place, click in enumerate(session)
-                    for earlier in session[max(0, place - self.graph.window) : place]
+                    for index, click in enumerate(session)
+                    for earlier in session[max(0, index - self.graph.window) : index]
                 )
                 weights.update(
                     {pair: min(count, self.graph.user_cap) for pair, count in pairs.items() if len(pair) == 2}
@@ -152,18 +153,17 @@ class Rules:
         rows = []
         for item in sorted({item for pair in weights for item in pair}):
             ranked = sorted((-weight, *pair - {item}) for pair, weight in weights.items() if item in pair)
-            rows += [(item, other, -weight, rank) for rank, (weight, other) in enumerate(ranked, 1)][
-                : self.graph.neighbors
-            ]
+            top = ranked[: self.graph.neighbors]
+            rows += [(item, other, -weight, rank) for rank, (weight, other) in enumerate(top, 1)]
         return rows
 
-    def own_clicks(self, page):
+    def clicks_on(self, page):
         return [click for click in self.clicks if getattr(self.page_of(click), "request", None) == page.request]
 
     def labelled(self, page, through):
         return {
             click.item
-            for click in self.own_clicks(page)
+            for click in self.clicks_on(page)
             if self.day(click) <= through
             and abs(click.time - page.time) <= self.attribution
             and click.item in self.page_of(click).items
@@ -192,12 +192,11 @@ class Rules:
     def history(self, page):
         cut_off = self.settings.start_of(self.day(page))
         if self.features.freshness == "realtime":
-            cut_off = min([page.time, *(click.time for click in self.own_clicks(page))])
+            cut_off = min([page.time, *(click.time for click in self.clicks_on(page))])
         first_day = self.day(page) - self.graph.days * DAY
-        own = [click for click in self.clicks if page.user and click.user == page.user]
-        return [click for click in reversed(own) if click.time < cut_off and self.day(click) >= first_day][
-            : self.features.history
-        ]
+        user_clicks = [click for click in self.clicks if page.user and click.user == page.user]
+        visible = [click for click in reversed(user_clicks) if click.time < cut_off and self.day(click) >= first_day]
+        return visible[: self.features.history]
 
     def candidates_of(self, page):
         rows = [row for row in self.candidates if row.request == page.request]

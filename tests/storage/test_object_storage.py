@@ -30,8 +30,8 @@ pytestmark = pytest.mark.slow
 
 
 def put(url, content):
-    with object_storage.open_bucket(url) as objects:
-        objects.pipe_file(url, content)
+    with object_storage.open_bucket(url) as bucket:
+        bucket.pipe_file(url, content)
 
 
 def deliver(home, url):
@@ -40,8 +40,8 @@ def deliver(home, url):
 
 
 def contents(url):
-    with object_storage.open_bucket(url) as objects:
-        return {name: objects.cat_file(f"{url}/{name}") for name in object_storage.list_objects(url)}
+    with object_storage.open_bucket(url) as bucket:
+        return {name: bucket.cat_file(f"{url}/{name}") for name in object_storage.list_objects(url)}
 
 
 def test_logs_in_a_bucket_give_the_same_tables_and_are_fetched_once(home, tmp_path, s3, monkeypatch):
@@ -85,14 +85,14 @@ def test_patterns_match_in_a_bucket_as_on_a_disk(home, s3):
 
 
 @pytest.mark.parametrize("below", ["", "/exports/taps_2026-03-01.csv"])
-def test_init_looks_into_a_bucket(tmp_path, s3, below):
+def test_init_inspects_a_bucket(tmp_path, s3, below):
     put(f"{s3}/exports/taps_2026-03-01.csv", b"uid;sku;ts\nu;A;1772359200")
     assert create_home(tmp_path, s3 + below).problems == []
     Home(tmp_path).ingest()
     assert Home(tmp_path).rows("SELECT day, user_id, item_id FROM clicks") == [(march(1), "u", "A")]
 
 
-def test_a_wrong_url_is_named(home, s3):
+def test_a_wrong_url_is_reported(home, s3):
     for url, cause in [(f"{s3}/nothing", "no logs in s3://"), (f"{s3}x", "Check the URL"), ("gs://a", "s3://BUCKET")]:
         with pytest.raises(CoclickError, match=cause):
             home.configure(logs__path=url).ingest()
@@ -100,9 +100,9 @@ def test_a_wrong_url_is_named(home, s3):
 
 def test_a_store_that_is_down_stores_nothing_and_a_retry_does(home, s3, monkeypatch):
     home.configure(storage__lake=s3).write_day(1)
-    with socket.socket() as deaf, monkeypatch.context() as outage:
-        deaf.bind(("127.0.0.1", 0))
-        outage.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    with socket.socket() as closed_port, monkeypatch.context() as outage:
+        closed_port.bind(("127.0.0.1", 0))
+        outage.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed_port.getsockname()[1]}")
         outage.setenv("AWS_MAX_ATTEMPTS", "1")
         forget_connections()
         with pytest.raises(Unavailable, match=s3):
@@ -134,19 +134,19 @@ def test_another_host_follows_releases_rollbacks_and_erasures(shop, tmp_path, s3
     def scores(client, user="u1"):
         return client.rank(user, ["i1", "i2"], model="gin", at=shop.settings.end_of(march(5))).scores
 
-    def naming(user):
+    def folders_naming(user):
         def text(name, content):
             return str(pq.read_table(io.BytesIO(content)).to_pylist() if name.endswith(".parquet") else content)
 
-        found = {name: re.search(f"['\"]{user}['\"]", text(name, content)) for name, content in contents(s3).items()}
-        return {name.split("/")[0] for name in found if found[name]}
+        matches = {name: re.search(f"['\"]{user}['\"]", text(name, content)) for name, content in contents(s3).items()}
+        return {name.split("/")[0] for name in matches if matches[name]}
 
     redis.Redis.from_url(redis_url).flushall()
     shared = {"online_store": redis_url, "storage__releases": f"{s3}/releases"}
     shop.configure(**QUICK, **shared, storage__lake=f"{s3}/lake", training__models=["gin"], gate__margin=1)
     shop.run("publish")
-    far = Client(Home(tmp_path / "far").configure(**shared).path)
-    first, release = scores(far), far.lookup("u1").release.id
+    remote = Client(Home(tmp_path / "far").configure(**shared).path)
+    first, release = scores(remote), remote.lookup("u1").release.id
     assert first == scores(Client(shop.path))
 
     for folder in ("lake", "releases"):
@@ -155,12 +155,12 @@ def test_another_host_follows_releases_rollbacks_and_erasures(shop, tmp_path, s3
     shop.run("features")
     steps.retrain(shop.settings)
     shop.run("publish")
-    assert first != scores(far) == scores(Client(shop.path))
+    assert first != scores(remote) == scores(Client(shop.path))
     shutil.rmtree(shop.path / "releases")
     rollback(shop.settings, release)
-    assert scores(far) == first
+    assert scores(remote) == first
 
-    assert naming("u1") == {"lake", "releases"}
+    assert folders_naming("u1") == {"lake", "releases"}
     forget(shop.settings, ["u1"])
-    assert naming("u1") == set()
-    assert scores(far) == scores(far, "stranger")
+    assert folders_naming("u1") == set()
+    assert scores(remote) == scores(remote, "stranger")

@@ -42,7 +42,7 @@ def test_the_migrations_give_the_tables_beside_another_programs_alembic(home, da
         assert [change[1].name for change in compare_metadata(context, Record.metadata)] == ["alembic_version"]
 
 
-def test_a_home_moves_its_ledger_over_and_goes_on(home, database):
+def test_a_home_moves_its_sqlite_ledger_to_postgres_and_continues(home, database):
     home.write_day(1)
     before = home.run().build_times()
     for file in home.logs.glob("*/*.csv"):
@@ -99,7 +99,7 @@ def test_a_diverged_models_metrics_can_be_stored(home, database):
         ("mysql://coclick:hunter2@127.0.0.1/shop", CoclickError, "must be"),
     ],
 )
-def test_a_fault_is_named_without_the_password(home, server, url, error, cause):
+def test_connection_errors_hide_the_password(home, server, url, error, cause):
     home.configure(database=url.format(closed=free_port(), address=server.partition("@")[2]))
     with pytest.raises(error, match=cause) as raised:
         home.status()

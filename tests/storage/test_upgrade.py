@@ -1,4 +1,4 @@
-"""Homes stored by earlier releases open whole. Each is a simulated shop, with what that release gave for it."""
+"""Homes stored by earlier releases still work. Each is a simulated shop, with that release's outputs for it."""
 
 import json
 import tarfile
@@ -14,14 +14,14 @@ from coclick.pipeline.steps import rollback
 from tests.support.homes import EXAMPLE, Home, march
 
 
-def assert_tables_are_as_they_were(home):
+def assert_tables_unchanged(home):
     for path in (home.path / "expected").iterdir():
         expected = pq.read_table(path)
-        found = home.sql(f"SELECT {', '.join(expected.column_names)} FROM {path.stem} ORDER BY ALL")
-        assert found and found == home.sql(f"FROM '{path}' ORDER BY ALL")
+        actual = home.sql(f"SELECT {', '.join(expected.column_names)} FROM {path.stem} ORDER BY ALL")
+        assert actual and actual == home.sql(f"FROM '{path}' ORDER BY ALL")
 
 
-def test_it_answers_as_it_did_and_goes_on(tmp_path):
+def test_the_first_release_responds_as_before_and_runs_its_next_day(tmp_path):
     with tarfile.open(EXAMPLE / "first-release.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     home = Home(tmp_path / "shop")
@@ -30,8 +30,8 @@ def test_it_answers_as_it_did_and_goes_on(tmp_path):
     for model, scores in expected["scores"].items():
         ranked = client.rank("u1", ["i1", "i2"], model=model, at=datetime(2026, 3, 4, 12, tzinfo=UTC))
         assert ranked.scores == pytest.approx(scores, abs=1e-6)
-    assert_tables_are_as_they_were(home)
-    assert_tables_are_as_they_were(home.run("publish"))
+    assert_tables_unchanged(home)
+    assert_tables_unchanged(home.run("publish"))
     assert not (home.path / "feature_repo" / "offline").exists()
 
     Shop(items=60, users=60, pages_a_day=250, days=4).write(tmp_path / "more", march(4))
@@ -49,19 +49,19 @@ def second_release(tmp_path):
     return Home(tmp_path / "shop"), json.loads((tmp_path / "shop/expected.json").read_text())
 
 
-def assert_answers(home, expected):
+def assert_responses(home, expected):
     client, at = Client(home.path), datetime(2026, 3, 5, 12, tzinfo=UTC)
-    found = asdict(client.lookup("u1", ["i1", "i2"]))
-    assert found | {"release": found["release"]["day"]} == expected["lookup"]
+    actual = asdict(client.lookup("u1", ["i1", "i2"]))
+    assert actual | {"release": actual["release"]["day"]} == expected["lookup"]
     for model, scores in expected["scores"].items():
         assert client.rank("u1", ["i1", "i2"], model=model, at=at).scores == pytest.approx(scores, abs=1e-6)
 
 
-def test_the_second_release_answers_as_it_did_runs_its_next_day_and_rolls_back(second_release):
+def test_the_second_release_responds_as_before_runs_its_next_day_and_rolls_back(second_release):
     home, expected = second_release
-    assert_answers(home, expected["live"])
+    assert_responses(home, expected["live"])
     state = home.run("publish").status()
-    assert_answers(home, expected["live"])
+    assert_responses(home, expected["live"])
     assert state["release"]["files"] and state["blocked"] is None
     assert [day["day"] for day in state["days"] if day["accepted"]] == ["2026-03-02"]
     colours = "SELECT right(serves_day, 1), item_categories['colour'] FROM item_features WHERE item_id = 'i1'"
@@ -72,10 +72,10 @@ def test_the_second_release_answers_as_it_did_runs_its_next_day_and_rolls_back(s
     state = home.run(None).status()
     assert state["release"]["day"] == "2026-03-05" and state["training"][0]["state"] == "promoted"
     rollback(home.settings)
-    assert_answers(home, expected["live"])
+    assert_responses(home, expected["live"])
 
 
 def test_the_second_release_rolls_back_before_any_run(second_release):
     home, expected = second_release
     rollback(home.settings)
-    assert_answers(home, expected["before"])
+    assert_responses(home, expected["before"])

@@ -1,4 +1,4 @@
-"""The SQL gives the example's tables, and equals a plain statement of the rules on any logs."""
+"""The SQL gives the example's tables, and matches the Python reference of the rules on any logs."""
 
 import csv
 import json
@@ -38,7 +38,7 @@ def test_the_example_gives_its_tables(home, freshness):
 
 
 def random_logs(random, by_request):
-    """Few users, items and instants, so that ties, repeats, limits and midnights are all met."""
+    """Few users, items and instants, so that ties, repeats, limits and midnights all occur."""
     clicks, views, candidates = [], [], []
     for number in range(30):
         request, user, query = f"r{number}", random.choice(["u1", "u1", "u2", "u3", None]), random.choice(QUERIES)
@@ -48,18 +48,17 @@ def random_logs(random, by_request):
         def near(*minutes, time=time):
             return time + timedelta(minutes=random.choice(minutes))
 
-        aside = random.choices(ITEMS, k=random.choice([0, 0, 3]))
+        context = random.choices(ITEMS, k=random.choice([0, 0, 3]))
         for item in random.choices(ITEMS, k=random.randint(1, 6)):
             row_query = random.choice([query, query, "other"])
-            views.append(View(request, user, near(0, 0, 0, 2), item, random.randint(0, 6), row_query, item in aside))
+            views.append(View(request, user, near(0, 0, 0, 2), item, random.randint(0, 6), row_query, item in context))
         for item in random.choices(ITEMS, k=random.randint(0, 4)):
             candidates.append(Candidate(request, near(0, -1), item, random.choice([None, 1, 2, 3])))
         for item in random.choices(ITEMS, k=random.randint(0, 5)):
-            named = random.choice([request] * 5 + [None, "unheard-of"]) if by_request else None
-            if user or named:
-                click = Click(
-                    user, item, near(-1, 0, 1, 1, 2, 30, 31, 2000), named, random.choice([None] * 20 + QUERIES)
-                )
+            request_id = random.choice([request] * 5 + [None, "unheard-of"]) if by_request else None
+            if user or request_id:
+                clicked_at = near(-1, 0, 1, 1, 2, 30, 31, 2000)
+                click = Click(user, item, clicked_at, request_id, random.choice([None] * 20 + QUERIES))
                 clicks += [click] * random.randint(1, 2)
     return clicks, views, candidates
 
@@ -102,16 +101,16 @@ def build_random_logs(home, random, by_request):
 
 
 @settings(max_examples=12)
-@given(random=st.randoms(use_true_random=True), chosen=SETTINGS, by_request=st.sampled_from([True, True, False]))
-def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
-    home = Home(tmp_path_factory.mktemp("rules")).configure(**chosen)
+@given(random=st.randoms(use_true_random=True), overrides=SETTINGS, by_request=st.sampled_from([True, True, False]))
+def test_the_sql_matches_the_reference_rules(tmp_path_factory, random, overrides, by_request):
+    home = Home(tmp_path_factory.mktemp("rules")).configure(**overrides)
     clicks, views, candidates, days = build_random_logs(home, random, by_request)
 
     rules = Rules(home.settings, clicks, views, candidates, by_request)
     assert home.sql("FROM samples ORDER BY request_id, position, item_id") == rules.samples(days[-1])
     neighbors = [(day, *row) for day in days for row in rules.neighbors(day)]
     assert home.rows("FROM neighbors ORDER BY day, item_id, rank") == neighbors
-    found = {
+    actual = {
         (day, entity, name): (impressions, clicked, pytest.approx(ctr))
         for entity in ("item", "user")
         for day, name, impressions, clicked, ctr in home.rows(
@@ -119,11 +118,11 @@ def test_the_sql_equals_the_rules(tmp_path_factory, random, chosen, by_request):
             f"FROM {entity}_features WHERE {entity}_impressions > 0"
         )
     }
-    assert found == {(day, *key): counts for day in days for key, counts in rules.statistics(day).items()}
+    assert actual == {(day, *key): counts for day in days for key, counts in rules.statistics(day).items()}
 
 
 @pytest.mark.parametrize("freshness", ["daily", "realtime"])
-def test_slices_give_the_tables_that_whole_queries_do(home, monkeypatch, freshness):
+def test_sliced_and_unsliced_queries_give_the_same_tables(home, monkeypatch, freshness):
     home.configure(timezone="Europe/Berlin", features__freshness=freshness)
     day = build_random_logs(home, Random(freshness), by_request=True)[-1][2]
     for table in [table for table in TABLES.values() if table.slicing]:
@@ -134,14 +133,14 @@ def test_slices_give_the_tables_that_whole_queries_do(home, monkeypatch, freshne
         for count in (1, 4):
             monkeypatch.setattr(runner, "SLICE_BYTES", rows * table.slicing.row_bytes / count)
             written.append(runner.write_table(lake, table, day, inputs))
-        whole, sliced = written
-        assert (sliced.version, len(sliced.files) > 1, whole.rows > 1) == (whole.version, True, True), table.name
+        unsliced, sliced = written
+        assert (sliced.version, len(sliced.files) > 1, unsliced.rows > 1) == (unsliced.version, True, True), table.name
         if table.name == "samples":
             times = pq.read_table(lake.paths([sliced]))["event_time"].to_pylist()
             assert times == sorted(times)
 
 
-def test_a_user_who_stays_away_is_published_but_not_stored_again(home):
+def test_an_inactive_user_is_published_but_not_stored_again(home):
     for day, users in [(1, 3), (2, 1), (3, 1)]:
         home.write_day(day, pages=users)
     assert home.run("publish").rows("SELECT day(day), user_id FROM visitors ORDER BY ALL") == [(1, "u0"), (2, "u0")]
@@ -152,18 +151,18 @@ def test_a_user_who_stays_away_is_published_but_not_stored_again(home):
 
 @given(st.lists(st.sampled_from(QUERIES) | st.text("aB1 -é红カ", max_size=8), min_size=1, max_size=5))
 def test_models_read_the_terms_that_sessions_do(queries):
-    found, counts = query_terms(pa.array(queries, pa.string()))
-    remaining = iter(found.to_pylist())
+    flat_terms, counts = query_terms(pa.array(queries, pa.string()))
+    remaining = iter(flat_terms.to_pylist())
     assert [{next(remaining) for _ in range(count)} for count in counts] == [terms(query) for query in queries]
 
 
-def test_a_request_id_used_afresh_each_day_names_two_pages(home):
+def test_a_request_id_reused_the_next_day_gives_two_pages(home):
     for day in (1, 2):
         home.write_day(day, pages=1, items="AB" if day == 1 else "CDE")
         for path in home.logs.glob(f"*/{march(day)}.csv"):
             path.write_text(path.read_text().replace(f"r{day}-0", "r"))
-    found = home.run().rows("SELECT day(day), item_id, label FROM samples ORDER BY ALL")
-    assert found == [(1, "A", 1), (1, "B", 1), (2, "C", 1), (2, "D", 1), (2, "E", 0)]
+    actual = home.run().rows("SELECT day(day), item_id, label FROM samples ORDER BY ALL")
+    assert actual == [(1, "A", 1), (1, "B", 1), (2, "C", 1), (2, "D", 1), (2, "E", 0)]
 
 
 @pytest.mark.parametrize("freshness", ["daily", "realtime"])
@@ -173,10 +172,10 @@ def test_changing_the_future_leaves_a_page_as_it_was(home, tmp_path, freshness):
     later = [("r5", "u1", "2026-03-02T09:00:00Z", "L"), ("r5", "u1", "2026-03-02T09:00:01Z", "N")]
     changed.write_csv("clicks/more.csv", "request_id,user_id,event_time,item_id", later)
 
-    def features(each):
+    def features(variant):
         columns = "history, context, candidates, user_impressions, user_clicks, user_ctr"
-        page = each.run().rows(f"SELECT {columns} FROM sample_pages WHERE request_id = 'r5'")
-        return page, each.rows("FROM item_features WHERE serves_day = '2026-03-02'")
+        page = variant.run().rows(f"SELECT {columns} FROM sample_pages WHERE request_id = 'r5'")
+        return page, variant.rows("FROM item_features WHERE serves_day = '2026-03-02'")
 
     assert features(home) == features(changed)
     assert changed.rows("SELECT sum(label) FROM samples WHERE request_id = 'r5'") == [(3,)]
@@ -188,12 +187,12 @@ def test_labels_come_only_from_what_was_shown(home):
     clicks = [("r", "u", 1772359201, "B"), ("r", "u", 1772359202, "B"), ("r", "u", 1772359203, "Z")]
     home.write_csv("clicks/c.csv", "request_id,user_id,event_time,item_id", clicks)
 
-    found = home.run().rows("SELECT item_id, label, candidates FROM samples")
-    assert found == [("A", 0, ["A", "B", "C"]), ("B", 1, ["A", "B", "C"])]
+    actual = home.run().rows("SELECT item_id, label, candidates FROM samples")
+    assert actual == [("A", 0, ["A", "B", "C"]), ("B", 1, ["A", "B", "C"])]
     assert home.status()["days"][0]["orphan_clicks"] == 1
 
 
-def test_a_bot_stays_in_the_lake_and_decides_nothing(home):
+def test_a_bot_stays_in_the_lake_and_does_not_affect_the_graph(home):
     home.configure(memory="500MB").write_day(1)
     clicks = [("bot", 1772359200 + number / 10, "AZ"[number % 2]) for number in range(100_000)]
     home.write_csv("clicks/bot.csv", "user_id,event_time,item_id", clicks)

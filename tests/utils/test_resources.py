@@ -19,11 +19,11 @@ GROUPS = {
 }
 
 
-@pytest.mark.parametrize("own", GROUPS, ids=["version 2", "version 1"])
-def test_the_lowest_limit_of_any_group_above_counts(tmp_path, monkeypatch, own):
-    for name, content in {"own": own, **GROUPS[own]}.items():
+@pytest.mark.parametrize("membership", GROUPS, ids=["version 2", "version 1"])
+def test_the_lowest_limit_of_any_ancestor_cgroup_applies(tmp_path, monkeypatch, membership):
+    for name, content in {"cgroup": membership, **GROUPS[membership]}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(resources, "CGROUPS", tmp_path)
-    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "PROCESS_CGROUPS", tmp_path / "cgroup")
     assert (resources.cores.__wrapped__(), resources.memory_bytes.__wrapped__()) == (1, 1_000_000)

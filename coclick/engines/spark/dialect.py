@@ -1,4 +1,4 @@
-"""The part of DuckDB's dialect that can be carried to Spark. All else is refused, since it might differ silently."""
+"""The subset of DuckDB's dialect that can be translated to Spark. The rest might differ silently, and is rejected."""
 
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ _COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE, exp.NullSafeE
 _WRAPPERS = (exp.From, exp.Where, exp.Having, exp.Qualify, exp.Paren, exp.Not, exp.Neg, exp.Exists, exp.ToMap)
 
 # Each kind of node, and the parts that it may have.
-KNOWN: dict[type[exp.Expr], str] = {
+SUPPORTED_NODES: dict[type[exp.Expr], str] = {
     **dict.fromkeys((*_OPERATORS, *_COMPARISONS, exp.Dot, exp.PropertyEQ, exp.Filter, exp.Slice), "this expression"),
     **dict.fromkeys((*_WRAPPERS, exp.TableAlias, exp.Boolean, exp.Null, exp.Placeholder, exp.Var), "this"),
     **dict.fromkeys((exp.With, exp.GroupingSets, exp.Distinct, exp.Array, exp.Struct, exp.Tuple), "expressions"),
@@ -48,11 +48,11 @@ KNOWN: dict[type[exp.Expr], str] = {
 class NotPortable(CoclickError):
     def __init__(self, what: str | exp.Expr) -> None:
         text = what if isinstance(what, str) else what.sql(Verbatim)
-        super().__init__(f"`{text[:200]}` has no translation for Spark. Rewrite it, or add one to coclick/spark.")
+        super().__init__(f"`{text[:200]}` has no translation for Spark. Rewrite it, or add one to engines/spark.")
 
 
 class Verbatim(DuckDB):
-    """Leaves calls and subscripts as they were written. SQLGlot's own translations of them are only close."""
+    """Leaves calls and subscripts as they were written. SQLGlot's own translations of them are only approximate."""
 
     INDEX_OFFSET = 0
 
@@ -65,21 +65,21 @@ def parse(query: str) -> exp.Expr:
     tree = sqlglot.parse_one(query, Verbatim)
     for node in tree.walk():
         parts = {name for name, part in node.args.items() if part}
-        if type(node) not in KNOWN or not parts <= set(KNOWN[type(node)].split()):
+        if type(node) not in SUPPORTED_NODES or not parts <= set(SUPPORTED_NODES[type(node)].split()):
             raise NotPortable(node)
     for comprehension in list(tree.find_all(exp.Comprehension)):
-        _widen(comprehension)
+        _hoist_comprehension(comprehension)
     for scope in traverse_scope(tree):
-        if (scope.is_root or isinstance(scope.expression.parent, exp.Union)) and _moves_columns(scope):
+        if (scope.is_root or isinstance(scope.expression.parent, exp.Union)) and _reorders_columns(scope):
             raise NotPortable(scope.expression)
     return tree
 
 
 def is_ordered(query: str) -> bool:
-    return any(each.args.get("order") for each in parse(query).find_all(exp.Select, exp.Union))
+    return any(select.args.get("order") for select in parse(query).find_all(exp.Select, exp.Union))
 
 
-def _widen(comprehension: exp.Comprehension) -> None:
+def _hoist_comprehension(comprehension: exp.Comprehension) -> None:
     """SQLGlot reads `[NOT x FOR ...]` as `[NOT (x FOR ...)]`."""
     if (array := comprehension.find_ancestor(exp.Array)) and comprehension.parent is not array:
         comprehension.replace(comprehension.this)
@@ -87,7 +87,7 @@ def _widen(comprehension: exp.Comprehension) -> None:
         array.set("expressions", [comprehension])
 
 
-def _moves_columns(scope: Scope) -> bool:
+def _reorders_columns(scope: Scope) -> bool:
     """Whether Spark would give a star's columns in another order, which matters where they are taken by position."""
     select = scope.expression
     if not isinstance(select, exp.Select) or not select.is_star:
@@ -96,5 +96,5 @@ def _moves_columns(scope: Scope) -> bool:
     return (
         any(join.args.get("using") for join in select.args.get("joins") or ())
         or any(star.args.get("replace") for column in select.selects for star in column.find_all(exp.Star))
-        or any(map(_moves_columns, sources))
+        or any(map(_reorders_columns, sources))
     )

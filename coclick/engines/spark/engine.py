@@ -1,4 +1,4 @@
-"""Building tables on Spark. Executors read and write the lake's files, and the driver only names them."""
+"""Building tables on Spark. Executors read and write the lake's files, and the driver only handles their paths."""
 
 import re
 import shutil
@@ -32,14 +32,14 @@ class SparkEngine:
 
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
         self.local.expose(view, table, paths)
-        kinds = {name: spark_type(exp.DataType.build(kind, "duckdb")) for name, kind in SCHEMAS[table].items()}
-        schema = ", ".join(f"`{name}` {kind}" for name, kind in {"day": "DATE", **kinds}.items())
-        self._show(view, self.spark.read.schema(schema), paths)
+        types = {name: spark_type(exp.DataType.build(sql_type, "duckdb")) for name, sql_type in SCHEMAS[table].items()}
+        schema = ", ".join(f"`{name}` {sql_type}" for name, sql_type in {"day": "DATE", **types}.items())
+        self._create_view(view, self.spark.read.schema(schema), paths)
 
     def register(self, view: str, rows: pa.Table) -> None:
         self.local.register(view, rows)
         pq.write_table(rows, path := self.local.scratch / f"{view}.parquet")
-        self._show(view, self.spark.read, [path])
+        self._create_view(view, self.spark.read, [path])
 
     def rows(self, query: str, **values: Any) -> list[Any]:
         return list(zip(*(column.to_pylist() for column in self.arrow(query, **values).columns), strict=True))
@@ -48,30 +48,30 @@ class SparkEngine:
         return self._frame(query, values).toArrow()
 
     def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
-        folder, counted = path.with_suffix(".parts"), Observation()
+        folder, observation = path.with_suffix(".parts"), Observation()
         frame = self._frame(typed_query(table, query), values)
         # Sorting leaves files of a good size. Other plans can leave hundreds of small ones.
         frame = frame if is_ordered(query) else frame.hint("rebalance")
-        # Spark marks a column that it can prove full as required, and Arrow does not join files that differ in that.
-        optional = [f"IF(spark_partition_id() >= 0, `{name}`, NULL) AS `{name}`" for name in ("day", *SCHEMAS[table])]
-        frame = frame.selectExpr(*optional).observe(counted, F.count(F.lit(1)).alias("rows"))
+        # Spark marks provably non-null columns as required, and Arrow cannot combine files that differ in that.
+        nullable = [f"IF(spark_partition_id() >= 0, `{name}`, NULL) AS `{name}`" for name in ("day", *SCHEMAS[table])]
+        frame = frame.selectExpr(*nullable).observe(observation, F.count(F.lit(1)).alias("rows"))
         writer = frame.write.option("parquet.block.row.count.limit", row_group_rows(table))
         writer.parquet(_url(folder), compression="snappy")
         # Spark numbers its files in the order of their rows.
         parts = sorted(folder.glob("part-*.parquet"), key=lambda part: (len(part.name), part.name))
         rows = {part: pq.read_metadata(part).num_rows for part in parts}
-        # An executor without the home would have written to a disk of its own, and nothing would have failed.
-        if not parts or sum(rows.values()) != counted.get["rows"]:
+        # An executor that has not mounted the home would silently write to its local disk.
+        if not parts or sum(rows.values()) != observation.get["rows"]:
             raise CoclickError(f"Some of the rows that Spark wrote are not in {folder}. {NOT_SHARED}.")
-        filled = [part for part in parts if rows[part]] or parts[:1]
-        paths = [part.rename(path.with_suffix(f".{number:05}.parquet")) for number, part in enumerate(filled)]
+        nonempty = [part for part in parts if rows[part]] or parts[:1]
+        paths = [part.rename(path.with_suffix(f".{number:05}.parquet")) for number, part in enumerate(nonempty)]
         shutil.rmtree(folder)
         return paths
 
     def _frame(self, query: str, values: dict[str, Any]) -> DataFrame:
         return self.spark.sql(translate(query, values))
 
-    def _show(self, view: str, reader: DataFrameReader, paths: Sequence[Path]) -> None:
+    def _create_view(self, view: str, reader: DataFrameReader, paths: Sequence[Path]) -> None:
         self.views.add(view)
         # Spark would take `*` and `[` in the home's name as a pattern.
         patterns = [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", _url(path)) for path in paths]
@@ -88,5 +88,5 @@ def connect_spark(settings: Settings, local: Engine) -> Iterator[SparkEngine]:
 
 
 def _url(path: Path) -> str:
-    """A bare path would be in the cluster's default file system. Hadoop reads no escapes in it."""
+    """A bare path would be in the cluster's default file system. Hadoop does not decode percent escapes."""
     return f"file://{path}"

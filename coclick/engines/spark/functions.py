@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 
 
-def _same(names: str, counts: Iterable[int]) -> dict[tuple[str, int], str]:
+def _identical(names: str, counts: Iterable[int]) -> dict[tuple[str, int], str]:
     return {(name, n): f"{name}({', '.join(['{}'] * n)})" for name in names.split() for n in counts}
 
 
 # `{over}` stands for the call's FILTER and OVER clauses.
 AGGREGATES = {
-    **{key: call + "{over}" for key, call in _same("row_number rank dense_rank", [0]).items()},
-    **{key: call + "{over}" for key, call in _same("count sum min max bool_and bool_or grouping", [1]).items()},
-    **{key: call + "{over}" for key, call in _same("lag lead", [1, 2, 3]).items()},
+    **{key: call + "{over}" for key, call in _identical("row_number rank dense_rank", [0]).items()},
+    **{key: call + "{over}" for key, call in _identical("count sum min max bool_and bool_or grouping", [1]).items()},
+    **{key: call + "{over}" for key, call in _identical("lag lead", [1, 2, 3]).items()},
     ("any_value", 1): "any_value({0}, true){over}",
     # Spark's list drops NULLs, and is empty where DuckDB's is NULL.
     ("list", 1): "transform(nullif(collect_list(named_struct('v', {0})){over}, array()), _e -> _e.v)",
-    # DuckDB passes over a row whose value is NULL.
+    # DuckDB skips a row whose value is NULL.
     ("min_by", 2): "min_by({0}, IF({0} IS NULL, NULL, {1})){over}",
     ("max_by", 2): "max_by({0}, IF({0} IS NULL, NULL, {1})){over}",
     ("min_by", 3): "nullif(min_by({0}, IF({0} IS NULL, NULL, {1}), {2}){over}, array())",
@@ -26,24 +26,24 @@ AGGREGATES = {
 
 
 def _sequence(first: str, last: str, step: str) -> str:
-    """Spark's fails, or counts down, where DuckDB's is empty."""
-    first, last, step = (f"bigint({each})" for each in (first, last, step))
-    reach = f"({last} - {first}) * sign({step})"
-    return f"CASE WHEN {reach} >= 0 THEN sequence({first}, {last}, {step}) WHEN {reach} < 0 THEN array() END"
+    """Spark's `sequence` fails or counts down where DuckDB's range is empty."""
+    first, last, step = (f"bigint({argument})" for argument in (first, last, step))
+    distance = f"({last} - {first}) * sign({step})"
+    return f"CASE WHEN {distance} >= 0 THEN sequence({first}, {last}, {step}) WHEN {distance} < 0 THEN array() END"
 
 
 _FROM = "CASE WHEN {1} < 0 THEN greatest(size({0}) + {1} + 1, 1) WHEN {1} = 0 THEN 1 ELSE {1} END"
 _TO = "CASE WHEN {2} < 0 THEN size({0}) + {2} + 1 ELSE {2} END"
 
 SCALARS = {
-    **_same("abs", [1]),
-    **_same("nullif", [2]),
-    **_same("coalesce least greatest", range(2, 9)),
+    **_identical("abs", [1]),
+    **_identical("nullif", [2]),
+    **_identical("coalesce least greatest", range(2, 9)),
     ("len", 1): "size({0})",
     ("cardinality", 1): "size({0})",
     ("epoch_us", 1): "unix_micros({0})",
     ("epoch_ms", 1): "(unix_micros({0}) DIV 1000)",
-    # Spark's other kind of interval takes 24 hours for a calendar day, which a change of the clocks would show.
+    # Spark's other kind of interval treats 24 hours as a calendar day, which is wrong across a DST change.
     ("to_seconds", 1): "make_interval(0, 0, 0, 0, 0, 0, {0})",
     ("to_minutes", 1): "make_interval(0, 0, 0, 0, 0, {0})",
     ("to_hours", 1): "make_interval(0, 0, 0, 0, {0})",

@@ -37,28 +37,28 @@ DEFAULTS = {"spark.app.name": "coclick", "spark.ui.enabled": "false", "spark.ui.
 # The rest is for the JVM's own memory, and for Python's.
 HEAP_SHARE = 0.6
 CONNECT_PORT = 15002
-NOT_SHARED = "Spark's driver and every executor must have the home at the same path, and may write there"
+NOT_SHARED = "Spark's driver and every executor must have the home at the same path, with write access"
 
 
 class _Session:
     def __init__(self) -> None:
-        self.open = ExitStack()
+        self.cleanup = ExitStack()
         self.started_with: object = None
         atexit.register(self.close)
 
     def get(self, settings: Settings) -> SparkSession:
-        # The folder may have gone with its home.
+        # The scratch folder may have been deleted with its home.
         if self.started_with != settings.spark or not self.scratch.exists():
             self.close()
-            self.scratch: Path = self.open.enter_context(scratch_folder(settings.home))
+            self.scratch: Path = self.cleanup.enter_context(scratch_folder(settings.home))
             self.spark = _start(settings, self.scratch)
-            self.open.callback(self.spark.stop)
+            self.cleanup.callback(self.spark.stop)
             self.started_with = settings.spark
         return self.spark
 
     def close(self) -> None:
         self.started_with = None
-        self.open.close()
+        self.cleanup.close()
 
 
 _session = _Session()
@@ -66,14 +66,14 @@ _session = _Session()
 
 @contextmanager
 def spark_session(settings: Settings) -> Iterator[SparkSession]:
-    """Whatever goes wrong in Spark is reported by its cause."""
+    """Any Spark failure is raised as a CoclickError that names its root cause."""
     try:
         spark = _session.get(settings)
         for name, value in {**REQUIRED, "spark.sql.session.timeZone": settings.timezone.key}.items():
             spark.conf.set(name, value)
         yield spark
     except (PySparkException, Py4JError) as error:
-        raise _explained(error) from error
+        raise _as_coclick_error(error) from error
 
 
 def _start(settings: Settings, scratch: Path) -> SparkSession:
@@ -97,7 +97,7 @@ def _start(settings: Settings, scratch: Path) -> SparkSession:
 
 
 def _require_listener(master: str) -> None:
-    """The client would try again for ten minutes, in silence."""
+    """Fail fast, since the client would retry silently for ten minutes."""
     url = urlsplit(master)
     try:
         socket.create_connection((url.hostname, url.port or CONNECT_PORT), timeout=10).close()
@@ -109,11 +109,11 @@ def _machine_memory() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def _explained(error: Exception) -> CoclickError:
+def _as_coclick_error(error: Exception) -> CoclickError:
     text = str(error).strip()
     # The last exception in a trace, Java's or Python's, is the cause of the rest.
-    found = re.findall(r"^(?:Caused by: |: |(?=[\w.]+(?:Error|Exception): ))(.+)", text, re.MULTILINE)
-    cause = (found[-1] if found else text.partition("\n")[0]).rstrip(".")[:600]
+    causes = re.findall(r"^(?:Caused by: |: |(?=[\w.]+(?:Error|Exception): ))(.+)", text, re.MULTILINE)
+    cause = (causes[-1] if causes else text.partition("\n")[0]).rstrip(".")[:600]
     if "JAVA_GATEWAY_EXITED" in text:
         return CoclickError("Spark did not start. It needs Java 17 or newer, on PATH or at JAVA_HOME.")
     if "PATH_NOT_FOUND" in text or "FILE_NOT_EXIST" in text:

@@ -1,4 +1,4 @@
-"""A query in DuckDB's dialect, carried to Spark's with the same meaning."""
+"""Translates a query from DuckDB's dialect to Spark's, preserving its meaning."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
@@ -58,15 +58,15 @@ def _unnest(select: exp.Select) -> None:
     if not columns:
         return
     start, end = select.selects.index(columns[0]), select.selects.index(columns[-1]) + 1
-    if end - start > len(columns) or not all(each.alias and len(each.this.expressions) == 1 for each in columns):
+    if end - start > len(columns) or not all(item.alias and len(item.this.expressions) == 1 for item in columns):
         raise NotPortable(select)
     lists = [column.this.expressions[0] for column in columns]
-    unrolled = exp.Aliases(this=exp.Explode(expressions=lists), expressions=[each.args["alias"] for each in columns])
+    unrolled = exp.Aliases(this=exp.Explode(expressions=lists), expressions=[item.args["alias"] for item in columns])
     select.set("expressions", [*select.selects[:start], unrolled, *select.selects[end:]])
 
 
 def _qualify(select: exp.Select) -> None:
-    """SQLGlot's own rewrite leaves its working column in a star."""
+    """SQLGlot's own rewrite leaks its helper column into a `*`."""
     if qualify := select.args.get("qualify"):
         outer = exp.select(exp.Star(except_=[exp.column("_kept")])).where(exp.column("_kept"))
         for clause in ("distinct", "order", "limit"):
@@ -114,24 +114,24 @@ class _Writer(SparkGenerator):
                 strings = map(self._string, (text.java_pattern(pattern), text.java_replacement(new)))
                 return f"regexp_replace({self.sql(value)}, {', '.join(strings)})"
         template = (AGGREGATES if over else AGGREGATES | SCALARS).get((str(name), len(arguments)))
-        if not template or any(isinstance(each, exp.Order | exp.Distinct) for each in arguments):
+        if not template or any(isinstance(argument, exp.Order | exp.Distinct) for argument in arguments):
             raise NotPortable(call)
         return template.format(*map(self._operand, arguments), over=over)
 
     def _ordered_list(self, order: exp.Order, over: str) -> str:
         if isinstance(order.this, exp.Distinct):
             raise NotPortable(order)
-        fields, verdicts = [f"'v', {self.sql(order.this)}"], []
+        fields, comparisons = [f"'v', {self.sql(order.this)}"], []
         for number, key in enumerate(order.expressions):
             fields.append(f"'k{number}', {self.sql(key.this)}")
             one, other = f"_a.k{number}", f"_b.k{number}"
             null, less = -1 if key.args.get("nulls_first") else 1, 1 if key.args.get("desc") else -1
-            verdicts.append(
+            comparisons.append(
                 f"nullif(CASE WHEN {one} <=> {other} THEN 0 WHEN {one} IS NULL THEN {null} "
                 f"WHEN {other} IS NULL THEN {-null} WHEN {one} < {other} THEN {less} ELSE {-less} END, 0)"
             )
         rows = f"nullif(collect_list(named_struct({', '.join(fields)})){over}, array())"
-        return f"transform(array_sort({rows}, (_a, _b) -> coalesce({', '.join(verdicts)}, 0)), _e -> _e.v)"
+        return f"transform(array_sort({rows}, (_a, _b) -> coalesce({', '.join(comparisons)}, 0)), _e -> _e.v)"
 
     def _write_filter(self, node: exp.Filter, over: str = "") -> str:
         return self._write_anonymous(node.this, f" FILTER (WHERE {self.sql(node.expression.this)}){over}")
@@ -145,11 +145,11 @@ class _Writer(SparkGenerator):
         return write(node.this, self.window_sql(clause))
 
     def _write_explode(self, node: exp.Explode) -> str:
-        return f"inline(arrays_zip({', '.join(f'coalesce({self.sql(each)}, array())' for each in node.expressions)}))"
+        return f"inline(arrays_zip({', '.join(f'coalesce({self.sql(array)}, array())' for array in node.expressions)}))"
 
     def _write_star(self, star: exp.Star) -> str:
         replacing = star.args.get("replace") or []
-        dropped = [*(star.args.get("except_") or []), *(each.args["alias"] for each in replacing)]
+        dropped = [*(star.args.get("except_") or []), *(column.args["alias"] for column in replacing)]
         rest = f"* EXCEPT ({', '.join(map(self.sql, dropped))})" if dropped else "*"
         return ", ".join([rest, *map(self.sql, replacing)])
 
@@ -160,23 +160,23 @@ class _Writer(SparkGenerator):
         return f"{self.sql(key.this)} {direction} NULLS {'FIRST' if nulls else 'LAST'}"
 
     def _write_cast(self, cast: exp.Cast) -> str:
-        """Spark cuts a fraction where DuckDB rounds it, and spells it and a time differently.
+        """Spark truncates fractions where DuckDB rounds, and formats fractions and times differently as text.
 
         Only Spark knows the value's type, so it makes the choice, once for each query.
         """
         value, kind = self.sql(cast.this), spark_type(cast.to)
         fractions, deeper = "double|float|decimal", "array<" * (kind.count("ARRAY") + 1)
-        unlike = {"INT": fractions, "BIGINT": fractions, "STRING": f"{fractions}|timestamp|map|struct|{deeper}"}
-        if not (sources := unlike.get(kind.replace("ARRAY<", "").rstrip(">"))):
+        unsafe = {"INT": fractions, "BIGINT": fractions, "STRING": f"{fractions}|timestamp|map|struct|{deeper}"}
+        if not (sources := unsafe.get(kind.replace("ARRAY<", "").rstrip(">"))):
             return f"CAST({value} AS {kind})"
-        refusal = f"raise_error('A cast from ' || typeof({value}) || ' to {kind} has no translation for Spark')"
-        cases = f"WHEN typeof({value}) RLIKE '{sources}' THEN {refusal} ELSE CAST({value} AS {kind})"
+        error = f"raise_error('A cast from ' || typeof({value}) || ' to {kind} has no translation for Spark')"
+        cases = f"WHEN typeof({value}) RLIKE '{sources}' THEN {error} ELSE CAST({value} AS {kind})"
         if kind in ("INT", "BIGINT"):
             cases = f"WHEN typeof({value}) = 'double' THEN CAST(rint(double({value})) AS {kind}) {cases}"
         return f"CASE {cases} END"
 
     def _write_struct(self, struct: exp.Struct | exp.Tuple) -> str:
-        """Each field follows a flag, so that NULL is its greatest value, as in DuckDB. In Spark it is the least."""
+        """An is-null flag precedes each field, so that NULL sorts last as in DuckDB. Spark sorts it first."""
         fields = []
         for number, field in enumerate(struct.expressions):
             name, value = (field.name, field.expression) if isinstance(field, exp.PropertyEQ) else (f"f{number}", field)
@@ -191,11 +191,11 @@ class _Writer(SparkGenerator):
 
     def _write_array(self, array: exp.Array) -> str:
         match array.expressions:
-            case [exp.Comprehension() as each]:
-                name, members = self.sql(each.expression), self.sql(each, "iterator")
-                if condition := self.sql(each, "condition"):
+            case [exp.Comprehension() as loop]:
+                name, members = self.sql(loop.expression), self.sql(loop, "iterator")
+                if condition := self.sql(loop, "condition"):
                     members = f"filter({members}, {name} -> {condition})"
-                return f"transform({members}, {name} -> {self.sql(each.this)})"
+                return f"transform({members}, {name} -> {self.sql(loop.this)})"
         return f"array({', '.join(map(self.sql, array.expressions))})"
 
     def _write_lambda(self, function: exp.Lambda) -> str:

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-given = context.config.attributes
-context.configure(connection=given["connection"], version_table=given["version_table"], render_as_batch=True)
+attributes = context.config.attributes
+context.configure(connection=attributes["connection"], version_table=attributes["version_table"], render_as_batch=True)
 with context.begin_transaction():
     context.run_migrations()

@@ -14,8 +14,8 @@ def create(table: str, keys: int, /, **columns: type[sa.types.TypeEngine]) -> No
     op.create_table(
         table,
         *(
-            sa.Column(name, kind, primary_key=place < keys, nullable=False)
-            for place, (name, kind) in enumerate(columns.items())
+            sa.Column(name, column_type, primary_key=index < keys, nullable=False)
+            for index, (name, column_type) in enumerate(columns.items())
         ),
     )
 

@@ -1,4 +1,4 @@
-"""The gate on features, editions of the gate on logs, and what each partition was built with."""
+"""Feature checks, a version number for log checks, and what each partition was built with."""
 
 import sqlalchemy as sa
 from alembic import op

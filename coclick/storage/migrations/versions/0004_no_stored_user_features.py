@@ -1,4 +1,4 @@
-"""Users' features are worked out from the tables that they were built from, so the stored ones are retired."""
+"""User features are now computed on demand from their input tables, so the stored ones are retired."""
 
 from datetime import UTC, datetime
 

@@ -10,7 +10,7 @@ from alembic import op
 revision = "0005"
 down_revision = "0004"
 
-# A day that has passed is excused from the expectations that came after it, so that an upgrade blocks no day.
+# A day that already passed is exempt from expectations added later, so that an upgrade blocks no day.
 LABEL_CHECKS = ["attributed_clicks", "untimely_clicks", "shared_requests", "unrepeated_clicks", "unrepeated_pages"]
 DRIFT_CHECKS = ["distinct_clicks", "joined_by_time", "clicks_with_request_id", "pages_with_candidates"]
 DRIFT_CHECKS += ["clicks_with_user_id", "clicks_with_query", "pages_with_user_id", "pages_with_query"]
