@@ -1,4 +1,4 @@
-"""Airflow DAGs: ingest, features and retrain, each started by the asset that the one before it updates."""
+"""Airflow DAGs: ingest, features and retrain, each triggered by an asset that the previous one updates."""
 
 import os
 from typing import Any

@@ -15,7 +15,7 @@ from coclick.dags.shared import COMMON, RELEASE
 def coclick_release() -> None:
     @task(outlets=[RELEASE])
     def announce() -> None:
-        """The run is named for the release."""
+        """Emit the asset event. The run id is the release id."""
         context = get_current_context()
         context["outlet_events"][RELEASE].extra = {"id": context["run_id"]}
 

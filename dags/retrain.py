@@ -8,15 +8,15 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from coclick.dags.shared import COMMON, RELEASE, SAMPLES, WAITING, announce, announce_release, options, settings, step
 
-PLACE = {"queue": options.training_queue, "pool": options.training_pool}
+PLACEMENT = {"queue": options.training_queue, "pool": options.training_pool}
 TRAINING: dict[str, Any] = {
     "execution_timeout": timedelta(minutes=options.training_timeout_minutes),
-    **{name: value for name, value in PLACE.items() if value},
+    **{name: value for name, value in PLACEMENT.items() if value},
 }
 
 
-def days_under_way() -> int:
-    """Runs of the two DAGs before this one, less those that are waiting for their logs."""
+def days_in_progress() -> int:
+    """Active runs of the two upstream DAGs, minus those waiting for their logs."""
     airflow = get_current_context()["ti"]
     runs = sum(airflow.get_dr_count(f"coclick_{name}", states=["queued", "running"]) for name in ("ingest", "features"))
     return runs - airflow.get_ti_count("coclick_ingest", task_ids=["wait_for_logs"], states=["up_for_reschedule"])
@@ -26,12 +26,12 @@ def days_under_way() -> int:
 def coclick_retrain() -> None:
     @task.sensor(timeout=3600 * options.deadline_hours, soft_fail=True, **WAITING)
     def wait_for_backfill() -> bool:
-        """Let other days finish first, so that a backfill retrains once. Its later runs find nothing left to learn."""
-        return days_under_way() <= 0
+        """Let other days finish first, so that a backfill retrains once. Its later runs have nothing to train on."""
+        return days_in_progress() <= 0
 
     @task(trigger_rule="all_done", **TRAINING)
     def train(model: str) -> str | None:
-        """Learn from the pages that the live model has not seen."""
+        """Train on the pages that the live model has not seen."""
         return step("train", model)
 
     @task
@@ -48,7 +48,7 @@ def coclick_retrain() -> None:
         announce(RELEASE, release.model_dump(mode="json", exclude={"files"}) | {"verdict": verdict})
         return release.id
 
-    # A chain for each model, so that one's failure holds back no other.
+    # One chain per model, so that one model's failure does not block the others.
     all_days_built = wait_for_backfill()
     for model in settings.training.models:
         trained = all_days_built >> train.override(task_id=f"train_{model}")(model)

@@ -1,4 +1,4 @@
-"""What the three DAGs share. Airflow parses these files often, so the pipeline is imported only when a task runs."""
+"""Shared by all the DAGs. Airflow parses these files often, so the pipeline is imported only when a task runs."""
 
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -41,16 +41,16 @@ COMMON: dict[str, Any] = {
     },
 }
 
-# Between two looks, such a task gives its worker back.
+# Sensors release their worker between polls.
 WAITING: dict[str, Any] = {"mode": "reschedule", "poke_interval": options.poll_seconds}
 
 
 def data_day() -> date:
     """The run's partition. Airflow's logical date is not the day of the data, and a manual run has no partition."""
     context = get_current_context()
-    if named := context.get("partition_key") or context["params"]["day"]:
-        return date.fromisoformat(named)
-    # The run's own start, so that its tasks agree across midnight.
+    if day := context.get("partition_key") or context["params"]["day"]:
+        return date.fromisoformat(day)
+    # Use the run's start time, so that its tasks agree on the day across midnight.
     started: datetime = context["dag_run"].run_after
     return started.astimezone(settings.timezone).date() - timedelta(days=1)
 
@@ -66,12 +66,12 @@ def step(name: str, *arguments: Any) -> Any:
     except Unavailable:
         raise
     except CoclickError as error:
-        # Its cause is one that somebody has to fix, so a retry would only delay the alarm.
+        # Someone has to fix the cause, so a retry would only delay the alert.
         raise AirflowFailException(str(error)) from None
 
 
 def announce_release(task_id: str, release: Any) -> TriggerDagRunOperator:
-    """An event of a partitioned run always has its key, and a plain `schedule=[asset]` ignores those that do."""
+    """A partitioned run's events always carry its key, and a plain `schedule=[asset]` ignores such events."""
     return TriggerDagRunOperator(
         task_id=task_id,
         trigger_dag_id="coclick_release",
@@ -82,10 +82,10 @@ def announce_release(task_id: str, release: Any) -> TriggerDagRunOperator:
     )
 
 
-def announce(asset: Asset, facts: dict[str, Any]) -> None:
-    """Put the day, and some facts about it, on the task's asset event."""
+def announce(asset: Asset, metadata: dict[str, Any]) -> None:
+    """Attach the day and its metadata to the task's asset event."""
     context = get_current_context()
     event = context["outlet_events"][asset]
-    event.extra = facts
+    event.extra = metadata
     if not context.get("partition_key"):
         event.add_partitions(str(data_day()))

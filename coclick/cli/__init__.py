@@ -14,8 +14,8 @@ for commands in (onboarding, pipeline, releases, backups, airflow, queries, serv
     app.add_typer(commands.app)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(version("coclick"))

@@ -13,12 +13,12 @@ app = typer.Typer()
 
 @app.command(context_settings={"ignore_unknown_options": True})
 def airflow(
-    command: Annotated[list[str] | None, typer.Argument(help="One of Airflow's own, such as `dags list`.")] = None,
-    host: Annotated[str, typer.Option(help="Where its web page listens.")] = "127.0.0.1",
+    command: Annotated[list[str] | None, typer.Argument(help="An Airflow command, such as `dags list`.")] = None,
+    host: Annotated[str, typer.Option(help="The address that its web UI listens on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
     home: Home = None,
 ) -> None:
-    """Start an Airflow that runs this home every night, or give that Airflow a command."""
+    """Start an Airflow that runs this home every night, or run an Airflow command against it."""
     from coclick.pipeline.local_airflow import LocalAirflow
     from coclick.settings import Settings
     from coclick.utils.progress import log
@@ -26,9 +26,9 @@ def airflow(
     local = LocalAirflow(Settings.load(home), host, port)
     if command:
         raise typer.Exit(local.call(*command))
-    for stop in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
-            signal.signal(stop, signal.default_int_handler)
+    for stop_signal in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop_signal) != signal.SIG_IGN:  # nohup ignores SIGHUP
+            signal.signal(stop_signal, signal.default_int_handler)
     log.info("Starting Airflow in %s", local.folder)
     with suppress(KeyboardInterrupt), local.running():
         print(f"Airflow is at {local.url}. The user is admin, and the password is in {local.passwords}.", flush=True)

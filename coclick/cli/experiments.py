@@ -1,4 +1,4 @@
-"""Commands for working on the models."""
+"""Commands for experiments, sample exports and the report."""
 
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +16,7 @@ def experiment(
         list[str] | None,
         typer.Argument(metavar="[STUDY]...", help="models, neighbors, depth, ablations, k1 or k2. Default: all."),
     ] = None,
-    models: Annotated[str, typer.Option(help="Compare just these models, such as din,gin,dcin.")] = "",
+    models: Annotated[str, typer.Option(help="Compare only these models, such as din,gin,dcin.")] = "",
     seeds: Annotated[int, typer.Option(min=1, help="How many times to train each variant.")] = 3,
     as_json: AsJson = False,
     home: Home = None,
@@ -38,11 +38,11 @@ def experiment(
 
 @app.command()
 def samples(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to make.")],
-    model: Annotated[str, typer.Option(help="The model that it is for.")] = "gin",
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to create.")],
+    model: Annotated[str, typer.Option(help="The model to export samples for.")] = "gin",
     home: Home = None,
 ) -> None:
-    """Write a folder of samples, for `python -m coclick.training` on any host."""
+    """Export a folder of samples that `python -m coclick.training` can train on, on any host."""
     from coclick.retraining.experiments import save_samples
     from coclick.settings import Settings
 
@@ -53,11 +53,11 @@ def samples(
 @app.command()
 def report(
     output: Annotated[Path | None, typer.Option(help="The file to write. Default: report.html in the home.")] = None,
-    item: Annotated[str | None, typer.Option(help="Whose neighbourhood to draw. Default: the most clicked.")] = None,
-    request: Annotated[str | None, typer.Option(help="The request of the last day whose CIU scores to show.")] = None,
+    item: Annotated[str | None, typer.Option(help="Draw this item's neighbours. Default: the most clicked.")] = None,
+    request: Annotated[str | None, typer.Option(help="Show CIU scores for this request id from the last day.")] = None,
     home: Home = None,
 ) -> None:
-    """Write one HTML page on the data, the graph and the models."""
+    """Write a single-page HTML report on the data, the graph and the models."""
     from coclick.report.page import render
     from coclick.settings import Settings
 

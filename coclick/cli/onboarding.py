@@ -1,4 +1,4 @@
-"""Commands that make a home."""
+"""Commands that create a home."""
 
 import shlex
 from datetime import UTC, datetime, timedelta
@@ -13,14 +13,14 @@ from coclick.errors import CoclickError
 
 app = typer.Typer()
 
-NewHome = Annotated[Path, typer.Argument(metavar="DIR", help="The home to make.")]
-Timezone = Annotated[str, typer.Option(help="Where days begin, such as Europe/Berlin.")]
+NewHome = Annotated[Path, typer.Argument(metavar="DIR", help="The home to create.")]
+Timezone = Annotated[str, typer.Option(help="The time zone that defines days, such as Europe/Berlin.")]
 SHOWN_COLUMNS = 8
 
 
 @app.command()
 def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The home to make.")] = Path("demo"),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The home to create.")] = Path("demo"),
     scale: Annotated[float, typer.Option(min=0.05, help="Multiplies the shop's items, users and pages.")] = 1,
     days: Annotated[int, typer.Option(min=1, max=365, help="How many days to simulate.")] = 8,
 ) -> None:
@@ -44,10 +44,10 @@ def demo(
         stage.done(f"a simulated shop: {days} days of {shop.pages_a_day:,} pages, {shop.items:,} items")
     Plan(Settings.load(folder)).run()
 
-    found = Client(folder).lookup("u1")
-    items = ",".join(dict.fromkeys([*found.history[:2], "i1", "i2"]))
+    features = Client(folder).lookup("u1")
+    items = ",".join(dict.fromkeys([*features.history[:2], "i1", "i2"]))
     print(f"""
-Release {found.release.id} is live, on simulated logs. Try:
+Release {features.release.id} is live, on simulated logs. Try:
 
   export COCLICK_HOME={shlex.quote(str(folder.resolve()))}
   coclick status
@@ -64,28 +64,28 @@ def init(
     folder: NewHome,
     logs: Annotated[str, typer.Option(metavar="PATH", help="The folder or s3:// URL of your logs, or one file.")],
     timezone: Timezone = "UTC",
-    encoding: Annotated[str | None, typer.Option(help="Of text that is not UTF-8, such as cp1252.")] = None,
-    time_format: Annotated[str | None, typer.Option(help='Of times that need one: "%d/%m/%Y %H:%M".')] = None,
+    encoding: Annotated[str | None, typer.Option(help="The logs' encoding if not UTF-8, such as cp1252.")] = None,
+    time_format: Annotated[str | None, typer.Option(help='A time format, such as "%d/%m/%Y %H:%M".')] = None,
 ) -> None:
-    """Look at your logs, and write a coclick.toml that fits them."""
+    """Inspect your logs and write a matching coclick.toml."""
     from coclick.onboarding.create_home import create_home
     from coclick.onboarding.settings_file import assignments
     from coclick.settings import SETTINGS_FILE
     from coclick.utils.progress import pluralize
 
-    found = create_home(folder, logs, timezone, encoding=encoding, time_format=time_format)
-    for log, files in found.files.items():
-        proposed = {key: value for key, value in found.logs[log].items() if value}
+    findings = create_home(folder, logs, timezone, encoding=encoding, time_format=time_format)
+    for log, files in findings.files.items():
+        proposed = {key: value for key, value in findings.logs[log].items() if value}
         print(f"{log}: {pluralize(files, 'file')}")
         print(indent(assignments(proposed), "  "), end="")
-        if rows := found.rows.get(log):
+        if rows := findings.rows.get(log):
             header = list({name: None for row in rows for name in row})[:SHOWN_COLUMNS]
             print_table(header, [[row.get(name) for name in header] for row in rows])
         print()
-    print(*found.notes, f"Wrote {folder / SETTINGS_FILE}.", sep="\n")
-    if found.problems:
+    print(*findings.notes, f"Wrote {folder / SETTINGS_FILE}.", sep="\n")
+    if findings.problems:
         raise CoclickError(
-            f"The logs need settings that {SETTINGS_FILE} does not have yet. " + " ".join(found.problems)
+            f"The logs need settings that {SETTINGS_FILE} does not have yet. " + " ".join(findings.problems)
         )
     print(f"Next: coclick run --home {shlex.quote(str(folder))}")
 
@@ -99,22 +99,22 @@ def import_(
     folder: NewHome,
     timezone: Timezone = "UTC",
     click: Annotated[
-        list[str] | None, typer.Option(help="ubi, metarank: an action that is a click. Repeatable.")
+        list[str] | None, typer.Option(help="ubi, metarank: an action to count as a click. Repeatable.")
     ] = None,
     users: Annotated[float, typer.Option(min=0, max=1, help="avito: the share of users to keep.")] = 1,
 ) -> None:
-    """Make a ready home from OpenSearch UBI, Metarank or Avito files."""
+    """Create a ready-to-run home from OpenSearch UBI, Metarank or Avito files."""
     from coclick.onboarding.importers import import_home
     from coclick.onboarding.importers.conversion import Options
     from coclick.utils.progress import pluralize
 
     if click if form == "avito" else users != 1:
-        raise CoclickError(f"{'--click' if form == 'avito' else '--users'} is not for {form}. Leave it out.")
+        raise CoclickError(f"{'--click' if form == 'avito' else '--users'} does not apply to {form}. Remove it.")
     clicks = tuple(action.lower() for action in click or Options.clicks)
     imported = import_home(form, source, folder, timezone, Options(clicks, users))
-    print_table(["kind", "became", "records"], [list(each) for each in imported.tally])
-    print(f"\n{pluralize(sum(each.records for each in imported.tally), 'record')} in all.")
-    print("Rows of the logs: " + ", ".join(f"{rows:,} {name}" for name, rows in imported.rows.items()) + ".")
+    print_table(["kind", "became", "records"], [list(entry) for entry in imported.tally])
+    print(f"\n{pluralize(sum(entry.records for entry in imported.tally), 'record')} in all.")
+    print("Log rows written: " + ", ".join(f"{rows:,} {name}" for name, rows in imported.rows.items()) + ".")
     if imported.gaps:
-        print(f"Accepted as they are: {pluralize(len(imported.gaps), 'day')} with no clicks or no page views.")
+        print(f"Accepted as gaps: {pluralize(len(imported.gaps), 'day')} with no clicks or no page views.")
     print(f"Next: coclick run --home {shlex.quote(str(folder))}")

@@ -1,4 +1,4 @@
-"""Commands that run the pipeline and say where it stands."""
+"""Commands that run the pipeline and show its status."""
 
 from datetime import date, datetime
 from itertools import groupby
@@ -20,19 +20,19 @@ NONE_LIVE = "No release is live."
 def run(
     day: Annotated[datetime | None, typer.Option(help="One day.", **DAY)] = None,
     first: Annotated[datetime | None, typer.Option("--from", help="The first day of a range.", **DAY)] = None,
-    last: Annotated[datetime | None, typer.Option("--to", help="Its last day.", **DAY)] = None,
+    last: Annotated[datetime | None, typer.Option("--to", help="The last day of a range.", **DAY)] = None,
     until: Annotated[Literal["ingest", "features", "publish"] | None, typer.Option(help="Stop after this.")] = None,
-    reingest: Annotated[bool, typer.Option("--reingest", help="Replace the days by what the files now hold.")] = False,
+    reingest: Annotated[bool, typer.Option("--reingest", help="Replace the stored days from the log files.")] = False,
     discard_missing: Annotated[
         bool, typer.Option("--discard-missing", help="With --reingest: delete stored rows whose files are gone.")
     ] = False,
     full_retrain: Annotated[bool, typer.Option("--full-retrain", help="Train from scratch.")] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would be done and why, and do nothing.")
+        bool, typer.Option("--dry-run", help="Show what would be done and why, without doing it.")
     ] = False,
     home: Home = None,
 ) -> None:
-    """Do what is missing or stale, by default for every finished day in the logs."""
+    """Run every step whose output is missing or stale, by default for every finished day in the logs."""
     from coclick.ingest.run import Reingest
     from coclick.pipeline.plan import Plan
     from coclick.release.manifest import live_release
@@ -44,10 +44,10 @@ def run(
     if reingest and not days:
         raise CoclickError("--reingest replaces days, so name them with --day, or --from and --to.")
     if discard_missing and not reingest:
-        raise CoclickError("--discard-missing goes with --reingest.")
-    replacing: Reingest = "discard missing" if discard_missing else reingest
+        raise CoclickError("--discard-missing requires --reingest.")
+    reingest_mode: Reingest = "discard missing" if discard_missing else reingest
     settings = Settings.load(home)
-    plan = Plan(settings, days, until, replacing, full_retrain)
+    plan = Plan(settings, days, until, reingest_mode, full_retrain)
     if dry_run:
         if actions := plan.preview():
             print_table(["step", "would do", "because"], [list(action) for action in actions])
@@ -61,11 +61,11 @@ def run(
 @app.command()
 def accept(
     day: Annotated[datetime, typer.Argument(help="The failed, missing or held day.", **DAY)],
-    reason: Annotated[str, typer.Option(help="Why; it is kept in the ledger.")],
+    reason: Annotated[str, typer.Option(help="Why the day is acceptable. Recorded in the ledger.")],
     last: Annotated[datetime | None, typer.Option("--to", help="The last day of a range.", **DAY)] = None,
     home: Home = None,
 ) -> None:
-    """Let the next run go on past a day that has no logs, or whose logs or features failed their checks."""
+    """Let the next run continue past a day that has no logs, or whose logs or features failed their checks."""
     from coclick.checks.calendar import accept as accept_days
     from coclick.settings import Settings
 
@@ -77,9 +77,9 @@ def accept(
 def status(
     as_json: AsJson = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Open the release and rank, and exit with 1 if anything is wrong.")
+        bool, typer.Option("--check", help="Load the release and test ranking. Exit with 1 on any problem.")
     ] = False,
-    prometheus: Annotated[bool, typer.Option("--prometheus", help="Check, and print the result as metrics.")] = False,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Check, and print Prometheus metrics.")] = False,
     home: Home = None,
 ) -> None:
     """Show each day's state, what blocks it, and the live release."""
@@ -118,10 +118,10 @@ def _print_status(state: dict[str, Any]) -> None:
     recent = state["days"][-SHOWN_DAYS:]
     days = [day for day in state["days"] if day in recent or day["state"] != "built"]
     rows: list[list[Any]] = []
-    for day_state, alike in groupby(days, key=lambda day: day["state"]):
-        own = [[day[column] for column in columns] for day in alike]
-        is_gap = len(own) > 2 and day_state in ("missing", "unfinished") and not any(any(row[2:]) for row in own)
-        rows += [[f"{own[0][0]} to {own[-1][0]}", *own[0][1:]]] if is_gap else own
+    for day_state, group in groupby(days, key=lambda day: day["state"]):
+        span = [[day[column] for column in columns] for day in group]
+        is_gap = len(span) > 2 and day_state in ("missing", "unfinished") and not any(any(row[2:]) for row in span)
+        rows += [[f"{span[0][0]} to {span[-1][0]}", *span[0][1:]]] if is_gap else span
     print_table(columns, rows)
     if len(days) < len(state["days"]):
         print(f"{len(state['days']) - len(days)} earlier days are built; --json lists them.")
@@ -131,11 +131,11 @@ def _print_status(state: dict[str, Any]) -> None:
             print(f"{day['day']} was accepted: {day['accepted_because']}")
     for note in state["notes"]:
         print(note)
-    for trained in state["training"]:
-        print(f"{trained['model']} of {trained['day']}: {trained['state']}{_scores(trained)}")
-        if trained["fresh_because"] and trained["state"] != "skipped":
-            print(f"  trained from scratch: {trained['fresh_because']}")
-        for reason in trained["reasons"]:
+    for training_run in state["training"]:
+        print(f"{training_run['model']} of {training_run['day']}: {training_run['state']}{_scores(training_run)}")
+        if training_run["fresh_because"] and training_run["state"] != "skipped":
+            print(f"  trained from scratch: {training_run['fresh_because']}")
+        for reason in training_run["reasons"]:
             print(f"  {reason}")
     for verdict in state["parity"][-1:]:
         print(f"Parity: {describe_parity(verdict)}.")
@@ -151,8 +151,8 @@ def _print_status(state: dict[str, Any]) -> None:
         print(f"Blocked: {state['blocked']}")
     elif state["stale"] and state["release"]:
         print(f"Stale: {state['stale']}")
-    elif waiting := [day for day in days if day["state"] in ("unchecked", "checked", "stale")]:
-        print(f"To do from {waiting[0]['day']} on: coclick run")
+    elif pending := [day for day in days if day["state"] in ("unchecked", "checked", "stale")]:
+        print(f"Days from {pending[0]['day']} are pending. Next: coclick run")
 
 
 def _duration(minutes: float) -> str:
@@ -176,7 +176,7 @@ def _release_line(release: dict[str, Any], answering: str) -> str:
 
 
 def _scores(run: dict[str, Any]) -> str:
-    measures = {"page_auc": "AUC per page", "auc": "AUC", "log_loss": "log loss"}
-    pairs = [(words, run[name], run[f"baseline_{name}"]) for name, words in measures.items() if run[name]]
-    scores = ", ".join(f"{words} {own:.3f} ({baseline:.3f})" for words, own, baseline in pairs)
+    labels = {"page_auc": "AUC per page", "auc": "AUC", "log_loss": "log loss"}
+    pairs = [(label, run[name], run[f"baseline_{name}"]) for name, label in labels.items() if run[name]]
+    scores = ", ".join(f"{label} {score:.3f} ({baseline:.3f})" for label, score, baseline in pairs)
     return f"; {scores}, with item CTR's in brackets" if scores else ""

@@ -10,7 +10,7 @@ from coclick.cli.terminal import AsJson, Home, print_json, print_table
 app = typer.Typer()
 
 User = Annotated[str, typer.Option(help="The user's id.")]
-Items = Annotated[str, typer.Option(help="Item ids, with commas between them.")]
+Items = Annotated[str, typer.Option(help="Comma-separated item ids.")]
 
 SHOWN_ROWS = 1000
 
@@ -46,15 +46,15 @@ def rank(
     query: Annotated[str | None, typer.Option(help="What the user searched for.")] = None,
     candidates: Annotated[str | None, typer.Option(help="The request's candidates. Default: the items.")] = None,
     model: Annotated[str | None, typer.Option(help="Default: serving.model, else the best live one.")] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add the items that weighed most in each score.")] = False,
+    explain: Annotated[bool, typer.Option("--explain", help="List the items that influenced each score most.")] = False,
     home: Home = None,
 ) -> None:
     """Print each item's click probability as JSON."""
     from coclick import Client
 
-    listed = None if candidates is None else _split(candidates)
-    print_json(asdict(Client(home).rank(user, _split(items), query, listed, model, explain=explain)))
+    candidate_ids = None if candidates is None else _split(candidates)
+    print_json(asdict(Client(home).rank(user, _split(items), query, candidate_ids, model, explain=explain)))
 
 
 def _split(ids: str) -> list[str]:
-    return [each.strip() for each in ids.split(",") if each.strip()]
+    return [item.strip() for item in ids.split(",") if item.strip()]

@@ -1,4 +1,4 @@
-"""Commands that undo what was released or stored."""
+"""Commands that list and roll back releases, and delete users."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,7 @@ SHOWN_RELEASES = 20
 
 @app.command()
 def releases(as_json: AsJson = False, home: Home = None) -> None:
-    """List the latest releases, and say which can be restored."""
+    """List the latest releases, and whether each can be restored."""
     from coclick.monitoring.status import describe_releases
     from coclick.settings import Settings
 
@@ -24,15 +24,15 @@ def releases(as_json: AsJson = False, home: Home = None) -> None:
         print_json(described)
         return
     rows = [
-        [each["id"], f"{each['released_at']:%Y-%m-%d %H:%M}", each["day"], " ".join(each["models"]), each["state"]]
-        for each in described[-SHOWN_RELEASES:]
+        [entry["id"], f"{entry['released_at']:%Y-%m-%d %H:%M}", entry["day"], " ".join(entry["models"]), entry["state"]]
+        for entry in described[-SHOWN_RELEASES:]
     ]
     print_table(["release", "released (UTC)", "features of", "models", "state"], rows)
 
 
 @app.command()
 def rollback(
-    to: Annotated[str | None, typer.Option(metavar="RELEASE", help="Default: the last of older features.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="RELEASE", help="Default: the latest with older features.")] = None,
     home: Home = None,
 ) -> None:
     """Restore an earlier release's features, models and vocabularies together."""
@@ -42,18 +42,18 @@ def rollback(
     release = roll_back(Settings.load(home), to)
     models = " and ".join(model.id for model in release.models.values()) or "item_ctr"
     print(f"Live: release {release.id}, which restores {release.restores}: features of {release.day}, {models}.")
-    print("What was rolled back is not released again. A new day, or a corrected one, will be.")
+    print("The rolled-back data will not be released again. A new or corrected day will be.")
 
 
 @app.command()
 def forget(
-    users: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="Ids, as the logs spell them.")] = None,
+    users: Annotated[list[str] | None, typer.Argument(metavar="[USER]...", help="User ids, as in the logs.")] = None,
     file: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="An id on each line, or a table with user_id.")
+        Path | None, typer.Option(exists=True, dir_okay=False, help="One id per line, or a table with user_id.")
     ] = None,
     home: Home = None,
 ) -> None:
-    """Erase users from all that the home stores, for good. The logs' own files are not touched."""
+    """Permanently erase users from everything the home stores. The source log files are not changed."""
     from coclick.maintenance.user_deletion import forget as erase
     from coclick.maintenance.user_lists import users_in
     from coclick.settings import Settings
@@ -64,6 +64,6 @@ def forget(
     if not users:
         raise CoclickError("Name the users, or give a --file that has their ids.")
     rows, models = erase(settings, users)
-    places = f"the online store, {pluralize(rows, 'row')} of the lake and {pluralize(models, 'model')}"
-    print(f"Erased {pluralize(len(set(users)), 'user')} from {places}.")
-    print("Their rows in any log that is read from now on are left out, and their live clicks are dropped.")
+    locations = f"the online store, {pluralize(rows, 'row')} of the lake and {pluralize(models, 'model')}"
+    print(f"Erased {pluralize(len(set(users)), 'user')} from {locations}.")
+    print("From now on, their log rows are skipped at ingest and their live clicks are dropped.")

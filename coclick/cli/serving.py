@@ -1,4 +1,4 @@
-"""Commands that serve the live release, and say how that went."""
+"""Commands that serve the live release, and report on A/B tests."""
 
 from typing import Annotated
 
@@ -14,13 +14,13 @@ WORKERS = min(cores(), 4)
 
 @app.command()
 def serve(
-    host: Annotated[str, typer.Option(help="Any address but loopback needs serving.token.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Non-loopback addresses need serving.token.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
-    workers: Annotated[int, typer.Option(min=1, help="Each holds the release in memory.")] = WORKERS,
+    workers: Annotated[int, typer.Option(min=1, help="Each worker holds the release in memory.")] = WORKERS,
     home: Home = None,
 ) -> None:
-    """Answer lookups, rankings and live events over HTTP."""
-    import fastapi  # noqa: F401  so that a missing extra is named here, and not by each worker
+    """Serve lookups, rankings and live events over HTTP."""
+    import fastapi  # noqa: F401  reports a missing extra once, not in every worker
 
     from coclick.serving.http import serve as run_server
     from coclick.settings import Settings
@@ -44,4 +44,4 @@ def ab(as_json: AsJson = False, home: Home = None) -> None:
         print(ab_caption(test))
         print_table(*ab_table(test))
     if not tests:
-        print("No A/B answers are recorded. Set [serving.ab], rank some requests, and `coclick run` on their logs.")
+        print("No A/B responses are logged. Set [serving.ab], rank some requests, and `coclick run` on their logs.")

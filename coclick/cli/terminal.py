@@ -1,4 +1,4 @@
-"""What all commands share: the --home option, and printing JSON and tables."""
+"""Shared by all commands: the --home and --json options, and JSON and table output."""
 
 import json
 import sys
@@ -16,10 +16,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def print_json(value: object, indent: int | None = 2) -> None:
-    print(json.dumps(value, indent=indent, default=_plain))
+    print(json.dumps(value, indent=indent, default=_json_default))
 
 
-def _plain(value: Any) -> Any:
+def _json_default(value: Any) -> Any:
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral() else float(value)
     return value.isoformat() if isinstance(value, date) else str(value)
@@ -32,10 +32,10 @@ def print_table(header: list[str], rows: list[list[Any]]) -> None:
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for place, name in enumerate(header):
-        is_number = any(isinstance(row[place], int | float | Decimal) for row in rows)
+    for index, name in enumerate(header):
+        is_number = any(isinstance(row[index], int | float | Decimal) for row in rows)
         table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")
     for row in rows:
-        # Text() keeps a value from being read as markup, and no escape in it may reach the terminal.
+        # Cells are untrusted: Text() disables Rich markup, and terminal escape codes are neutralised.
         table.add_row(*(Text("" if cell is None else str(cell).replace("\x1b", "\\e")) for cell in row))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)

@@ -1,1 +1,1 @@
-"""Looking after stored data: retention, backups, taking over a store, and deleting users."""
+"""Maintenance of stored data: retention, backups, ownership transfer and user deletion."""

@@ -1,4 +1,4 @@
-"""Taking over the store, the database and the buckets that the settings name. Nothing that is there is emptied."""
+"""Taking ownership of the store, database and buckets in the settings, without emptying them."""
 
 from coclick.maintenance.user_deletion import erase_users, forgotten_but_stored
 from coclick.online import open_store
@@ -11,14 +11,14 @@ from coclick.storage.ledger import Ledger
 
 
 def adopt(settings: Settings) -> Release | None:
-    """Servers keep their release until this home's is whole, and live clicks stay where they are."""
+    """Servers keep their release until this home's is fully published. Live clicks are preserved."""
     ledger, store = Ledger(settings, take_over=True), open_store(settings)
     store.discard_if_damaged()
     take_over(ledger, store)
     with manage_releases(settings) as releases:
         releases.adopt_generations()
         releases.sync_forgotten()
-    # This ledger may be older than their erasure, and nothing of theirs may be published again.
+    # This ledger may predate a user's deletion, and their data must not be published again.
     if users := forgotten_but_stored(Lake(settings)):
         erase_users(settings, users)
     with manage_releases(settings) as releases:

@@ -1,4 +1,4 @@
-"""A backup is a folder with the ledger, the files that it names, and their checksums. Restoring it publishes again."""
+"""Backup and restore. A backup is a folder with the ledger, the files it references, and their checksums."""
 
 import json
 import shutil
@@ -31,8 +31,8 @@ from coclick.utils.scratch import scratch_folder
 
 MANIFEST, EVENTS = "backup.json", "events.db"
 BACKUP_FORMAT = 1
-# Records that nothing could make again.
-KEPT_FOLDERS = ("served", "experiments")
+# Request logs and experiment results cannot be rebuilt.
+IRREPLACEABLE_FOLDERS = ("served", "experiments")
 
 
 class Manifest(BaseModel):
@@ -48,7 +48,7 @@ def backup(settings: Settings, destination: Path) -> Manifest:
         raise CoclickError(f"{destination} is not empty. Name a new folder for the backup.")
     require_ledger(settings)
     with scratch_folder(settings.home) as links:
-        # Files are removed only under these. Once linked they stay, so a run need not wait for the copying.
+        # Files are only deleted under these locks. Hard links outlive deletion, so copying needs no lock.
         with exclusive(settings, "audit"), exclusive(settings, "build"), exclusive(settings, "release"):
             expected = _link_files(settings, links)
         destination.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -59,27 +59,27 @@ def backup(settings: Settings, destination: Path) -> Manifest:
             if name in expected and expected[name].digest != files[name].digest:
                 shutil.rmtree(destination)
                 raise CoclickError(
-                    f"{settings.home / name} is damaged. Delete it, do `coclick run`, and back up again."
+                    f"{settings.home / name} is damaged. Delete it, run `coclick run`, and back up again."
                 )
-    # Written last, so that it marks a whole backup.
+    # Written last, so that it marks the backup as complete.
     manifest = Manifest(made_at=now(), place=HomeLocation.of(settings.home), files=files)
     write_file(destination / MANIFEST, manifest.model_dump_json(indent=1).encode())
     return manifest
 
 
 def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
-    """Gives the checksums that the home has recorded for them."""
+    """Hard-link the files to back up into `folder`, and return their recorded checksums."""
     home, artifacts, snapshot = settings.home, ArtifactStore(settings), Ledger(settings.in_folder(folder))
     with snapshot.engine.begin() as target:
         Ledger(settings).copy_into(target)
     with snapshot.transaction() as session:
         session.query(TrainingRun).where(TrainingRun.state.in_(["trained", "passed"])).delete()
-    # The files are those that the copy names, since an ingest may have gone on.
+    # List files from the ledger snapshot, because an ingest may have committed more since.
     lake = Lake(settings, snapshot)
     partitions = [partition for table in lake.partitions for partition in lake.select(table)]
     paths = [home / SETTINGS_FILE, *lake.paths(partitions)]
     expected = {
-        f"lake/{name}": Checksum(*each) for partition in partitions for name, each in partition.checksums.items()
+        f"lake/{name}": Checksum(*fields) for partition in partitions for name, fields in partition.checksums.items()
     }
 
     state = ReleaseState.read(snapshot, open_store(settings))
@@ -92,7 +92,7 @@ def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
                 for path in artifacts.files_of(artifacts.require(release, part))
             ]
             expected |= {f"releases/{name}": checksum for name, checksum in release.files.items()}
-    paths += [path for name in KEPT_FOLDERS for path in (home / name).rglob("[!.]*") if path.is_file()]
+    paths += [path for name in IRREPLACEABLE_FOLDERS for path in (home / name).rglob("[!.]*") if path.is_file()]
     for path in set(paths):
         (link := folder / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
         link.hardlink_to(path.resolve()) if path.name != SETTINGS_FILE else shutil.copy2(path, link)
@@ -103,70 +103,70 @@ def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
 
 
 def restore(source: Path, home: Path) -> bool:
-    """Into the home that was backed up, or a new folder. Says whether it is live, or must first adopt its store."""
+    """Restore into the original home or a new folder, and republish. Return False if it must adopt its store first."""
     source, home = source.expanduser().resolve(), home.expanduser().resolve()
-    manifest = _verified(source)
+    manifest = _verify_backup(source)
     home.mkdir(parents=True, exist_ok=True)
     if not (home / SETTINGS_FILE).exists():
         _copy(source / SETTINGS_FILE, home / SETTINGS_FILE)
     settings = Settings.load(home)
     with ExitStack() as locks, scratch_folder(settings.home) as draft:
-        for work in [*LOCKS, "release"]:
-            locks.enter_context(exclusive(settings, work))
+        for lock in [*LOCKS, "release"]:
+            locks.enter_context(exclusive(settings, lock))
         _copy(source / LEDGER_FILE, draft / LEDGER_FILE)
         restored = Ledger(settings.in_folder(draft))
-        _carry_over(settings, restored)
-        # Nothing is deleted, so servers go on with the release that they have.
+        _carry_over_deletions(settings, restored)
+        # Nothing is deleted, so servers keep serving their loaded release.
         for name, checksum in track(list(manifest.files.items()), "Restoring"):
-            is_kept = name in (SETTINGS_FILE, LEDGER_FILE) or (name == EVENTS and (home / name).exists())
-            if not is_kept and not checksum.matches_content(home / name):
+            is_preserved = name in (SETTINGS_FILE, LEDGER_FILE) or (name == EVENTS and (home / name).exists())
+            if not is_preserved and not checksum.matches_content(home / name):
                 _copy(source / name, home / name)
         shutil.rmtree(home / "training", ignore_errors=True)
         (home / f"{LEDGER_FILE}-journal").unlink(missing_ok=True)
         if (home / LEDGER_FILE).exists():
             shutil.copy2(home / LEDGER_FILE, home / f"{LEDGER_FILE}.replaced")
         (draft / LEDGER_FILE).replace(home / LEDGER_FILE)
-    if is_ours := _owns_what_it_names(settings, manifest.place):
+    if is_owner := _owns_shared_storage(settings, manifest.place):
         adopt(settings)
-    return is_ours
+    return is_owner
 
 
-def _owns_what_it_names(settings: Settings, backed_up: HomeLocation) -> bool:
-    """A backup that is only being tried out elsewhere must not take production's store."""
+def _owns_shared_storage(settings: Settings, backed_up: HomeLocation) -> bool:
+    """A test restore in another location must not take over the production store."""
     if not (settings.database or ownership.is_shared(settings)):
         return True
     here, owner = HomeLocation.of(settings.home), ownership.owner_in_store(open_store(settings))
     return (owner.place if owner else backed_up).is_same(here)
 
 
-def _carry_over(settings: Settings, restored: Ledger) -> None:
-    """From the ledger that is being replaced, if it can still be read: who has been forgotten since."""
+def _carry_over_deletions(settings: Settings, restored: Ledger) -> None:
+    """Copy the list of deleted users from the ledger being replaced, if it is still readable."""
     if not any((settings.home / name).exists() for name in (LEDGER_FILE, "ledger.id")):
         return
     try:
         current = Ledger(settings)
-        ours, forgotten = {(each.log, each.content) for each in current.all(Delivery)}, current.all(Forgotten)
+        current_files, forgotten = {(file.log, file.content) for file in current.all(Delivery)}, current.all(Forgotten)
     except Unavailable:
         if settings.database:
             raise
         return
     except CoclickError as error:
-        log.info("The home's own ledger is not read: %s", str(error).split(". ")[0])
+        log.info("Skipping the home's current ledger: %s", str(error).split(". ")[0])
         return
-    theirs = {(each.log, each.content) for each in restored.all(Delivery)}
-    if ours and theirs and ours.isdisjoint(theirs):
+    backup_files = {(file.log, file.content) for file in restored.all(Delivery)}
+    if current_files and backup_files and current_files.isdisjoint(backup_files):
         raise CoclickError(f"{settings.home} holds other logs than the backup does. Restore into a new folder.")
     restored.save(*forgotten)
 
 
-def _verified(source: Path) -> Manifest:
+def _verify_backup(source: Path) -> Manifest:
     try:
         text = (source / MANIFEST).read_bytes()
         if json.loads(text)["format"] > BACKUP_FORMAT:
             raise CoclickError(f"{source} was made by a newer Coclick. Upgrade Coclick.")
         manifest = Manifest.model_validate_json(text)
     except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError, ValidationError):
-        raise CoclickError(f"{source} is no whole backup: its {MANIFEST} is missing or damaged.") from None
+        raise CoclickError(f"{source} is not a complete backup: its {MANIFEST} is missing or damaged.") from None
     for name, checksum in track(list(manifest.files.items()), "Verifying"):
         if not (source / name).resolve().is_relative_to(source) or not checksum.matches_content(source / name):
             raise CoclickError(f"The backup's {name} is missing or damaged. Use another backup; nothing was changed.")

@@ -1,4 +1,4 @@
-"""Removing old days, generations and models, and what killed runs left. Nothing live or needed goes."""
+"""Removing expired days, generations and models, and leftovers of killed runs. Anything still needed is kept."""
 
 import shutil
 from contextlib import suppress
@@ -38,7 +38,7 @@ def apply_retention(settings: Settings) -> dict[str, int]:
         lake.offload(kept=_working_set(lake))
         for folder in lake.root.glob("*/*"):
             with suppress(OSError):
-                folder.rmdir()  # if it is empty
+                folder.rmdir()  # succeeds only if it is empty
     clear_scratch(settings.home)
     if any(removed.values()):
         stage.done("removed " + " and ".join(pluralize(number, noun) for noun, number in removed.items() if number))
@@ -46,7 +46,7 @@ def apply_retention(settings: Settings) -> dict[str, int]:
 
 
 def days_kept(settings: Settings) -> int | None:
-    """Never fewer than it takes to rebuild every day that training reads or late events may change."""
+    """At least enough days to rebuild every day that training reads or late events may change."""
     needed = _days_in_use(settings) + settings.graph.days + DAYS_BEFORE_WINDOW
     return settings.retention.lake_days and max(settings.retention.lake_days, needed)
 
@@ -56,7 +56,7 @@ def _days_in_use(settings: Settings) -> int:
 
 
 def _working_set(lake: Lake) -> list[Partition]:
-    """What a night reads."""
+    """The partitions that a nightly run reads."""
     settings, newest = lake.settings, max(lake.partitions["samples"], default=date.min)
     open_days = settings.logs.late_days + DAYS_BEFORE_WINDOW
     days = dict.fromkeys([*EVENT_LOGS, "neighbors", "visitors"], open_days)
@@ -73,8 +73,8 @@ def refuse_expired(lake: Lake, days: list[date]) -> None:
     first = lake.horizon + timedelta(days=lake.settings.graph.days + DAYS_BEFORE_WINDOW)
     if days and min(days) < first:
         raise CoclickError(
-            f"{min(days)} cannot be rebuilt: its window reaches before {lake.horizon}, and retention has removed "
-            f"those days. The first day that can be is {first}."
+            f"{min(days)} cannot be rebuilt: its window starts before {lake.horizon}, and retention has removed "
+            f"those days. The first day that can be rebuilt is {first}."
         )
 
 
@@ -87,16 +87,16 @@ def _expire_days(lake: Lake, last: Release | None) -> int:
     expired = []
     for table in lake.partitions:
         old = [partition for partition in lake.select(table) if partition.day < horizon]
-        # The newest of the old snapshots is still in force.
-        expired += old[:-1] if table in SNAPSHOTS else [each for each in old if each.day != UNDATED]
+        # The newest expired snapshot still applies to later days.
+        expired += old[:-1] if table in SNAPSHOTS else [partition for partition in old if partition.day != UNDATED]
     days = {partition.day for partition in expired if partition.table in ("clicks", "page_views")}
-    # The eve of the first day, alone, is no reason to close the door on a backfill.
+    # A horizon blocks backfills, so do not set one just to expire the tables of the day before the first logs.
     if not days and lake.horizon == date.min:
         return 0
     lake.drop(expired, also=[Fact(name="horizon", value=str(horizon))])
     with lake.ledger.transaction() as session:
-        for kind in (LogCheck, FeatureCheck, Acceptance, Rewrite):
-            session.execute(sa.delete(kind).where(kind.day < horizon))
+        for record_type in (LogCheck, FeatureCheck, Acceptance, Rewrite):
+            session.execute(sa.delete(record_type).where(record_type.day < horizon))
     for path in [*served_folder(settings).glob("*/????-??-??*"), *settings.home.glob("data_docs/????-??-??.*")]:
         if path.name < str(horizon):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -104,14 +104,14 @@ def _expire_days(lake: Lake, last: Release | None) -> int:
 
 
 def _remove_old_models(lake: Lake, state: ReleaseState, live: Release) -> int:
-    """A model stays while a release that can be restored has it."""
+    """A model is kept while any restorable release uses it."""
     releases = [release for release in state.history if release.generation in state.generations]
     needed = {model.id for release in [live, *releases] for model in release.models.values()}
     before = live.day - timedelta(days=lake.settings.retention.model_days)
     old = lake.ledger.all(TrainingRun, TrainingRun.day <= before, TrainingRun.state.not_in(["trained", "passed"]))
     artifacts = ArtifactStore(lake.settings)
-    there = {path.parent for path in artifacts.stored()} | set(artifacts.folder.glob("models/*"))
-    folders = there & {model_folder(lake.settings, run.id) for run in old if run.id not in needed}
+    existing = {path.parent for path in artifacts.stored()} | set(artifacts.folder.glob("models/*"))
+    folders = existing & {model_folder(lake.settings, run.id) for run in old if run.id not in needed}
     for folder in folders:
         artifacts.discard(folder)
     return len(folders)

@@ -1,4 +1,4 @@
-"""Erasing users from everything that a home stores. If it is cut short, running it again finishes it."""
+"""Erasing users from everything that a home stores. If interrupted, a rerun completes it."""
 
 import re
 import shutil
@@ -30,14 +30,14 @@ from coclick.utils.files import atomic_write
 from coclick.utils.progress import track
 from coclick.utils.scratch import clear_scratch
 
-# In the order that any step which holds two of them takes them. The release's lock comes last.
+# In the order that all steps acquire them, which avoids deadlock. The release lock comes last.
 LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build"]
 USER_COLUMNS = {table: "user_id" for table, columns in SCHEMAS.items() if "user_id" in columns}
 USER_COLUMNS["counts"] = "CASE WHEN entity = 'user' THEN id END"
 
 
 def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
-    """Gives the numbers of the lake's rows and of the models that had them."""
+    """Return how many lake rows and how many models the users were erased from."""
     users = [user.strip() for user in users]
     if not all(users):
         raise CoclickError("A user's id cannot be empty.")
@@ -47,7 +47,7 @@ def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
 
 
 def forgotten_but_stored(lake: Lake) -> list[str]:
-    """The forgotten users who are in the lake all the same, since it was restored from before they were."""
+    """Deleted users who are still in the lake, because it was restored from an earlier backup."""
     if not lake.forgotten_users.digests:
         return []
     with connect(lake.settings) as engine:
@@ -60,8 +60,8 @@ def forgotten_but_stored(lake: Lake) -> list[str]:
 
 def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
     with ExitStack() as locks:
-        for work in LOCKS:
-            locks.enter_context(exclusive(settings, work))
+        for lock in LOCKS:
+            locks.enter_context(exclusive(settings, lock))
         releases = locks.enter_context(manage_releases(settings))
         lake = releases.lake
         lake.ledger.save(*(spelling for user in users for spelling in Forgotten.spellings(user)))
@@ -75,14 +75,14 @@ def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
         _erase_from_serving(lake, releases.store, users)
     clear_scratch(settings.home)
     for page in settings.home.glob("data_docs/*.*.html"):
-        # A user's own expectation may have shown the id among its unexpected values.
+        # A custom expectation may have listed the id among its unexpected values.
         if not set(users).isdisjoint(re.findall(">([^<]*)<", page.read_text(encoding="utf-8", errors="replace"))):
             page.unlink()
     return rows, models
 
 
 def _discard_damaged_models(releases: ReleaseManager) -> None:
-    """They cannot be searched, and their new checksums would vouch for the damage."""
+    """Damaged models cannot be searched, and renewing their checksums would hide the damage."""
     state = releases.state()
     for release in filter(state.is_stored, state.history):
         for model in release.models.values():
@@ -91,9 +91,9 @@ def _discard_damaged_models(releases: ReleaseManager) -> None:
 
 
 def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
-    """Their ids, and the values of attributes that no one else has, such as an address."""
+    """Erase the users' ids, and attribute values that only they have, such as an address."""
     settings = lake.settings
-    # A run that has not been judged has their samples, and perhaps a checkpoint. It is simply done again.
+    # An unvalidated run holds their samples and perhaps a checkpoint, so drop it. It will be retrained.
     with lake.ledger.transaction() as session:
         session.query(TrainingRun).where(TrainingRun.state == "trained").delete()
     shutil.rmtree(settings.home / "training", ignore_errors=True)
@@ -120,23 +120,23 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
 
 
 def _erase_from_lake(engine: Engine, lake: Lake) -> int:
-    """What was built from their rows is then stale, as after late events."""
+    """Tables built from the erased rows become stale, as they do after late events."""
     rows = 0
-    for partition in track([each for table in [*USER_COLUMNS, "quarantine"] for each in lake.select(table)], "Erasing"):
+    for partition in track([part for table in [*USER_COLUMNS, "quarantine"] for part in lake.select(table)], "Erasing"):
         lake.expose(engine, partition.table, [partition.day], view="stored")
         if partition.table == "quarantine":
-            theirs = "false"  # writing it blanks the records that name them
-            found = sum(
+            is_erased = "false"  # lake.write() blanks the records that mention them
+            matches = sum(
                 lake.forgotten_users.is_named_in(record or "") for (record,) in engine.rows("SELECT record FROM stored")
             )
         else:
-            theirs = f"coalesce({USER_COLUMNS[partition.table]} IN (FROM erased), false)"
-            (found,) = engine.row(f"SELECT count(*) FROM stored WHERE {theirs}")
-        if found:
-            rest = lake.write(engine, partition.table, partition.day, f"FROM stored WHERE NOT {theirs}")
-            rest.inputs, rest.lineage_digest, rest.recipe = partition.inputs, partition.lineage_digest, partition.recipe
-            lake.commit([rest])
-            rows += found
+            is_erased = f"coalesce({USER_COLUMNS[partition.table]} IN (FROM erased), false)"
+            (matches,) = engine.row(f"SELECT count(*) FROM stored WHERE {is_erased}")
+        if matches:
+            kept = lake.write(engine, partition.table, partition.day, f"FROM stored WHERE NOT {is_erased}")
+            kept.inputs, kept.lineage_digest, kept.recipe = partition.inputs, partition.lineage_digest, partition.recipe
+            lake.commit([kept])
+            rows += matches
     lake.delete_retired_files(at_once=True)
     lake.clear_drafts()
     return rows
@@ -146,14 +146,14 @@ def _erase_from_serving(lake: Lake, store: OnlineStore, users: list[str]) -> Non
     settings = lake.settings
     # A home that has moved to Redis still has its SQLite store.
     embedded = open_store(settings.model_copy(update={"online_store": None}))
-    for each in [store, embedded] if settings.online_store else [store]:
-        collect(settings, each, lake.forgotten_users)
-        each.delete_users(users)
+    for target in [store, embedded] if settings.online_store else [store]:
+        collect(settings, target, lake.forgotten_users)
+        target.delete_users(users)
     for path in [path for kind in KINDS for path in (served_folder(settings) / kind).glob("*/*.parquet")]:
         if not is_readable(path):
             path.unlink()
             continue
         entries = pq.ParquetFile(path).read()
-        if len(rest := entries.filter(~pc.field("user_id").isin(users))) < len(entries):
+        if len(remaining := entries.filter(~pc.field("user_id").isin(users))) < len(entries):
             with atomic_write(path) as draft:
-                pq.write_table(rest, draft, compression="zstd")
+                pq.write_table(remaining, draft, compression="zstd")

@@ -1,4 +1,4 @@
-"""A file of users' ids: one on each line, or a table with the logs' column for them."""
+"""Reading a file of user ids: one per line, or a table with the logs' user id column."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,25 +14,25 @@ from coclick.storage.forgotten import LOGS_WITH_USERS
 
 
 def users_in(settings: Settings, path: Path) -> list[str]:
-    """An id that was misread would leave its user stored, so a row that cannot be read stops all."""
+    """Any unreadable row fails the whole file, because a misread id would leave its user stored."""
     names = ["user_id", *(Columns(settings, log).spelled["user_id"] for log in LOGS_WITH_USERS)]
 
-    def places(header: Sequence[str]) -> list[int]:
-        return [place for name in names if (place := column_index(name, header)) is not None]
+    def id_columns(header: Sequence[str]) -> list[int]:
+        return [index for name in names if (index := column_index(name, header)) is not None]
 
     file = LogFile.at(path, path.parent, "users")
     with connect(settings) as engine, reporting_errors(file, settings.logs.encoding):
         define_parsers(engine, settings)
-        reader = open_file(engine, file, settings.logs.encoding, places)
-        (place, *_) = places(reader.header) or [_without_header(reader)]
-        cells = engine.rows(f"SELECT cell(c{place}) FROM ({reader.cells([place])})")
+        reader = open_file(engine, file, settings.logs.encoding, id_columns)
+        (index, *_) = id_columns(reader.header) or [_read_as_headerless(reader)]
+        cells = engine.rows(f"SELECT cell(c{index}) FROM ({reader.cells([index])})")
         for rejected in reader.rejected({}, len(cells)):
             raise file.unreadable(f"line {rejected.line} is a {rejected.reason}", "Fix it")
     return [user for (user,) in cells if user]
 
 
-def _without_header(reader: Reader) -> int:
+def _read_as_headerless(reader: Reader) -> int:
     if not isinstance(reader, Delimited) or len(reader.header) > 1:
-        raise reader.file.unreadable("it has no column user_id", "Name one so, or leave only an id on each line")
+        raise reader.file.unreadable("it has no column user_id", "Add that header, or put only one id on each line")
     reader.header_line, reader.header = 0, ["user_id"]
     return 0

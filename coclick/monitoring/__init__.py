@@ -1,1 +1,1 @@
-"""How a home is doing: its status and health, the parity of served features, A/B tests and alerts."""
+"""Monitoring: status, health checks, online/offline feature parity, A/B tests and alerts."""

@@ -1,4 +1,4 @@
-"""The lift of each A/B test, with intervals that take users as the independent units, as the split does."""
+"""The lift of each A/B test. Confidence intervals are clustered by user, the unit of randomisation."""
 
 from datetime import timedelta
 from typing import Any
@@ -16,18 +16,18 @@ from coclick.training.evaluation.metrics import Estimate
 from coclick.utils.arrow import to_floats
 
 ARMS = ("control", "treatment")
-# Each is a ratio of two sums over an arm's users, and a factor.
+# Numerator, denominator and scale factor. The first two are summed over an arm's users.
 METRICS = {
     "ctr": ("clicks", "impressions", 1),
     "revenue_per_thousand": ("revenue", "impressions", 1000),
     "order_value_per_user": ("order_value", "users", 1),
 }
-# With fewer users in an arm, the interval would not be one of 95%.
+# With fewer users in an arm, the interval would not have 95% coverage.
 MIN_USERS = 30
 
 
 def ab_tests(lake: Lake) -> list[dict[str, Any]]:
-    """Each test that has answers, oldest first."""
+    """Each test that has logged responses, oldest first."""
     served = served_files(lake.settings, "answers")
     if not served:
         return []
@@ -50,33 +50,33 @@ def compare_arms(users: pa.Table) -> dict[str, Any]:
     users = users.append_column("users", pa.array(np.ones(len(users))))
     arms = {arm: users.filter(pc.field("arm") == arm) for arm in ARMS}
     metrics = {}
-    for metric, (above, below, factor) in METRICS.items():
-        if users[above].null_count < len(users) and all(map(len, arms.values())):
-            control, treatment = (_ratio(arms[arm], above, below, factor) for arm in ARMS)
-            can_tell = control.value > 0 and min(map(len, arms.values())) >= MIN_USERS
-            lift = _lift(control, treatment).summary() if can_tell else None
+    for metric, (numerator, denominator, factor) in METRICS.items():
+        if users[numerator].null_count < len(users) and all(map(len, arms.values())):
+            control, treatment = (_ratio(arms[arm], numerator, denominator, factor) for arm in ARMS)
+            has_lift = control.value > 0 and min(map(len, arms.values())) >= MIN_USERS
+            lift = _lift(control, treatment).summary() if has_lift else None
             metrics[metric] = {"control": control.summary(), "treatment": treatment.summary(), "lift": lift}
     return {
         "first_day": pc.min(users["first_day"]).as_py(),
         "last_day": pc.max(users["last_day"]).as_py(),
         "arms": {
             arm: {
-                "model": " and ".join(sorted(pc.unique(own["model"]).to_pylist())),
-                **{name: int(to_floats(own[name]).sum()) for name in ("users", "pages", "impressions", "clicks")},
+                "model": " and ".join(sorted(pc.unique(rows["model"]).to_pylist())),
+                **{name: int(to_floats(rows[name]).sum()) for name in ("users", "pages", "impressions", "clicks")},
             }
-            for arm, own in arms.items()
+            for arm, rows in arms.items()
         },
         "metrics": metrics,
     }
 
 
-def _ratio(users: pa.Table, above: str, below: str, factor: float) -> Estimate:
-    tops, bottoms = factor * np.nan_to_num(to_floats(users[above])), to_floats(users[below])
-    value = tops.sum() / bottoms.sum()
-    return Estimate(float(value), (tops - value * bottoms) / bottoms.sum())
+def _ratio(users: pa.Table, numerator: str, denominator: str, factor: float) -> Estimate:
+    numerators, denominators = factor * np.nan_to_num(to_floats(users[numerator])), to_floats(users[denominator])
+    value = numerators.sum() / denominators.sum()
+    return Estimate(float(value), (numerators - value * denominators) / denominators.sum())
 
 
 def _lift(control: Estimate, treatment: Estimate) -> Estimate:
-    """Treatment over control, less one, by the delta method."""
+    """Treatment over control, minus one, by the delta method."""
     ratio = treatment.value / control.value
     return Estimate(ratio - 1, np.append(treatment.effects, -ratio * control.effects) / control.value)

@@ -1,4 +1,4 @@
-"""Whether a home works: its live release is opened as a server would open it, and each model ranks."""
+"""The health check: load the live release as a server would, and rank with each model."""
 
 import math
 import time
@@ -17,33 +17,33 @@ from coclick.settings.serving import Serving
 
 
 def problems(settings: Settings, status: dict[str, Any]) -> list[str]:
-    """All that is wrong, given the home's status."""
-    found = [status[key] for key in ("blocked", "damaged", "stale")]
+    """Every problem with the home, without duplicates."""
+    messages = [status[key] for key in ("blocked", "damaged", "stale")]
     if status["release"]:
         release = Release.model_validate(status["release"])
-        found += [*_serving_problems(settings, release), _model_problem(settings, release, status)]
-        found += [parity_failure(each, settings) for each in status["parity"][-2:] if each["day"] >= str(release.day)]
-    return [problem for problem in dict.fromkeys(found) if problem]
+        messages += [*_serving_problems(settings, release), _model_problem(settings, release, status)]
+        messages += [parity_failure(row, settings) for row in status["parity"][-2:] if row["day"] >= str(release.day)]
+    return [problem for problem in dict.fromkeys(messages) if problem]
 
 
-def prometheus(status: dict[str, Any], found: list[str]) -> str:
-    """The text format, as node_exporter's textfile collector reads it."""
+def prometheus(status: dict[str, Any], messages: list[str]) -> str:
+    """Metrics in the text format that node_exporter's textfile collector reads."""
     model_ages = dict(status["ages"])
     features_age = model_ages.pop("features", None)
     gauges: dict[tuple[str, str], dict[str, Any]] = {
-        ("ok", "Whether `coclick status --check` passes"): {"": not found},
-        ("problems", "How many problems it finds"): {"": len(found)},
+        ("ok", "Whether `coclick status --check` passes"): {"": not messages},
+        ("problems", "How many problems it finds"): {"": len(messages)},
         ("blocked", "Whether a day or the store is blocked"): {"": bool(status["blocked"])},
-        ("features_age_seconds", "Since the end of the live features' day"): {"": features_age},
-        ("model_age_seconds", "Since the end of the last day that a live model learned from"): {
+        ("features_age_seconds", "Time since the end of the live features' day"): {"": features_age},
+        ("model_age_seconds", "Time since the end of a live model's last training day"): {
             f'{{model="{name}"}}': age for name, age in model_ages.items()
         },
         ("answering", "The model that answers"): {f'{{model="{status["answering"]}"}}': status["answering"] and 1},
         ("checked_timestamp_seconds", "When this was written"): {"": time.time()},
     }
     lines = []
-    for (name, about), values in gauges.items():
-        lines += [f"# HELP coclick_{name} {about}.", f"# TYPE coclick_{name} gauge"]
+    for (name, help_text), values in gauges.items():
+        lines += [f"# HELP coclick_{name} {help_text}.", f"# TYPE coclick_{name} gauge"]
         lines += [f"coclick_{name}{labels} {int(value)}" for labels, value in values.items() if value is not None]
     return "\n".join(lines)
 
@@ -55,7 +55,7 @@ def _serving_problems(settings: Settings, release: Release) -> Iterator[str]:
             items = client.some_items()
             client.lookup("a user", items)
             if not all(map(math.isfinite, client.rank("a user", items, model=model).scores)):
-                yield f"{model} gives scores that are not numbers. Run `coclick run --full-retrain`."
+                yield f"{model} returns NaN or infinite scores. Run `coclick run --full-retrain`."
         except CoclickError as error:
             yield str(error)
 
@@ -66,10 +66,10 @@ def _model_problem(settings: Settings, release: Release, status: dict[str, Any])
         return None
     if (model := status["answering"]) == ITEM_CTR:
         return "No model is live, so item CTR answers. `coclick status` gives the gate's reasons."
-    behind = timedelta(seconds=status["ages"].get(model, 0) - status["ages"]["features"])
-    if behind > timedelta(days=settings.checks.stale_model_days):
+    lag = timedelta(seconds=status["ages"].get(model, 0) - status["ages"]["features"])
+    if lag > timedelta(days=settings.checks.stale_model_days):
         return (
-            f"{model} answers, and is {behind.days} days older than the features (checks.stale_model_days). "
+            f"{model} answers, and is {lag.days} days older than the features (checks.stale_model_days). "
             "`coclick status` gives the gate's reasons."
         )
     return None

@@ -1,4 +1,4 @@
-"""Parity: whether a sampled lookup gave what the lake gives for the same release, feature by feature."""
+"""Online/offline parity: comparing each feature of sampled lookups with the lake's value for the same release."""
 
 import json
 from collections import Counter, defaultdict
@@ -28,28 +28,28 @@ from coclick.utils.checksums import is_readable
 from coclick.utils.digest import digest
 from coclick.utils.files import write_file
 
-# Enough to see a fault in one lookup of a thousand. A day's other samples are stored, but not recomputed.
+# Enough to detect an error in one lookup per thousand. A day's other samples are stored, but not recomputed.
 MAX_CHECKED = 5000
 
-NOBODY = Lookup(ReleaseInfo("", "", 0), Profile.of("", None, None, None, None, None), [], [], [], [], {})
+EMPTY_LOOKUP = Lookup(ReleaseInfo("", "", 0), Profile.of("", None, None, None, None, None), [], [], [], [], {})
 
 
 def check_parity(lake: Lake) -> list[dict[str, Any]]:
-    """Judge each day of lookups that has new ones, or whose clicks have now been built. Gives those verdicts."""
+    """Check each day that has new lookups or whose clicks have now been built, and return those verdicts."""
     settings, verdicts = lake.settings, []
     built = max(lake.partitions["behaviour"], default=date.min)
     for day, files in served_files(settings, "lookups").items():
         path, inputs = served_folder(settings) / "parity" / f"{day}.json", digest([f.name for f in files], day <= built)
         if not is_readable(path) or json.loads(path.read_bytes())["inputs"] != inputs:
-            verdicts.append({"day": str(day), **_judge(lake, day, files, day <= built), "inputs": inputs})
+            verdicts.append({"day": str(day), **_check_day(lake, day, files, day <= built), "inputs": inputs})
             write_file(path, json.dumps(verdicts[-1]).encode())
     return verdicts
 
 
-def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[str, Any]:
-    checked, unexplained, differing, featured = 0, 0, Counter[str](), set(days_with_features(lake))
-    generations = {each.id: each for each in lake.ledger.all(Generation) if each.day in featured}
-    unchanged = {name for name, each in generations.items() if each.inputs == features_version(lake, each.day)}
+def _check_day(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[str, Any]:
+    checked, unexplained, differing, feature_days = 0, 0, Counter[str](), set(days_with_features(lake))
+    generations = [generation for generation in lake.ledger.all(Generation) if generation.day in feature_days]
+    unchanged = {stored.id for stored in generations if stored.inputs == features_version(lake, stored.day)}
     current = {release.id for release in lake.ledger.all(PastRelease, PastRelease.generation.in_(unchanged))}
     with connect(lake.settings) as engine:
         distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
@@ -57,15 +57,15 @@ def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[s
         groups = defaultdict(list)
         for served in sampled.to_pylist(maps_as_pydicts="strict"):
             release_day = date.fromisoformat(served["release_day"])
-            # A lookup with live clicks must wait for the logs that have them.
-            if release_day in featured and (has_clicks or served["freshness"] == "daily"):
+            # A lookup with live clicks can only be checked once those clicks arrive in the logs.
+            if release_day in feature_days and (has_clicks or served["freshness"] == "daily"):
                 groups[release_day, served["freshness"]].append(served)
         for (release_day, _), lookups in groups.items():
-            for served, expected in zip(lookups, _recomputed(engine, lake, release_day, day, lookups), strict=True):
+            for served, expected in zip(lookups, _recompute(engine, lake, release_day, day, lookups), strict=True):
                 checked += 1
-                differs = {name: each != served["fingerprints"].get(name) for name, each in expected.items()}
+                differs = {name: value != served["fingerprints"].get(name) for name, value in expected.items()}
                 differing.update(differs)
-                # One late click moves every smoothed CTR, but only one user's history.
+                # A late click shifts every smoothed CTR but only one history, so stale releases compare histories only.
                 comparable = differs if served["release"] in current else VIEWS["user_behaviour"].features
                 unexplained += any(differs[name] for name in comparable)
     shares = {name: count / checked for name, count in differing.items()}
@@ -73,10 +73,10 @@ def _judge(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> dict[s
     return {**counts, "differing": shares, "unexplained": unexplained / max(checked, 1)}
 
 
-def _recomputed(
+def _recompute(
     engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
 ) -> Iterator[dict[str, int]]:
-    """By the lake's tables alone: neither the store nor the release's files are read."""
+    """Computed from the lake alone, without reading the online store or the release's files."""
     lake.expose(engine, "item_features", [release_day])
     users = _users_as_sampled(engine, lake, release_day, day, lookups)
 
@@ -86,19 +86,19 @@ def _recomputed(
         return {item: features for item, *features in engine.rows(query)}
 
     def neighbors(ids: Iterator[str]) -> dict[str, list[str]]:
-        return {item: found or [] for item, (found,) in items(ids, ("neighbors",)).items()}
+        return {item: neighbor_ids or [] for item, (neighbor_ids,) in items(ids, ("neighbors",)).items()}
 
     profiles = items(chain(*(served["items"] for served in lookups)), VIEWS["item_profile"].features)
     graph = neighbors(chain(*(user["history"] for user in users)))
     graph |= neighbors(chain(profiles, *graph.values()))
     for served, user in zip(lookups, users, strict=True):
-        reached = chain(user["history"], served["items"], *map(graph.__getitem__, user["history"]))
+        graph_items = chain(user["history"], served["items"], *map(graph.__getitem__, user["history"]))
         expected = replace(
-            NOBODY,
+            EMPTY_LOOKUP,
             user=Profile.of(served["user_id"], *map(user.get, VIEWS["user_profile"].features)),
             **{name: user[name] for name in VIEWS["user_behaviour"].features},
             items=[Profile.of(item, *profiles[item]) for item in served["items"]],
-            neighbors={item: graph[item] for item in reached},
+            neighbors={item: graph[item] for item in graph_items},
         )
         yield fingerprints(expected)
 
@@ -106,7 +106,7 @@ def _recomputed(
 def _users_as_sampled(
     engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """The user's side of each lookup, by running the samples' own query with each lookup as a page."""
+    """Each lookup's user features, from running the samples query with the lookup as a page."""
     columns = {name: [served[name] for served in lookups] for name in ("user_id", "event_time")}
     engine.register("lookups", pa.table({**columns, "number": range(len(lookups))}))
     lake.expose(engine, "behaviour", shifted(release_day, range(1, (day - release_day).days + 1)), "later_clicks")

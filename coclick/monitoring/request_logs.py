@@ -1,4 +1,4 @@
-"""The servers' journal, moved out of the online store into served/KIND/DAY/ in the home."""
+"""Moving the servers' request logs from the online store into served/KIND/DAY/ in the home."""
 
 import hashlib
 import zlib
@@ -28,23 +28,23 @@ KINDS = {
     ),
     "answers": pa.schema(_COMMON | {"test": TEXT, "arm": TEXT, "model": TEXT, "request_id": TEXT}),
 }
-ROWS = {kind: pa.struct(schema) for kind, schema in KINDS.items()}
-BATCHES_AT_ONCE = 500
+ROW_TYPES = {kind: pa.struct(schema) for kind, schema in KINDS.items()}
+BATCHES_PER_DRAIN = 500
 
 
-def collect(settings: Settings, store: OnlineStore, erasures: ForgottenUsers) -> None:
-    """A run that is killed may store a batch twice, so readers take distinct rows."""
-    for batches in store.request_log.drain(BATCHES_AT_ONCE):
+def collect(settings: Settings, store: OnlineStore, forgotten: ForgottenUsers) -> None:
+    """A killed run may store a batch twice, so readers must deduplicate."""
+    for batches in store.request_log.drain(BATCHES_PER_DRAIN):
         groups = defaultdict(list)
         for entry in (entry for batch in batches for entry in _entries(batch)):
             try:
                 require_plausible(time := from_epoch_microseconds(entry["event_time"]))
                 date.fromisoformat(entry["release_day"])
-                pa.scalar(entry, ROWS[entry["kind"]])
-                if not (erasures.digests and erasures.has(entry["user_id"])):
+                pa.scalar(entry, ROW_TYPES[entry["kind"]])
+                if not (forgotten.digests and forgotten.has(entry["user_id"])):
                     groups[entry["kind"], time.astimezone(settings.timezone).date()].append(entry)
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-                log.warning("A server's note that cannot be read was left out.")
+                log.warning("Skipped an unreadable request log entry.")
         name = hashlib.sha256(b"".join(batches)).hexdigest()[:16]
         for (kind, day), entries in groups.items():
             with atomic_write(served_folder(settings) / kind / str(day) / f"{name}.parquet") as draft:
@@ -52,7 +52,7 @@ def collect(settings: Settings, store: OnlineStore, erasures: ForgottenUsers) ->
 
 
 def _entries(batch: bytes) -> list[Any]:
-    """Whatever can write to the store can write these, and none may stop a run."""
+    """Any client of the store can write a batch, so a malformed one must not stop the run."""
     try:
         return list(read_batch(batch))
     except (zlib.error, TypeError, ValueError):
@@ -69,5 +69,5 @@ def served_files(settings: Settings, kind: str) -> dict[date, list[Path]]:
         if is_readable(path):
             files[date.fromisoformat(path.parent.name)].append(path)
         else:
-            log.warning("%s is damaged, and is left out. Delete it, or `coclick restore` a backup.", path)
+            log.warning("%s is damaged and was skipped. Delete it, or `coclick restore` a backup.", path)
     return dict(files)

@@ -1,4 +1,4 @@
-"""Where a home stands: each day, what became of the logs' rows, the latest training runs and the live release."""
+"""A home's status: each day's state, ingest row counts, the latest training runs and the live release."""
 
 from datetime import timedelta
 from typing import Any
@@ -26,14 +26,14 @@ from coclick.tables.repair import describe_damage
 def status(settings: Settings) -> dict[str, Any]:
     lake = Lake(settings)
     days = calendar(lake)
-    clear = usable_days(days)
-    stale = Builder(lake, clear).stale_days()
+    usable = usable_days(days)
+    stale = Builder(lake, usable).stale_days()
     blocker = first_blocked(days)
     held = held_features(lake, days)
     reasons = {check.day: check.accepted_because for check in lake.ledger.all(FeatureCheck)}
     reasons |= {rewrite.day: rewrite.accepted_because for rewrite in lake.ledger.all(Rewrite)}
     accepted = {day.day for day in days if day.state == "accepted"}
-    reasons |= {each.day: each.reason for each in lake.ledger.all(Acceptance) if each.day in accepted}
+    reasons |= {record.day: record.reason for record in lake.ledger.all(Acceptance) if record.day in accepted}
 
     def describe(day: Day) -> dict[str, Any]:
         def rows(table: str) -> int:
@@ -43,7 +43,7 @@ def status(settings: Settings) -> dict[str, Any]:
         problem = day.problem
         if held and held.day == day.day:
             state, problem = "held", describe_hold(held)
-        elif day.day in clear:
+        elif day.day in usable:
             state = "built" if day.day not in stale else "stale" if rows("samples") else "checked"
         elif day.is_usable:
             state = "blocked" if blocker else "checked"
@@ -68,7 +68,7 @@ def status(settings: Settings) -> dict[str, Any]:
         check_owner(lake.ledger, store)
         require_known(state := ReleaseState.read(lake.ledger, store), store)
         release = state.live
-        store.clicks.forgotten([])  # SQLite keeps live clicks in a file of their own
+        store.clicks.forgotten([])  # probes the live click store, which is a separate file in SQLite
     except Unavailable as error:
         outage = str(error)
     except CoclickError as error:
@@ -101,7 +101,7 @@ def status(settings: Settings) -> dict[str, Any]:
 
 
 def ages(lake: Lake, release: Release) -> dict[str, float]:
-    """In seconds from the end of the last day in the features, and in each model."""
+    """Seconds since the end of the last day of data, for the features and for each model."""
     runs = lake.ledger.all(TrainingRun, TrainingRun.id.in_(model.id for model in release.models.values()))
     days = {"features": release.day, **{run.model: run.day for run in runs}}
     return {name: round((now() - lake.settings.end_of(day)).total_seconds()) for name, day in days.items()}
@@ -114,8 +114,8 @@ def describe_releases(settings: Settings) -> list[dict[str, Any]]:
     def describe(release: Release) -> str:
         if state.live and release.id == state.live.id:
             return "live"
-        kept = "can be restored" if is_restorable(release, state, artifacts) else "removed"
-        return f"rolled back, {kept}" if state.last and release.id in state.last.withdrawn else kept
+        availability = "can be restored" if is_restorable(release, state, artifacts) else "removed"
+        return f"rolled back, {availability}" if state.last and release.id in state.last.withdrawn else availability
 
     return [
         release.model_dump(include={"id", "day", "generation", "released_at", "restores"})

@@ -1,4 +1,4 @@
-"""What `status` and the report say of serving. It only reads, and is quick to import."""
+"""Serving summaries for `status` and the report. Read-only, and quick to import."""
 
 import json
 from datetime import date
@@ -16,7 +16,7 @@ MIN_LOOKUPS = 20
 def parity(lake: Lake) -> list[dict[str, Any]]:
     """For each day of lookups: how many were recomputed, and the share that differs in each feature."""
     paths = filter(is_readable, sorted((lake.settings.home / "served" / "parity").glob("*.json"))[-SHOWN_DAYS:])
-    return [{key: each for key, each in json.loads(path.read_bytes()).items() if key != "inputs"} for path in paths]
+    return [{key: value for key, value in json.loads(path.read_bytes()).items() if key != "inputs"} for path in paths]
 
 
 def release_delays(lake: Lake) -> list[dict[str, Any]]:
@@ -24,7 +24,7 @@ def release_delays(lake: Lake) -> list[dict[str, Any]]:
     first: dict[str, PastRelease] = {}
     for release in sorted(lake.ledger.all(PastRelease), key=lambda release: release.released_at):
         first.setdefault(release.manifest["day"], release)
-    delays = {day: each.released_at - lake.settings.end_of(date.fromisoformat(day)) for day, each in first.items()}
+    delays = {day: live.released_at - lake.settings.end_of(date.fromisoformat(day)) for day, live in first.items()}
     return [
         {"day": day, "release": first[day].id, "minutes_after_midnight": round(delay.total_seconds() / 60, 1)}
         for day, delay in sorted(delays.items())[-SHOWN_DAYS:]
@@ -34,12 +34,12 @@ def release_delays(lake: Lake) -> list[dict[str, Any]]:
 def parity_failure(verdict: dict[str, Any], settings: Settings) -> str | None:
     if verdict["lookups"] < MIN_LOOKUPS or verdict.get("unexplained", 0) <= settings.checks.max_parity_difference:
         return None
-    return f"Parity failed: {describe_parity(verdict)} (checks.max_parity_difference). See the manual's causes."
+    return f"Parity failed: {describe_parity(verdict)} (checks.max_parity_difference). See docs/serving.md for causes."
 
 
 def describe_parity(verdict: dict[str, Any]) -> str:
     if not verdict["lookups"]:
-        return f"the {verdict['waiting']:,} sampled lookups of {verdict['day']} wait for that day's logs"
+        return f"the {verdict['waiting']:,} sampled lookups of {verdict['day']} are waiting for that day's logs"
     differing = ", ".join(f"{name} in {share:.1%}" for name, share in verdict["differing"].items() if share)
-    found = f"differ from the lake: {differing}" if differing else "all equal the lake"
-    return f"{verdict['lookups']:,} sampled lookups of {verdict['day']} {found}"
+    outcome = f"differ from the lake: {differing}" if differing else "all match the lake"
+    return f"{verdict['lookups']:,} sampled lookups of {verdict['day']} {outcome}"

@@ -1,5 +1,5 @@
-"""Previews of a plan's steps. Logs are really ingested and checked, in a scratch copy of the home. Building,
-publishing and training are predicted, by the same staleness tests that those steps use."""
+"""Previews of a plan's steps. Logs are ingested and checked for real, in a scratch copy of the home.
+Building, publishing and training are predicted, with the same staleness tests that those steps use."""
 
 import logging
 from collections import defaultdict
@@ -52,9 +52,7 @@ class DryRun:
                     reasons["--reingest" if reingest and day in days else "late rows"].append(partition)
             for reason, changed in reasons.items():
                 changed_days = [partition.day for partition in changed]
-                rows = sum(each.rows for each in changed) - sum(
-                    each.rows for each in before.select(table, changed_days)
-                )
+                rows = sum(new.rows for new in changed) - sum(old.rows for old in before.select(table, changed_days))
                 yield Action("ingest", f"{table} of {_spans(changed_days)}", f"{reason} ({rows:+,})")
 
     def check(self, last: date | None) -> Iterator[Action]:
@@ -64,7 +62,7 @@ class DryRun:
     def build(self, last: date | None) -> Iterator[Action]:
         yield from self._check_logs(steps.last_day_to_build(self.lake, last))
         plans = Builder(self.lake, usable_days(self.calendar)).preview()
-        reasons = [(plan.table.name, _why(plan, current), plan.day) for plan, current in plans]
+        reasons = [(plan.table.name, _rebuild_reason(plan, current), plan.day) for plan, current in plans]
         for (table, why), group in groupby(reasons, key=lambda reason: reason[:2]):
             yield Action("build", f"{table} of {_spans(day for _, _, day in group)}", why)
 
@@ -86,7 +84,7 @@ class DryRun:
                 run, is_done = plan_run(self.lake, days[-1], model, full)
                 if not is_done:
                     why = "--full-retrain" if full else "its samples or settings are new"
-                    yield Action("train", f"{model} up to {run.day}, if there is enough to learn from", why)
+                    yield Action("train", f"{model} up to {run.day}, if there is enough data", why)
                 elif run.state in ("trained", "passed"):
                     yield Action("validate" if run.state == "trained" else "promote", run.id, "an earlier run stopped")
 
@@ -99,7 +97,7 @@ class DryRun:
             day.day for day in calendar(self.lake) if day.state == "unchecked" and day.day <= (last or date.max)
         ]
         if unchecked:
-            yield Action("check", f"the logs of {_spans(unchecked)}", "not checked as they now are")
+            yield Action("check", f"the logs of {_spans(unchecked)}", "new or changed since the last check")
         self.calendar = check_days(self.lake, last)
 
 
@@ -119,7 +117,7 @@ def scratch_home(settings: Settings) -> Iterator[DryRun]:
             require_unused(settings)
         lake = Lake(copy)
         for file in lake.files():
-            # One that is only in object storage is fetched if it is read.
+            # Files that are only in object storage are fetched on demand.
             if (stored := settings.home / "lake" / file).exists():
                 (lake.root / file).parent.mkdir(parents=True, exist_ok=True)
                 (lake.root / file).hardlink_to(stored)
@@ -131,7 +129,7 @@ def scratch_home(settings: Settings) -> Iterator[DryRun]:
             log.setLevel(level)
 
 
-def _why(plan: BuildPlan, current: Partition | None) -> str:
+def _rebuild_reason(plan: BuildPlan, current: Partition | None) -> str:
     if not current:
         return "not built yet"
     if current.inputs == plan.inputs:
@@ -143,9 +141,9 @@ def _why(plan: BuildPlan, current: Partition | None) -> str:
         if before.get(name, value) != value
     ]:
         return "; ".join(changed)
-    newer = {name: [each for each in read if each.built_at > current.built_at] for name, read in plan.reads.items()}
-    # A stand-in has no files, and its table may yet come out the same.
-    if stored := [name for name, partitions in newer.items() if any(each.files for each in partitions)]:
+    newer = {name: [part for part in read if part.built_at > current.built_at] for name, read in plan.reads.items()}
+    # A previewed partition has no files, and rebuilding it may leave it unchanged.
+    if stored := [name for name, partitions in newer.items() if any(part.files for part in partitions)]:
         return f"{' and '.join(stored)} changed"
     if rebuilt := [name for name, partitions in newer.items() if partitions]:
         return f"{' and '.join(rebuilt)} may change"
@@ -154,6 +152,6 @@ def _why(plan: BuildPlan, current: Partition | None) -> str:
 
 def _spans(days: Iterable[date]) -> str:
     """Such as "2026-03-01 to 2026-03-04, 2026-03-09"."""
-    runs = groupby(enumerate(sorted(days)), key=lambda each: each[1].toordinal() - each[0])
+    runs = groupby(enumerate(sorted(days)), key=lambda pair: pair[1].toordinal() - pair[0])
     spans = [[day for _, day in run] for _, run in runs]
     return ", ".join(f"{span[0]} to {span[-1]}" if span[1:] else str(span[0]) for span in spans)

@@ -1,4 +1,4 @@
-"""An Airflow of the home's own. `airflow standalone` would open its log servers on every interface."""
+"""A private Airflow for one home. `airflow standalone` would open its log servers on every interface."""
 
 import json
 import logging
@@ -50,7 +50,7 @@ class LocalAirflow:
         self.folder.mkdir(mode=0o700, exist_ok=True)
 
     def call(self, *arguments: str) -> int:
-        """Run one of Airflow's own commands on it, in the open."""
+        """Run an Airflow command in the foreground, and return its exit status."""
         return subprocess.run(_command(*arguments), env=self._environment(), check=False).returncode
 
     @contextmanager
@@ -71,7 +71,7 @@ class LocalAirflow:
                 self._stop()
 
     def watch(self) -> None:
-        """Pass a second, or fail if a server has ended: the others are no use without it."""
+        """Sleep for a second, then fail if a server has exited, since the others cannot work without it."""
         time.sleep(1)
         for name, server in self.servers.items():
             if server.poll() is not None:
@@ -84,7 +84,7 @@ class LocalAirflow:
         except OSError as error:
             raise CoclickError(f"Cannot listen on {self.url}: {error.strerror}. Give another --port.") from None
         write_file(self.folder / "dags" / "coclick_dags.py", DAG_FILE.format(home=str(self.settings.home)).encode())
-        # Left to itself, Airflow would make up a password and print it to a log.
+        # Otherwise Airflow would generate a password and write it to a log.
         if not self.passwords.exists():
             write_file(self.passwords, json.dumps({"admin": secrets.token_urlsafe(16)}).encode(), private=True)
         if self._start("setup", "db", "migrate").wait():
@@ -95,35 +95,35 @@ class LocalAirflow:
     def _start(self, log: str, *arguments: str) -> subprocess.Popen[bytes]:
         pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         process = subprocess.Popen(_command(*arguments), env=self._environment(), **pipes)
-        threading.Thread(target=_keep, args=(process.stdout, self.folder / f"{log}.log"), daemon=True).start()
+        threading.Thread(target=_write_log, args=(process.stdout, self.folder / f"{log}.log"), daemon=True).start()
         return process
 
     def _wait_until_healthy(self) -> None:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        no_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         for _ in range(START_SECONDS):
             self.watch()
-            with suppress(OSError), direct.open(f"{self.url}/api/v2/monitor/health", timeout=5) as answer:
-                parts = json.load(answer)
-                if all(parts[part]["status"] == "healthy" for part in ("scheduler", "dag_processor")):
+            with suppress(OSError), no_proxy.open(f"{self.url}/api/v2/monitor/health", timeout=5) as response:
+                health = json.load(response)
+                if all(health[component]["status"] == "healthy" for component in ("scheduler", "dag_processor")):
                     return
         raise CoclickError(f"Airflow did not become healthy. See the logs in {self.folder}.")
 
     def _stop(self) -> None:
         import psutil
 
-        # Tasks too: each step can be killed at any point, and run again.
-        family = psutil.Process().children(recursive=True)
-        for stop, patience in ((signal.SIGTERM, STOP_SECONDS), (signal.SIGKILL, 1)):
-            for process in family:
+        # Running tasks are stopped too, since every step is safe to kill and rerun.
+        processes = psutil.Process().children(recursive=True)
+        for stop_signal, timeout in ((signal.SIGTERM, STOP_SECONDS), (signal.SIGKILL, 1)):
+            for process in processes:
                 with suppress(psutil.NoSuchProcess):
-                    process.send_signal(stop)
-            _, family = psutil.wait_procs(family, timeout=patience)
+                    process.send_signal(stop_signal)
+            _, processes = psutil.wait_procs(processes, timeout=timeout)
 
     def _environment(self) -> dict[str, str]:
         options = {
             "CORE__LOAD_EXAMPLES": "false",
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
-            # Training never takes the last workers from the features.
+            # Two spare workers, so that training never starves the feature tasks.
             "CORE__PARALLELISM": str(len(self.settings.training.models) + 2),
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.passwords),
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
@@ -136,11 +136,11 @@ class LocalAirflow:
             url = postgres_url(database, "airflow.database")
             options["DATABASE__SQL_ALCHEMY_CONN"] = url.render_as_string(hide_password=False)
         # The shell's AIRFLOW__ variables may be meant for a team's Airflow, whose database must not be migrated.
-        kept = {
+        inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW__", "AIRFLOW_CONFIG"))
         }
         return {
-            **kept,
+            **inherited,
             **{f"AIRFLOW__{name}": value for name, value in options.items()},
             "AIRFLOW_HOME": str(self.folder),
             "COCLICK_HOME": str(self.settings.home),
@@ -152,8 +152,8 @@ def _command(*arguments: str) -> list[str]:
     return [sys.executable, "-m", "airflow", *arguments]
 
 
-def _keep(output: Iterable[bytes], path: Path) -> None:
-    """A server that runs for months must not fill the disk."""
+def _write_log(output: Iterable[bytes], path: Path) -> None:
+    """Logs are rotated so that a server running for months does not fill the disk."""
     with closing(RotatingFileHandler(path, maxBytes=LOG_BYTES, backupCount=1, encoding="utf-8")) as file:
         for line in output:
             file.emit(logging.makeLogRecord({"msg": line.decode(errors="replace").rstrip()}))

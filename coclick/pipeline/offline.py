@@ -1,4 +1,7 @@
-"""Feast's offline store: its own point-in-time join, over the lake's features of just the days and users asked for."""
+"""The Feast offline store: Feast's point-in-time join, over lake features of only the requested days and ids.
+
+Do not move or rename this module: the feature_store.yaml of existing homes names it.
+"""
 
 from datetime import date, timedelta
 from pathlib import Path
@@ -51,14 +54,14 @@ def _features(lake: Lake, table: str, requests: pd.DataFrame) -> pa.Table:
     is_users = table == "user_features"
     key, generations = "user_id" if is_users else "item_id", set(requests["generation"].astype(str))
 
-    def of_day(day: date) -> str:
-        asked = f"SELECT {key}::VARCHAR AS {key} FROM requests WHERE generation::VARCHAR = '{day + DAY}'"
+    def query_for_day(day: date) -> str:
+        requested_ids = f"SELECT {key}::VARCHAR AS {key} FROM requests WHERE generation::VARCHAR = '{day + DAY}'"
         if is_users:
-            return user_features.query_for_users(lake, day, asked)
-        return f"FROM ({scan_query(table, lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({asked})"
+            return user_features.query_for_users(lake, day, requested_ids)
+        return f"FROM ({scan_query(table, lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({requested_ids})"
 
     days = user_features.days_with_features(lake) if is_users else lake.partitions[table]
-    queries = [scan_query(table, []), *(of_day(day) for day in days if str(day + DAY) in generations)]
+    queries = [scan_query(table, []), *(query_for_day(day) for day in days if str(day + DAY) in generations)]
     with connect(lake.settings) as engine:
         engine.connection.register("requests", requests[["generation", key]])
         return engine.arrow(" UNION ALL ".join(f"({query})" for query in queries))

@@ -1,4 +1,4 @@
-"""The steps of `coclick run`, in order. The same plan is carried out or, for a dry run, previewed."""
+"""The steps of `coclick run`, in order. The same plan is either run or, for a dry run, previewed."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -26,7 +26,7 @@ class Step:
 
 
 class Plan:
-    """Does what is missing or stale, for the days named or for all."""
+    """Runs the steps whose output is missing or stale, for the given days or for all."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Each step does what is missing or stale and nothing else, so any of them can be run again at any time."""
+"""The pipeline's steps. Each only does work that is missing or stale, so it can be rerun at any time."""
 
 from collections.abc import Iterable
 from datetime import date, timedelta
@@ -47,7 +47,7 @@ from coclick.utils.progress import StageTimer, log
 
 
 def logs_have_arrived(settings: Settings, day: date, can_wait: bool) -> bool:
-    """Whether the day is finished, and has each log that the day before had. If it cannot wait, it must be so."""
+    """Whether the day is finished and has every log the previous day had. If it cannot wait, return True or raise."""
     if not can_wait or settings.end_of(day) > now():
         _require_finished(settings, day)
     if not settings.is_finished(day):
@@ -55,17 +55,17 @@ def logs_have_arrived(settings: Settings, day: date, can_wait: bool) -> bool:
     if settings.logs.marker:
         return True
     try:
-        ingest_logs(settings, parallel_map=cluster_map(settings))  # only its rows say which days a file is about
+        ingest_logs(settings, parallel_map=cluster_map(settings))  # only a file's rows tell which days it covers
     except CoclickError as error:
         if not can_wait:
             raise
         log.warning("The logs may still be arriving. %s", error)
         return False
     stored = Lake(settings).partitions
-    usual = [name for name in EVENT_LOGS if name == "clicks" or day - timedelta(days=1) in stored[name]]
-    missing = [name for name in usual if day not in stored[name]]
-    # A day that came in part is for the checks to judge.
-    if missing == usual and not can_wait:
+    expected = [name for name in EVENT_LOGS if name == "clicks" or day - timedelta(days=1) in stored[name]]
+    missing = [name for name in expected if day not in stored[name]]
+    # A partly delivered day is left to the data checks.
+    if missing == expected and not can_wait:
         raise BlockedDay(Day(day, "missing").problem)
     return not missing or not can_wait
 
@@ -79,20 +79,20 @@ def ingest(settings: Settings, days: list[date], reingest: Reingest = False) -> 
 
 
 def check(settings: Settings, days: list[date]) -> dict[str, Any]:
-    """Judge the logs, and fail if one of these days (any, if none is named) does not pass. Gives the last profile."""
+    """Check the logs, and raise if one of these days (any day, if none is given) fails. Return the last profile."""
     with exclusive(settings, "build"):
-        judged = check_days(Lake(settings), max(days, default=None))
-    judged = [day for day in judged if day.day in days or not days]
-    raise_if_blocked(judged)
-    return judged[-1].check.profile if judged and judged[-1].check else {}
+        checked = check_days(Lake(settings), max(days, default=None))
+    checked = [day for day in checked if day.day in days or not days]
+    raise_if_blocked(checked)
+    return checked[-1].check.profile if checked and checked[-1].check else {}
 
 
 def build(settings: Settings, stages: Iterable[str], last: date | None = None) -> int:
-    """Build the stages for the clear days, and give the number of rows written."""
+    """Build the stages for the usable days, and return the number of rows written."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
         builder = Builder(lake, usable_days(check_days(lake, last_day_to_build(lake, last))))
-        # A later stage reads an earlier one's tables, so damage is repaired in order whichever stages are asked for.
+        # Later stages read earlier stages' tables, so repairing damage runs all stages in order.
         rows = sum(map(builder.build, STAGES if lake.damaged else stages))
         drop_damaged_tables(lake)
         lake.delete_retired_files()
@@ -100,12 +100,12 @@ def build(settings: Settings, stages: Iterable[str], last: date | None = None) -
 
 
 def last_day_to_build(lake: Lake, last: date | None) -> date | None:
-    """A run up to `last` also keeps up the later days that were built before."""
+    """A run up to `last` also updates any later days that were already built."""
     return last and max([last, *lake.partitions["bots"]])
 
 
 def require_unblocked(settings: Settings, last: date | None = None) -> list[Day]:
-    """Give the calendar, unless a day up to `last` failed its checks or is missing."""
+    """Return the calendar, or raise if a day up to `last` failed its checks or is missing."""
     days = calendar(Lake(settings))
     raise_if_blocked(days, last)
     if not days:
@@ -146,23 +146,23 @@ def finish(settings: Settings, days: list[date]) -> None:
 
 
 def has_unreleased_earlier_days(settings: Settings, day: date) -> bool:
-    """Whether this day is blocked, while earlier ones that are not have yet to be released."""
+    """Whether this day is blocked while earlier usable days are still unreleased."""
     with exclusive(settings, "build"):
         days = check_days(lake := Lake(settings), day)
-    if not (clear := usable_days(days)) or clear[-1] == day:
+    if not (usable := usable_days(days)) or usable[-1] == day:
         return False
     live = ReleaseState.read(lake.ledger, open_store(settings)).live
-    return not live or live.day < clear[-1]
+    return not live or live.day < usable[-1]
 
 
 def check_features(settings: Settings) -> dict[str, Any]:
-    """Judge the newest features, and fail if they must not be released. Gives their profile."""
+    """Check the newest features, and raise if they must not be released. Return their profile."""
     lake, days = built_days(settings, "item_features")
     return _pass_feature_gate(lake, days[-1]) if days else {}
 
 
 def publish(settings: Settings) -> Release | None:
-    """Release the newest features. Whether or not they may be, what is live is repaired if it needs to be."""
+    """Release the newest features. The live release is repaired if needed, even when they fail their checks."""
     lake, days = built_days(settings, "item_features")
     try:
         if days:
@@ -185,7 +185,7 @@ def rollback(settings: Settings, release_id: str | None = None) -> Release:
 
 
 def retrain(settings: Settings, full: bool = False) -> None:
-    """Runs side by side retrain once: each waits for the others' days, and then only the first has work to do."""
+    """Concurrent runs retrain once: each waits for the others' days, and then only the first has work left."""
     wait_until_finished(settings, "backfill")
     for model in settings.training.models:
         train(settings, model, full)
@@ -197,12 +197,11 @@ def train(settings: Settings, model: str, full: bool = False) -> str | None:
     lake, days = built_days(settings, "samples")
     with exclusive(settings, "gate"):
         discard_damaged_runs(lake)
-    has_news = needs_training(days, model, live_release(settings))
-    return train_model(lake, days, model, full).id if has_news else None
+    return train_model(lake, days, model, full).id if needs_training(days, model, live_release(settings)) else None
 
 
 def validate(settings: Settings, model: str | None = None) -> dict[str, Any] | None:
-    """Judge every model that has been trained, and give the last verdict on the one named."""
+    """Validate every newly trained model, and return the latest verdict on `model`."""
     lake = Lake(settings)
     validate_models(lake)
     return next((run.summary() for run in reversed(training_runs(lake, TrainingRun.model == model))), None)
@@ -240,7 +239,7 @@ def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:
 
 
 def _live_items(settings: Settings, live: Release | None) -> pa.Table | None:
-    """From the release's own file, since the lake may have replaced the partition that it was made from."""
+    """Read from the release's item file, since the lake may have replaced the partition it was built from."""
     if not live or ArtifactStore(settings).damaged(live, path := items_file(settings, live.generation)):
         return None
     return read_items(path)

@@ -1,4 +1,4 @@
-"""The report's pictures, each as the address of an inline SVG image."""
+"""The report's charts, each returned as an SVG data URI."""
 
 import base64
 import io
@@ -72,7 +72,7 @@ def over_days(axes: Axes, title: str, series: dict[str, dict[date, float | None]
 @chart()
 def degrees(axes: Axes, counts: dict[int, int]) -> None:
     axes.bar(list(counts), list(counts.values()))
-    axes.set(title="Items by their number of neighbours, on the last day")
+    axes.set(title="Items by number of neighbours, on the last day")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
@@ -81,7 +81,7 @@ def calibration(axes: Axes, curves: dict[str, Sequence[Sequence[float]]]) -> Non
     axes.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
     for name, points in curves.items():
         axes.plot(*zip(*points, strict=True), marker="o", markersize=3, label=name)
-    axes.set(title="Calibration, by tenths of the holdout", xlabel="Predicted", ylabel="Real click rate")
+    axes.set(title="Calibration, by holdout decile", xlabel="Predicted", ylabel="Observed click rate")
     axes.legend()
 
 
@@ -95,18 +95,18 @@ def gain_by_history(axes: Axes, gains: dict[str, dict[str, float]]) -> None:
 
 @chart(8, 6.4)
 def neighborhood(axes: Axes, item: str, edges: list[dict[str, Any]]) -> None:
-    """The item in the middle, its neighbours in a ring, and theirs outside them."""
+    """The item in the middle, its neighbours in a ring, and second-hop neighbours outside that."""
     ring = [edge["neighbor_id"] for edge in edges if edge["hop"] == 1]
     step = 2 * math.pi / len(ring)
-    angles = {name: math.pi / 2 - place * step for place, name in enumerate(ring)}
-    beyond = defaultdict(list)
+    angles = {name: math.pi / 2 - index * step for index, name in enumerate(ring)}
+    second_hop = defaultdict(list)
     for name, parent in {edge["neighbor_id"]: edge["item_id"] for edge in edges if edge["hop"] == 2}.items():
         if name not in angles:
-            beyond[parent].append(name)
+            second_hop[parent].append(name)
     polar = {item: (0, 0.0)} | {name: (1, angle) for name, angle in angles.items()}
-    for parent, names in beyond.items():
-        for place, name in enumerate(names):
-            polar[name] = (2, angles[parent] + min(step, 1) * ((place + 0.5) / len(names) - 0.5))
+    for parent, names in second_hop.items():
+        for index, name in enumerate(names):
+            polar[name] = (2, angles[parent] + min(step, 1) * ((index + 0.5) / len(names) - 0.5))
     points = {name: (hop * math.cos(angle), hop * math.sin(angle)) for name, (hop, angle) in polar.items()}
 
     heaviest = max(edge["weight"] for edge in edges)

@@ -1,4 +1,4 @@
-"""The report as one HTML page that loads nothing from anywhere."""
+"""The report as one self-contained HTML page."""
 
 from jinja2 import Environment, PackageLoader
 

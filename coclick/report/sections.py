@@ -48,31 +48,31 @@ def neighborhood(lake: Lake, item: str | None) -> dict[str, Any] | None:
         for table in ("neighbors", "item_features"):
             lake.expose(engine, table, last)
         (busiest,) = engine.row("SELECT arg_max(item_id, item_clicks) FROM item_features WHERE len(neighbors) > 0")
-        found = engine.run(query_text("report/neighborhood"), item=item or busiest, first=12, second=4)
-        edges = found.to_arrow_table().to_pylist()
+        result = engine.run(query_text("report/neighborhood"), item=item or busiest, first=12, second=4)
+        edges = result.to_arrow_table().to_pylist()
     if item and not edges:
         raise CoclickError(f"Item {item} has no neighbours to draw. Name another, or leave --item out.")
-    return {"item": item or busiest, "picture": charts.neighborhood(item or busiest, edges)} if edges else None
+    return {"item": item or busiest, "chart": charts.neighborhood(item or busiest, edges)} if edges else None
 
 
 def metrics_over_days(runs: list[TrainingRun]) -> list[str]:
-    judged = [run for run in runs if run.measured("new", "auc")]
-    pictures = []
-    for metric in ("page_auc", "auc", "log_loss") if judged else ():
+    validated = [run for run in runs if run.measured("new", "auc")]
+    images = []
+    for metric in ("page_auc", "auc", "log_loss") if validated else ():
         series: dict[str, dict[date, float | None]] = defaultdict(dict)
-        for run in judged:
+        for run in validated:
             series[run.model][run.day] = run.measured("new", metric)
-        series["item CTR"] = {run.day: run.measured("baseline", metric) for run in judged}
-        pictures.append(charts.over_days(f"{tables.METRICS[metric]} on each day's holdout", series))
-    return pictures
+        series["item CTR"] = {run.day: run.measured("baseline", metric) for run in validated}
+        images.append(charts.over_days(f"{tables.METRICS[metric]} on each day's holdout", series))
+    return images
 
 
 def verdict(run: TrainingRun) -> dict[str, Any]:
     if not (slices := run.metrics.get("slices")):
         return {"run": run}
     curves = {
-        words: run.metrics["reliability"][role]
-        for role, words in tables.ROLES.items()
+        label: run.metrics["reliability"][role]
+        for role, label in tables.ROLES.items()
         if role in run.metrics["reliability"]
     }
     gains = {
@@ -83,7 +83,7 @@ def verdict(run: TrainingRun) -> dict[str, Any]:
     return {
         "run": run,
         "tables": [tables.overall_table(run.metrics, run.model), tables.slice_table(slices)],
-        "pictures": [charts.calibration(curves), charts.gain_by_history(gains)],
+        "charts": [charts.calibration(curves), charts.gain_by_history(gains)],
     }
 
 
@@ -105,7 +105,7 @@ def serving(lake: Lake) -> dict[str, Any]:
 
 
 def prediction(lake: Lake, release: Release | None, request: str | None) -> dict[str, Any] | None:
-    """A live DCIN's relevance scores on a page of the last day: the one named, or a clicked one with much context."""
+    """A live DCIN's relevance scores on a page of the last day: the given one, or a clicked one with most context."""
     models = {
         name: model for name, model in (release.models if release else {}).items() if "context" in MODEL_INPUTS[name]
     }
@@ -132,19 +132,19 @@ def prediction(lake: Lake, release: Release | None, request: str | None) -> dict
     )
     labels = page["labels"][0].as_py()
     items = read_items(lake.paths(lake.select("item_features", [day - timedelta(days=1)])))
-    found = ciu_relevances(model, page, items, slot=labels.index(max(labels)))
+    relevances = ciu_relevances(model, page, items, slot=labels.index(max(labels)))
     config = model.card.training.network
     return {
         "model": model.card.name,
         "request": page["request_id"][0].as_py(),
-        "found": found,
-        "clicks": [(click, _shaded(scores, config.k1)) for click, scores in found.around_clicks[:SHOWN_CLICKS]],
-        "candidates": _shaded(found.candidates, config.k2),
+        "relevances": relevances,
+        "clicks": [(click, _shaded(scores, config.k1)) for click, scores in relevances.around_clicks[:SHOWN_CLICKS]],
+        "candidates": _shaded(relevances.candidates, config.k2),
     }
 
 
 def _shaded(scores: list[tuple[str, float]], top: int) -> list[dict[str, Any]]:
-    """Each item with its score, its place between the row's lowest and highest, and whether the CIU keeps it."""
+    """Each item with its score, that score min-max scaled within the row, and whether the CIU keeps it."""
     ordered = sorted((score for _, score in scores), reverse=True)
     return [
         {

@@ -6,7 +6,7 @@ from coclick.model_inputs import ITEM_CTR
 
 Table = tuple[list[str], list[list[Any]]]
 
-# Intervals are over users, so a slice with one or two would seem far surer than it is.
+# Intervals are clustered by user, so a slice with one or two users would look far too precise.
 MIN_SLICE_ROWS = 100
 
 METRICS = {
@@ -43,7 +43,7 @@ def experiment_caption(results: dict[str, Any]) -> str:
     return (
         f"Means over {results['seeds']} seed(s) on {holdout['pages']:,} held-out pages from {holdout['start']}, "
         f"with {results['freshness']} histories. ± gives 95% intervals over users and seeds; "
-        "differences are paired. AUCs are of the scores as served, and log loss allows for position and hour."
+        "differences are paired. AUCs use the scores as served, and log loss adjusts for position and hour."
     )
 
 
@@ -68,13 +68,13 @@ def study_table(results: dict[str, Any], study: str) -> Table:
 
 
 def overall_table(metrics: dict[str, Any], model: str) -> Table:
-    measured = {words: metrics["slices"]["all"].get(role) for role, words in ROLES.items()}
-    for name, each in metrics.get("contenders", {}).items():
+    measured = {label: metrics["slices"]["all"].get(role) for role, label in ROLES.items()}
+    for name, scores in metrics.get("contenders", {}).items():
         if name not in (model, ITEM_CTR):
-            measured["A constant" if name == "constant" else f"Live {name}"] = each
-    columns = {words: measured[words] for words in sorted(measured, key=lambda w: " minus " in w) if measured[words]}
+            measured["A constant" if name == "constant" else f"Live {name}"] = scores
+    columns = {label: measured[label] for label in sorted(measured, key=lambda w: " minus " in w) if measured[label]}
     rows = [
-        [name, *(with_interval(each.get(metric), signed=" minus " in words) for words, each in columns.items())]
+        [name, *(with_interval(scores.get(metric), signed=" minus " in label) for label, scores in columns.items())]
         for metric, name in METRICS.items()
     ]
     return ["", *columns], rows
@@ -93,7 +93,7 @@ def slice_table(slices: dict[str, Any]) -> Table:
 
 def ab_caption(test: dict[str, Any]) -> str:
     if not test["metrics"]:
-        return f"Test {test['name']}: the logs that are built do not have pages of both arms yet."
+        return f"Test {test['name']}: the built logs do not have pages from both arms yet."
     return f"Test {test['name']}, {test['first_day']} to {test['last_day']}. ± gives 95% intervals over users."
 
 
@@ -102,9 +102,9 @@ def ab_table(test: dict[str, Any]) -> Table:
     rows = [[name.capitalize(), *(f"{arm[name]:,}" for arm in arms.values()), ""] for name in ("users", "impressions")]
     for name, measured in test["metrics"].items():
         lift = measured["lift"]
-        words = f"{lift['value']:+.1%} ± {lift['high'] - lift['value']:.1%}" if lift else "too little to tell"
-        rows.append([AB_METRICS[name], *(with_interval(measured[arm]) for arm in arms), words])
-    return ["", *(f"{arm.capitalize()} {facts['model']}" for arm, facts in arms.items()), "Lift"], rows
+        lift_text = f"{lift['value']:+.1%} ± {lift['high'] - lift['value']:.1%}" if lift else "too little data"
+        rows.append([AB_METRICS[name], *(with_interval(measured[arm]) for arm in arms), lift_text])
+    return ["", *(f"{arm.capitalize()} {totals['model']}" for arm, totals in arms.items()), "Lift"], rows
 
 
 def parity_table(verdicts: list[dict[str, Any]]) -> Table:
@@ -117,5 +117,5 @@ def parity_table(verdicts: list[dict[str, Any]]) -> Table:
 
 
 def delay_table(delays: list[dict[str, Any]]) -> Table:
-    rows = [[each["day"], each["release"], round(each["minutes_after_midnight"])] for each in reversed(delays)]
+    rows = [[delay["day"], delay["release"], round(delay["minutes_after_midnight"])] for delay in reversed(delays)]
     return ["Features of", "Release", "Live, minutes after midnight"], rows

@@ -1,1 +1,1 @@
-"""Daily retraining: exporting samples, choosing a warm or a fresh start, and promoting what passes the gate."""
+"""Daily retraining: exporting samples, choosing a warm or cold start, and promoting what passes the gate."""

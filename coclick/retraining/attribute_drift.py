@@ -1,4 +1,4 @@
-"""How attributes have changed from one snapshot to another, and restating earlier samples in a later one's terms."""
+"""Detecting attribute changes between snapshots, and converting older samples to the newer names and units."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +14,13 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.utils.files import atomic_write
 
-# By name: a number's quantiles as a list, or a category's common values with their shares.
+# By attribute name: a list of quantiles if numeric, or the common values and their shares if categorical.
 Profile = dict[str, Any]
 
 SAMPLED_ROWS, COMMON_VALUES = 100_000, 20
 QUANTILES = [step / 40 for step in range(1, 40)]
-# Distances between distributions, from 0 to 1.
-ALIKE, DRIFTED = 0.15, 0.3
+# Thresholds on the distance between distributions, from 0 to 1.
+SIMILAR, DRIFTED = 0.15, 0.3
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ class Change:
     factor: float = 1
 
     def __str__(self) -> str:
-        words = {
+        phrases = {
             "renamed": f"is now called {self.new_name}",
             "rescaled": f"is now {self.factor:.3g} times as large",
             "drifted": "has drifted",
         }
-        return f"{self.name} {words.get(self.kind, f'is {self.kind}')}"
+        return f"{self.name} {phrases.get(self.kind, f'is {self.kind}')}"
 
 
 def profile(lake: Lake, snapshot: Partition, log: str) -> Profile:
@@ -49,50 +49,50 @@ def profile(lake: Lake, snapshot: Partition, log: str) -> Profile:
 
 
 def changes(before: Profile, after: Profile) -> list[Change]:
-    """A category's new values are no change: a warm start gives them vectors."""
+    """New values of a category do not count as a change, since a warm start adds embeddings for them."""
     kept = {name for name in before if isinstance(after.get(name), type(before[name]))}
-    found, unmatched = [], sorted(after.keys() - kept)
+    detected, unmatched = [], sorted(after.keys() - kept)
     for name in sorted(before):
         if name not in kept:
             distances = {other: _distance(before[name], after[other]) for other in unmatched}
-            if distances and distances[nearest := min(distances, key=distances.__getitem__)] < ALIKE:
+            if distances and distances[nearest := min(distances, key=distances.__getitem__)] < SIMILAR:
                 unmatched.remove(nearest)
-                found.append(Change(name, "renamed", nearest))
+                detected.append(Change(name, "renamed", nearest))
             else:
-                found.append(Change(name, "gone"))
-        elif isinstance(before[name], list) and (change := _change_of_numbers(name, before[name], after[name])):
-            found.append(change)
-    return found + [Change(name, "new") for name in unmatched]
+                detected.append(Change(name, "gone"))
+        elif isinstance(before[name], list) and (change := _numeric_change(name, before[name], after[name])):
+            detected.append(change)
+    return detected + [Change(name, "new") for name in unmatched]
 
 
-def _change_of_numbers(name: str, before: list[float], after: list[float]) -> Change | None:
-    # A value that all share, such as the time of the export, tells a model nothing.
+def _numeric_change(name: str, before: list[float], after: list[float]) -> Change | None:
+    # A constant, such as the export time, carries no signal.
     if before[0] == before[-1] or _distance(before, after) <= DRIFTED:
         return None
     factor = float(np.abs(after).sum() / np.abs(before).sum())
-    if _distance([factor * value for value in before], after) < ALIKE:
+    if _distance([factor * value for value in before], after) < SIMILAR:
         return Change(name, "rescaled", factor=factor)
     return Change(name, "drifted")
 
 
 def _distance(one: Any, other: Any) -> float:
-    """Kolmogorov and Smirnov's for numbers, where values a hundredth apart are equal. For categories, the overlap's."""
+    """Kolmogorov-Smirnov distance for numbers, with a 1% tolerance. For categories, one minus the overlap."""
     if type(one) is not type(other):
         return 1
     if isinstance(one, dict):
         shared = sum(min(share, other.get(value, 0)) for value, share in one.items())
         return 1 - shared / (max(sum(one.values()), sum(other.values())) or 1)
-    slack = min(np.ptp(one), np.median(np.abs(one))) / 100 + 1e-9 * np.abs(one).max()
-    leads = (
-        np.searchsorted(first, first, "right") - np.searchsorted(second, np.add(first, slack), "right")
+    tolerance = min(np.ptp(one), np.median(np.abs(one))) / 100 + 1e-9 * np.abs(one).max()
+    gaps = (
+        np.searchsorted(first, first, "right") - np.searchsorted(second, np.add(first, tolerance), "right")
         for first, second in ((one, other), (other, one))
     )
-    return max(float(lead.max()) for lead in leads) / len(QUANTILES)
+    return max(float(gap.max()) for gap in gaps) / len(QUANTILES)
 
 
-def restate(path: Path, entity: str, found: list[Change]) -> None:
-    """Rename and rescale the attributes in a file of samples or of item features. Its other hard links stay."""
-    if not (found := [change for change in found if change.kind in ("renamed", "rescaled")]):
+def restate(path: Path, entity: str, detected: list[Change]) -> None:
+    """Rename and rescale the attributes in a samples or item features file. Its other hard links are unchanged."""
+    if not (detected := [change for change in detected if change.kind in ("renamed", "rescaled")]):
         return
     with (
         atomic_write(path) as draft,
@@ -102,14 +102,14 @@ def restate(path: Path, entity: str, found: list[Change]) -> None:
         for group in range(file.num_row_groups):
             rows = file.read_row_group(group)
             for column in (f"{entity}_categories", f"{entity}_numbers"):
-                maps = _restated(rows[column].combine_chunks(), found)
+                maps = _restated(rows[column].combine_chunks(), detected)
                 rows = rows.set_column(rows.column_names.index(column), rows.field(column), maps)
             writer.write_table(rows)
 
 
-def _restated(maps: pa.MapArray, found: list[Change]) -> pa.MapArray:
+def _restated(maps: pa.MapArray, detected: list[Change]) -> pa.MapArray:
     keys, values = maps.keys.dictionary_encode(), maps.items
-    by_name = {change.name: change for change in found}
+    by_name = {change.name: change for change in detected}
     applied = [by_name.get(name, Change(name, "new")) for name in keys.dictionary.to_pylist()]
     names = pa.array([change.new_name or change.name for change in applied], pa.string()).take(keys.indices)
     if pa.types.is_floating(values.type):

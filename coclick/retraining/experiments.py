@@ -1,4 +1,4 @@
-"""Running the papers' studies on a home's samples. Nothing that is live changes."""
+"""Running the papers' studies on a home's samples. The live release is not affected."""
 
 import json
 import shutil
@@ -32,53 +32,51 @@ EARLIER_PAGE_ITEMS = 30
 
 
 def run_experiment(settings: Settings, studies: Sequence[str], models: Sequence[str], seeds: int) -> dict[str, Any]:
-    """Run the studies named (or all), the comparison with the models named (or all), and save the results."""
+    """Run the given studies and compare the given models (every study if neither is given), and save the results."""
     from coclick.training.evaluation.studies import STUDIES, StudyRunner, Variant
 
     _require_known("study", studies, STUDIES)
     _require_known("model", models, [*MODEL_INPUTS, ITEM_CTR])
-    chosen = {name: STUDIES[name] for name in studies or (() if models else STUDIES)}
+    selected = {name: STUDIES[name] for name in studies or (() if models else STUDIES)}
     if models:
-        chosen["models"] = {name: Variant(name) for name in models}
-    with _scratch_folder(settings, {each.model for study in chosen.values() for each in study.values()}) as folder:
-        lab = StudyRunner(folder, seeds)
+        selected["models"] = {name: Variant(name) for name in models}
+    models_used = {variant.model for study in selected.values() for variant in study.values()}
+    with _scratch_samples(settings, models_used) as folder:
+        runner = StudyRunner(folder, seeds)
         results = {
             "ran_at": now().isoformat(timespec="seconds"),
             "seeds": seeds,
             "freshness": settings.features.freshness,
-            "holdout": lab.holdout.describe(),
-            "baseline": lab.baseline(),
-            "studies": {name: lab.study(variants) for name, variants in chosen.items()},
+            "holdout": runner.holdout.describe(),
+            "baseline": runner.baseline(),
+            "studies": {name: runner.study(variants) for name, variants in selected.items()},
         }
     write_file(settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json", json.dumps(results, indent=2).encode())
     return results
 
 
 def save_samples(settings: Settings, destination: Path, model: str) -> None:
-    """The folder that an experiment would train the model on."""
+    """Export the sample folder that an experiment would train the model on."""
     _require_known("model", [model], MODEL_INPUTS)
     if destination.exists():
-        raise CoclickError(f"{destination} exists already. Name a new folder.")
-    with _scratch_folder(settings, [model]) as folder:
+        raise CoclickError(f"{destination} already exists. Name a new folder.")
+    with _scratch_samples(settings, [model]) as folder:
         folder.for_model(model).save()
         shutil.copytree(folder.root, destination)
 
 
 def saved_experiments(settings: Settings) -> list[dict[str, Any]]:
     """Oldest first."""
-    return [
-        json.loads(path.read_bytes())
-        for path in sorted((settings.home / "experiments").glob("*.json"))
-        if is_readable(path)
-    ]
+    paths = sorted((settings.home / "experiments").glob("*.json"))
+    return [json.loads(path.read_bytes()) for path in paths if is_readable(path)]
 
 
 def experiment_folder(lake: Lake, days: list[date], root: Path, with_earlier_pages: bool) -> SampleFolder:
-    """A folder of samples whose holdout is the last day, or as much of it as a fifth of all pages."""
+    """A folder of samples whose holdout is the last day, capped at a fifth of all pages."""
     try:
         folder = export_samples(lake, days, root, "dnn", seen=lake.settings.start_of(days[-1]), share=1)
     except CannotSplit as reason:
-        raise CoclickError(f"There is too little to experiment on: {reason}. Bring more logs.") from None
+        raise CoclickError(f"There is too little data for an experiment: {reason}. Add more logs.") from None
     for day in track(folder.manifest.days if with_earlier_pages else [], "Adding earlier pages"):
         for name in day.samples:
             _add_earlier_pages(lake, day.day, root / name)
@@ -92,7 +90,7 @@ def _require_known(kind: str, names: Iterable[str], known: Collection[str]) -> N
 
 
 @contextmanager
-def _scratch_folder(settings: Settings, models: Iterable[str]) -> Iterator[SampleFolder]:
+def _scratch_samples(settings: Settings, models: Iterable[str]) -> Iterator[SampleFolder]:
     lake, days = built_days(settings, "samples")
     if not days:
         raise CoclickError("There are no samples yet. Build them with `coclick run --until features`.")
@@ -115,4 +113,4 @@ def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:
             pages=EARLIER_PAGES,
             page_items=EARLIER_PAGE_ITEMS,
         )
-    draft.replace(samples)  # the link goes, and the lake's file stays as it was
+    draft.replace(samples)  # replaces only the hard link, not the lake's file

@@ -1,4 +1,4 @@
-"""Putting trained models through the gate, and releasing what it decided."""
+"""Putting trained models through the gate, and releasing those that pass."""
 
 import shutil
 
@@ -15,7 +15,7 @@ from coclick.utils.progress import StageTimer, log
 
 
 def validate_models(lake: Lake) -> None:
-    """Judge all the models that have been trained, on one holdout with the live ones."""
+    """Evaluate every newly trained model against the live ones, on a shared holdout."""
     settings, stage = lake.settings, StageTimer("validate")
     with exclusive(settings, "gate"):
         discard_damaged_runs(lake)
@@ -24,7 +24,7 @@ def validate_models(lake: Lake) -> None:
             return
         from coclick.training.evaluation.gate import evaluate_models  # torch takes seconds to import
 
-        # One that has passed is as good as live.
+        # A model that has passed but is not promoted yet counts as live.
         live = live_folders(settings) | {
             run.model: model_folder(settings, run.id) for run in runs if run.state == "passed"
         }
@@ -49,11 +49,11 @@ def validate_models(lake: Lake) -> None:
         track_run(run, new[name])
         stage.done(f"{name} {run.state}: {'; '.join(run.reasons)}")
         if run.state == "rejected":
-            alert(settings, f"{run.id} was rejected, and what is live stays: {'; '.join(run.reasons)}.")
+            alert(settings, f"{run.id} was rejected, so the live models are unchanged: {'; '.join(run.reasons)}.")
 
 
 def promote_models(lake: Lake) -> Release | None:
-    """Release the models that passed the gate, retire those that it turned out, and let the best one answer."""
+    """Release the models that passed the gate, retire those that it ruled out, and make the best one the default."""
     settings, stage = lake.settings, StageTimer("promote")
     with exclusive(settings, "gate"), manage_releases(settings, lake) as releases:
         discard_damaged_runs(lake)
@@ -65,8 +65,8 @@ def promote_models(lake: Lake) -> Release | None:
         for run in passed:
             models[run.model] = LiveModel(id=run.id, log_loss=run.measured("new", "log_loss"))
         retired = {model: reason for run in runs for model, reason in run.decision.get("retired", {}).items()}
-        # Only losses on one holdout compare, and the last decision had every model on it.
-        standings = {model: each for run in runs for model, each in run.decision.get("standings", {}).items()}
+        # Losses are only comparable on the same holdout, and the latest decision scored every model on one.
+        standings = {model: rank for run in runs for model, rank in run.decision.get("standings", {}).items()}
         for name, model in list(models.items()):
             if model.id in retired:
                 del models[name]
@@ -79,14 +79,14 @@ def promote_models(lake: Lake) -> Release | None:
         release = releases.promote(models) if is_changed else live
         for run in runs:
             run.state, run.decision = "promoted" if run in passed else run.state, {}
-        outgoing = training_runs(lake, TrainingRun.id.in_(retired))
-        for run in outgoing:
+        retired_runs = training_runs(lake, TrainingRun.id.in_(retired))
+        for run in retired_runs:
             run.state, run.reasons, run.decision = "retired", [retired[run.id]], {}
-        lake.ledger.save(*runs, *outgoing)
-    for run in outgoing:
+        lake.ledger.save(*runs, *retired_runs)
+    for run in retired_runs:
         if run.model in settings.training.models:
             alert(settings, f"{run.id} was retired, and {release.best_model} answers: {run.reasons[0]}.")
     if is_changed:
-        news = f"{' and '.join(run.model for run in passed)} went live; " if passed else ""
-        stage.done(f"{news}{release.best_model} answers in release {release.id}")
+        prefix = f"{' and '.join(run.model for run in passed)} went live; " if passed else ""
+        stage.done(f"{prefix}{release.best_model} answers in release {release.id}")
     return release

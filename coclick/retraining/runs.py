@@ -1,4 +1,4 @@
-"""Training a model on the newest samples: from the live one where that is safe, and otherwise afresh."""
+"""Training a model on the newest samples: warm-started from the live one if safe, otherwise from scratch."""
 
 import json
 import shlex
@@ -27,8 +27,8 @@ from coclick.utils.progress import StageTimer, log, pluralize
 from coclick.utils.times import UNIX_EPOCH
 
 # Settings that change where or when a model is trained, but not what it learns.
-NOT_LEARNED_FROM = {"models", "device", "launcher", "checkpoint_minutes", "full_every_days"}
-ASKED_FOR = "--full-retrain asked for it"
+OPERATIONAL_SETTINGS = {"models", "device", "launcher", "checkpoint_minutes", "full_every_days"}
+FULL_RETRAIN_REASON = "--full-retrain asked for it"  # stored in the ledger and compared later
 MAX_REJECTED = 2
 LINEAGE = "lineage.json"
 
@@ -39,19 +39,19 @@ def training_runs(lake: Lake, *conditions: sa.ColumnElement[bool]) -> list[Train
 
 
 def needs_training(days: list[date], name: str, live: Release | None) -> bool:
-    """A backfill that stops short of the live day has nothing newer to teach."""
+    """A backfill that ends before the live day has no newer data to train on."""
     return bool(days) and not (live and live.day > days[-1] and name in live.models)
 
 
 def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun, bool]:
     """The training run for the samples up to this day, and whether it has been done."""
     settings = lake.settings
-    learned = settings.training.model_dump(exclude=NOT_LEARNED_FROM)
-    inputs = digest(learned, settings.gate.model_dump(), lake.partitions["samples"][day].lineage_digest)
+    config = settings.training.model_dump(exclude=OPERATIONAL_SETTINGS)
+    inputs = digest(config, settings.gate.model_dump(), lake.partitions["samples"][day].lineage_digest)
     earlier = training_runs(lake, TrainingRun.model == name, TrainingRun.day == day)
     for last in earlier[-1:]:
-        # A full retrain stands for that day's ordinary one too.
-        is_same = last.inputs == inputs and (not full or last.fresh_because == ASKED_FOR)
+        # A full retrain also counts as that day's regular run.
+        is_same = last.inputs == inputs and (not full or last.fresh_because == FULL_RETRAIN_REASON)
         if is_same and not Lineage.model_validate(last.lineage).what_changed(lake, day):
             return last, True
     run_id = f"{name}.{day}.{digest(inputs, len(earlier))[:8]}{'.full' if full else ''}"
@@ -59,21 +59,21 @@ def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun,
 
 
 def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> TrainingRun:
-    """Train a model on the days' samples, unless that has been done. A killed run goes on from its checkpoint."""
+    """Train a model on the days' samples, unless that has been done. A killed run resumes from its checkpoint."""
     settings, stage = lake.settings, StageTimer(f"train {name}")
     with exclusive(settings, f"training-{name}"):
         run, is_done = plan_run(lake, days[-1], name, full)
         if is_done:
             return run
-        _abandon_others(lake, run)
+        _abandon_earlier_runs(lake, run)
         samples, live = samples_folder(settings, run), live_folders(settings)
-        run.fresh_because = ASKED_FOR if full else _why_fresh(lake, run, live.get(name))
+        run.fresh_because = FULL_RETRAIN_REASON if full else _from_scratch_reason(lake, run, live.get(name))
         parent = None if run.fresh_because else live[name]
         lineage = Lineage.of(lake, days, _lineage(lake, parent) if parent else None)
         run.lineage = lineage.model_dump(mode="json")
         try:
             if not any(partition.rows for partition in lake.select("page_views", days)):
-                raise CannotSplit("there are no page views, and a model must see what was shown and not clicked")
+                raise CannotSplit("there are no page views, and a model needs unclicked impressions as negatives")
             _export_unless_resumed(lake, days, run, parent, list(live.values()))
         except CannotSplit as reason:
             run.state, run.reasons = "skipped", [str(reason)]
@@ -90,7 +90,7 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
 
 
 def discard_damaged_runs(lake: Lake) -> None:
-    """A run that is not live yet is simply done again. The caller holds the gate's lock."""
+    """Drop damaged runs that are not live yet, so they are retrained. The caller holds the gate's lock."""
     for run in training_runs(lake, TrainingRun.state.in_(["trained", "passed"])):
         model, samples = model_folder(lake.settings, run.id), samples_folder(lake.settings, run)
         is_intact = is_model_readable(model)
@@ -107,14 +107,14 @@ def samples_folder(settings: Settings, run: TrainingRun) -> Path:
 
 
 def live_folders(settings: Settings) -> dict[str, Path]:
-    """Those that are not damaged."""
+    """The folders of the live models that are intact."""
     live, artifacts = live_release(settings), ArtifactStore(settings)
     folders = {name: artifacts.model(model.id) for name, model in (live.models if live else {}).items()}
     return {name: folder for name, folder in folders.items() if live and not artifacts.damaged(live, folder)}
 
 
-def _why_fresh(lake: Lake, run: TrainingRun, live: Path | None) -> str | None:
-    """Why the live model is no safe place to start from, or None if it is."""
+def _from_scratch_reason(lake: Lake, run: TrainingRun, live: Path | None) -> str | None:
+    """Why a warm start from the live model is unsafe, or None if it is safe."""
     if not live:
         return f"no {run.model} is live"
     settings, card = lake.settings, ModelCard.load(live)
@@ -122,11 +122,11 @@ def _why_fresh(lake: Lake, run: TrainingRun, live: Path | None) -> str | None:
         return "training.network has changed"
     if change := _lineage(lake, live).what_changed(lake, run.day):
         return change
-    judged = training_runs(lake, TrainingRun.model == run.model, TrainingRun.state != "skipped")
-    if sum(each.state == "rejected" and not each.fresh_because for each in judged[-MAX_REJECTED:]) == MAX_REJECTED:
+    past_runs = training_runs(lake, TrainingRun.model == run.model, TrainingRun.state != "skipped")
+    if sum(past.state == "rejected" and not past.fresh_because for past in past_runs[-MAX_REJECTED:]) == MAX_REJECTED:
         return f"the last {MAX_REJECTED} warm starts were rejected"
-    # A fresh model that was rejected has shown that the live one is not behind.
-    age = (run.day - max([card.fresh_on, *(each.day for each in judged if each.fresh_because)])).days
+    # A rejected full retrain also resets the age, since it showed that the live model is not behind.
+    age = (run.day - max([card.fresh_on, *(past.day for past in past_runs if past.fresh_because)])).days
     if age >= (settings.training.full_every_days or age + 1):
         return f"the last full training was {pluralize(age, 'day')} ago"
     return None
@@ -138,7 +138,7 @@ def _lineage(lake: Lake, model: Path) -> Lineage:
 
 
 def _export_unless_resumed(
-    lake: Lake, days: list[date], run: TrainingRun, parent: Path | None, rivals: list[Path]
+    lake: Lake, days: list[date], run: TrainingRun, parent: Path | None, live_models: list[Path]
 ) -> None:
     """A killed run keeps its samples and its checkpoint, unless those samples have been corrected since."""
     samples = samples_folder(lake.settings, run)
@@ -148,16 +148,16 @@ def _export_unless_resumed(
             run.lineage = lineage.model_dump(mode="json")
             return
     shutil.rmtree(model_folder(lake.settings, run.id), ignore_errors=True)
-    seen = max((ModelCard.load(folder).seen_until for folder in rivals), default=UNIX_EPOCH)
+    seen = max((ModelCard.load(folder).seen_until for folder in live_models), default=UNIX_EPOCH)
     export_samples(lake, days, samples, run.model, parent, seen)
     write_file(samples / LINEAGE, json.dumps(run.lineage).encode())
 
 
-def _abandon_others(lake: Lake, run: TrainingRun) -> None:
-    """Clear what was left of earlier runs of the model that were killed before their verdict."""
+def _abandon_earlier_runs(lake: Lake, run: TrainingRun) -> None:
+    """Clean up the model's earlier runs that were killed before validation."""
     with exclusive(lake.settings, "gate"):
         for earlier in training_runs(lake, TrainingRun.model == run.model, TrainingRun.state == "trained"):
-            earlier.state, earlier.reasons = "skipped", [f"{run.id} took its place before it was judged"]
+            earlier.state, earlier.reasons = "skipped", [f"{run.id} superseded it before it was validated"]
             lake.ledger.save(earlier)
     for samples in samples_folder(lake.settings, run).parent.glob(f"{run.model}.*"):
         if samples.name != run.id:
@@ -171,24 +171,24 @@ def _fit(settings: Settings, samples: Path, destination: Path) -> ModelCard:
         from coclick.training.trainer import train
 
         folder = SampleFolder.open(samples)
-        # A resumed run keeps its samples, but the device may be just what the operator has repaired.
+        # A resumed run keeps its samples, but uses the current device setting, which may be the fix.
         folder.manifest.training = folder.manifest.training.model_copy(update={"device": settings.training.device})
         # One model uses every core, so two at once would only be slower.
         with exclusive(settings, "training"):
             return train(folder, destination)
 
     destination.mkdir(parents=True, exist_ok=True)
-    words = [
-        word.replace("{samples}", str(samples)).replace("{model}", str(destination))
-        for word in settings.training.launcher
+    command = [
+        argument.replace("{samples}", str(samples)).replace("{model}", str(destination))
+        for argument in settings.training.launcher
     ]
     try:
-        subprocess.run(words, cwd=settings.home, stdin=subprocess.DEVNULL, check=True)
+        subprocess.run(command, cwd=settings.home, stdin=subprocess.DEVNULL, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
         cause = error.strerror if isinstance(error, OSError) else f"exit status {error.returncode}"
         raise CoclickError(
-            f"training.launcher failed ({cause}): {shlex.quote(words[0])}. Fix it, and run again."
+            f"training.launcher failed ({cause}): {shlex.quote(command[0])}. Fix it, and run again."
         ) from None
     if not (destination / CARD).exists():
-        raise CoclickError(f"training.launcher left no model in {destination}. It must bring {{model}} back there.")
+        raise CoclickError(f"training.launcher left no model in {destination}. It must copy {{model}} back there.")
     return ModelCard.load(destination)

@@ -1,4 +1,4 @@
-"""Laying samples out as the folder that a training job reads."""
+"""Exporting samples to the folder that a training job reads."""
 
 import os
 import shutil
@@ -29,9 +29,9 @@ def export_samples(
     seen: datetime = UNIX_EPOCH,
     share: float | None = None,
 ) -> SampleFolder:
-    """Link the days' files into `root`, which costs no space and keeps them while the lake moves on.
+    """Hard-link the days' files into `root`, which takes no space and keeps them if the lake replaces them.
 
-    Learning begins where the parent's ended, and the holdout after what any compared model has `seen`.
+    Training data starts where the parent's ended. The holdout starts after `seen`, the latest any compared model saw.
     """
     settings = lake.settings
     days = days[-settings.training.days :]
@@ -49,17 +49,17 @@ def export_samples(
         SampleDay(day=day, samples=link("samples", day), items=link("item_features", day - timedelta(days=1)))
         for day in days
     ]
-    # The last day's last pages may yet be clicked after midnight.
+    # The last day's last pages may still be clicked after midnight.
     settled = settings.end_of(days[-1]) - timedelta(minutes=settings.features.attribution_minutes)
     card = ModelCard.load(parent) if parent else None
     start = card.seen_until if card else UNIX_EPOCH
     split = split_pages(root, linked, settled, share or settings.gate.holdout, seen=seen, start=start)
-    learned = [day for day in linked if settings.end_of(day.day) > start]
-    # On sparse logs replay never helps, so it is tried only now and then unless the parent gained by a second epoch.
+    unseen = [day for day in linked if settings.end_of(day.day) > start]
+    # On sparse logs replay never helps, so try it only occasionally unless a second epoch improved the parent.
     is_due = card is not None and (card.kept_epoch > 1 or (days[-1] - card.fresh_on).days % REPLAY_EVERY_DAYS == 1)
     replays = is_due and settings.training.epochs > 1
-    replayed = _draw_days(root, linked[: -len(learned)], REPLAYED_ROWS * replays)
-    needed = [day for day in linked if day in learned or day in replayed]
+    replayed = _draw_days(root, linked[: -len(unseen)], REPLAYED_ROWS * replays)
+    needed = [day for day in linked if day in unseen or day in replayed]
 
     counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
     before_holdout = chunks(root, counted, Period(start=UNIX_EPOCH, end=split.holdout.start))
@@ -78,7 +78,7 @@ def export_samples(
         base_rates=rates,
         replays=replays,
         features=settings.features,
-        # The launcher's words may hold a host or a secret, and this is copied into the model.
+        # The launcher command may contain a host or a secret, and the manifest is copied into the model.
         training=settings.training.model_copy(update={"launcher": []}),
     )
     folder = SampleFolder(root, manifest)
@@ -87,7 +87,7 @@ def export_samples(
 
 
 def _draw_days(root: Path, days: list[SampleDay], rows: int) -> list[SampleDay]:
-    """At random, until they have so many rows."""
+    """Draw days at random until they hold at least `rows` rows."""
     drawn = []
     for day in Random(str(days[-1].day)).sample(days, len(days)) if days else ():
         if rows > 0:
@@ -97,15 +97,15 @@ def _draw_days(root: Path, days: list[SampleDay], rows: int) -> list[SampleDay]:
 
 
 def _restate_attributes(lake: Lake, root: Path, days: list[SampleDay]) -> None:
-    """Give every day's attributes the names and units of the day after the last, which models will be served with."""
+    """Convert all attributes to the names and units of the day after the last, which models will be served with."""
     for log, entity in {"items": "item", "users": "user"}.items():
-        for coming in visible_snapshot(lake, log, days[-1].day + timedelta(days=1)):
+        for upcoming in visible_snapshot(lake, log, days[-1].day + timedelta(days=1)):
             snapshots = {day.day: visible_snapshot(lake, log, day.day)[0] for day in days}
-            if others := {each.version: each for each in snapshots.values() if each.version != coming.version}:
-                after = attribute_drift.profile(lake, coming, log)
+            if others := {old.version: old for old in snapshots.values() if old.version != upcoming.version}:
+                after = attribute_drift.profile(lake, upcoming, log)
                 changes = {
-                    version: attribute_drift.changes(attribute_drift.profile(lake, each, log), after)
-                    for version, each in others.items()
+                    version: attribute_drift.changes(attribute_drift.profile(lake, old, log), after)
+                    for version, old in others.items()
                 }
                 for day in days:
                     for name in day.items if entity == "item" else day.samples:

@@ -1,4 +1,4 @@
-"""Copying a judged training run to MLflow, where MLFLOW_TRACKING_URI is set."""
+"""Logging a validated training run to MLflow, if MLFLOW_TRACKING_URI is set."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from coclick.utils.progress import log
 
 
 def track_run(run: TrainingRun, model: Path) -> None:
-    """The ledger has the run already, so a tracking server that is down holds no model back."""
+    """The ledger has the run already, so a tracking server outage must not block the model."""
     if not os.environ.get("MLFLOW_TRACKING_URI"):
         return
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -36,6 +36,6 @@ def _log(run: TrainingRun, model: Path) -> None:
                 mlflow.log_metric("validation_loss", loss, step=epoch)
         for role in ("new", "live", "baseline"):
             measured = run.metrics.get("slices", {}).get("all", {}).get(role, {})
-            mlflow.log_metrics({f"{role}.{name}": each["value"] for name, each in measured.items() if each})
+            mlflow.log_metrics({f"{role}.{name}": score["value"] for name, score in measured.items() if score})
         mlflow.log_dict(run.metrics, "gate.json")
         mlflow.log_artifacts(str(model), "model")

@@ -35,7 +35,7 @@ cut_offs AS (
     LEFT JOIN (FROM clicks_by_page WHERE page_day = $day) USING (request_id)
 ),
 
-reaching_back AS (
+lookback_steps AS (
     SELECT request_id, cut_offs.user_id, cut_off, unnest(range(step, greatest(0, step - $pages), -1)) AS step
     FROM cut_offs
     ASOF JOIN (SELECT user_id, event_time, max(step) AS step FROM seen GROUP BY ALL) AS steps
@@ -48,7 +48,7 @@ earlier AS (
         list(item_ids ORDER BY step DESC) AS earlier_items,
         list([coalesce(clicked_at[item_id] < cut_off, false) FOR item_id IN item_ids] ORDER BY step DESC)
             AS earlier_clicks
-    FROM reaching_back
+    FROM lookback_steps
     INNER JOIN seen USING (user_id, step)
     GROUP BY request_id
 )

@@ -1,29 +1,29 @@
--- What came of one test's answers, for each user. A page is in the test if an answer names its request or, for
--- answers that name none, if its user got one within the attribution time.
-WITH mine AS (
+-- Per-user outcomes of one A/B test. A page is in the test if a logged response has its request id or, for responses
+-- without one, if its user got a response within the attribution window.
+WITH responses AS (
     SELECT DISTINCT user_id, request_id, event_time, arm, model FROM answers WHERE test = $test
 ),
 
 shown AS (
     SELECT day, request_id, user_id, event_time, len(labels) AS impressions, list_sum(labels::INTEGER[]) AS clicks
     FROM samples
-    SEMI JOIN mine USING (user_id)
+    SEMI JOIN responses USING (user_id)
 ),
 
-answered AS (
+test_pages AS (
     SELECT shown.*, arm, model
     FROM shown
-    INNER JOIN mine USING (user_id, request_id)
-    WHERE shown.event_time BETWEEN mine.event_time - INTERVAL 12 HOUR AND mine.event_time + INTERVAL 12 HOUR
+    INNER JOIN responses USING (user_id, request_id)
+    WHERE shown.event_time BETWEEN responses.event_time - INTERVAL 12 HOUR AND responses.event_time + INTERVAL 12 HOUR
     UNION ALL
     SELECT shown.*, arm, model
     FROM shown
-    ASOF JOIN (FROM mine WHERE request_id IS NULL) AS unnamed
-        ON shown.user_id = unnamed.user_id AND shown.event_time + INTERVAL 1 MINUTE >= unnamed.event_time
-    WHERE shown.event_time <= unnamed.event_time + to_minutes($attribution_minutes)
+    ASOF JOIN (FROM responses WHERE request_id IS NULL) AS no_request
+        ON shown.user_id = no_request.user_id AND shown.event_time + INTERVAL 1 MINUTE >= no_request.event_time
+    WHERE shown.event_time <= no_request.event_time + to_minutes($attribution_minutes)
 ),
 
-takings AS (
+page_revenue AS (
     SELECT page_day AS day, page_id AS request_id, sum(revenue) AS revenue, sum(order_value) AS order_value
     FROM behaviour
     INNER JOIN clicks
@@ -45,6 +45,6 @@ SELECT
     sum(clicks)::DOUBLE AS clicks,
     sum(revenue) AS revenue,
     sum(order_value) AS order_value
-FROM (SELECT DISTINCT * FROM answered)
-LEFT JOIN takings USING (day, request_id)
+FROM (SELECT DISTINCT * FROM test_pages)
+LEFT JOIN page_revenue USING (day, request_id)
 GROUP BY arm, model, user_id

@@ -1,4 +1,4 @@
--- The sample that each lookup would have become, had it been a page of one item. All clicks since its release count
+-- The sample that each lookup would produce if it were a page of one item. All clicks since its release count
 -- as today's, and none as a click on that page.
 WITH pages AS (
     SELECT

@@ -1,4 +1,4 @@
--- For each day: how much of its clicking the day before's graph covered, and how much of that graph it replaced.
+-- For each day: the share of its clicks that the previous day's graph covered, and the share of that graph replaced.
 WITH nodes AS (
     SELECT day, item_id, count(*) AS degree FROM neighbors GROUP BY day, item_id
 ),

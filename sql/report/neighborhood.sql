@@ -1,4 +1,4 @@
--- An item's neighbours, the heaviest few of theirs, and the edges among the first.
+-- An item's neighbours, their top few neighbours, and the edges within the first hop.
 WITH first_hop AS (
     SELECT item_id, neighbor_id, weight, rank FROM neighbors WHERE item_id = $item AND rank <= $first
 )

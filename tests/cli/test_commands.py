@@ -13,20 +13,20 @@ def coclick(*arguments, **options):
 
 
 def output(home, *arguments):
-    done = coclick(*arguments, cwd=home.path)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    result = coclick(*arguments, cwd=home.path)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def test_init_then_run_needs_no_edits(tmp_path):
     logs = Home(tmp_path / "it's").with_example()
-    logs.write("clicks/stray.csv", "user_id,item_id,event_time\nu,A,2015-01-01T00:00:00Z")
+    logs.write("clicks/outlier.csv", "user_id,item_id,event_time\nu,A,2015-01-01T00:00:00Z")
     before = sorted(logs.logs.rglob("*"))
     assert coclick("init", tmp_path / "home", "--logs", logs.logs).returncode == 0
     home = Home(tmp_path / "home")
 
     assert "features of 2026-03-02; item_ctr answers" in output(home, "run")
-    assert "too small to judge" in output(home, "status")
+    assert "too small to evaluate" in output(home, "status")
     assert json.loads(output(home, "status", "--json"))["release"]["day"] == "2026-03-02"
     assert json.loads(output(home, "sql", "SELECT max(day) AS day, sum(label) AS n FROM samples", "--json")) == [
         {"day": "2026-03-02", "n": 13}
@@ -43,7 +43,7 @@ def test_rank_prints_probabilities(live_shop):
     assert (ranked["model"], len(ranked["scores"])) == ("gin", 2)
 
 
-def test_a_run_with_nothing_to_do_changes_nothing_and_loads_nothing_slow(live_shop):
+def test_a_no_op_run_changes_nothing_and_imports_nothing_slow(live_shop):
     before = live_shop.stored()
     script = """
 import sys
@@ -73,10 +73,10 @@ print({"torch", "feast", "great_expectations"} & set(sys.modules))"""
         (["demo", "."], "not empty"),
     ],
 )
-def test_a_failure_is_one_message(home, arguments, cause):
-    done = coclick(*arguments, cwd=home.path)
-    assert (done.returncode, done.stdout) == (1, "")
-    (message,) = done.stderr.splitlines()
+def test_a_failure_prints_one_line(home, arguments, cause):
+    result = coclick(*arguments, cwd=home.path)
+    assert (result.returncode, result.stdout) == (1, "")
+    (message,) = result.stderr.splitlines()
     assert cause in message
 
 

@@ -1,6 +1,6 @@
 """The DAGs under a real Airflow, beside PostgreSQL, Redis and the server, as docker-compose.yml arranges them.
 
-The tests that take `stack` tell one story, in order.
+The tests that take `stack` share its state, and must run in order.
 """
 
 import json
@@ -29,11 +29,11 @@ pytestmark = pytest.mark.slow
 
 LONG = bool(os.environ.get("LONG_TESTS"))
 SETTINGS = {**QUICK, "training__models": ["dnn"], "logs__grace_minutes": 0}
-THEIR_DAG = """
+DOWNSTREAM_DAG = """
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset
 
-with DAG("theirs", schedule=[Asset("coclick_release")]):
+with DAG("downstream", schedule=[Asset("coclick_release")]):
     EmptyOperator(task_id="follow")
 """
 
@@ -50,7 +50,7 @@ def stack(tmp_path_factory, webhook):
     )
     with Stack(home, tmp_path_factory.mktemp("stack")) as stack:
         (home.path / "airflow/dags").mkdir(parents=True)
-        (home.path / "airflow/dags/theirs.py").write_text(THEIR_DAG)
+        (home.path / "airflow/dags/downstream.py").write_text(DOWNSTREAM_DAG)
         stack.up()
         ((key,),) = wait_until(lambda: stack.rows("SELECT min(partition_key) FROM dag_run HAVING count(*) > 0"))
         stack.last_night, stack.delivered = datetime.fromisoformat(key).date(), []
@@ -77,7 +77,7 @@ def wait_for_retraining(stack):
 
 
 def backfill(stack, count, *options):
-    """Deliver and backfill the days before the earliest so far, and give the last of them."""
+    """Deliver and backfill the days before the earliest so far, and return the last of them."""
     last = min([stack.last_night, *stack.delivered]) - timedelta(days=1)
     deliver(stack, [last - timedelta(days=back) for back in range(count)])
     dates = ["--from-date", str(min(stack.delivered)), "--to-date", f"{last}T23:59"]
@@ -90,16 +90,16 @@ def live(stack):
     return json.loads(stack.coclick("status", "--json"))["release"]
 
 
-def assert_tables_equal_those_of_a_run(stack, folder):
+def assert_tables_match_a_cli_run(stack, folder):
     shutil.copytree(stack.home.logs, folder / "logs")
     tables = Lake(Home(folder).configure(**SETTINGS).run().settings).partitions
-    expected = {(table, day, each.version) for table in tables for day, each in tables[table].items()}
+    expected = {(table, day, part.version) for table in tables for day, part in tables[table].items()}
     assert set(stack.rows('SELECT "table", day, version FROM partitions', "coclick")) ^ expected == set()
 
 
-def test_a_file_of_a_few_lines_gives_the_dags_their_settings_and_imports_nothing_slow(home):
+def test_the_dag_file_applies_the_settings_and_imports_nothing_slow(home):
     home.configure(
-        airflow__retries=5, airflow__training_queue="gpu", airflow__training_pool="cards", airflow__emails=["a@b.test"]
+        airflow__retries=5, airflow__training_queue="gpu", airflow__training_pool="gpus", airflow__emails=["a@b.test"]
     )
     script = f"""{DAG_FILE.format(home=str(home.path))}
 import sys
@@ -107,13 +107,13 @@ assert not {{"torch", "feast", "duckdb", "great_expectations"}} & set(sys.module
 assert ingest.timetable.expression == "1 1 * * *"
 tasks = [task for dag in (ingest, features, retrain) for task in dag.tasks]
 assert all(task.doc_md and task.execution_timeout and (task.retries, task.email) == (5, ["a@b.test"]) for task in tasks)
-print(*(task.task_id for task in tasks if (task.queue, task.pool) == ("gpu", "cards")))"""
+print(*(task.task_id for task in tasks if (task.queue, task.pool) == ("gpu", "gpus")))"""
     environment = os.environ | {"AIRFLOW_HOME": str(home.path / "airflow")}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert printed.endswith("train_gin train_dcin\n")
 
 
-def test_compose_opens_loopback_alone_and_has_no_password_of_its_own(home):
+def test_compose_binds_only_loopback_and_has_no_default_passwords(home):
     services = yaml.safe_load(compose_text(dot_env(home)))["services"]
     assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service.get("ports", []))
     assert all("healthcheck" in service for service in services.values())
@@ -145,7 +145,7 @@ def test_a_backfill_in_parallel_retrains_once(stack):
 def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
     deliver(stack, [day := stack.last_night])
     wait_for_retraining(stack)
-    assert_tables_equal_those_of_a_run(stack, tmp_path)
+    assert_tables_match_a_cli_run(stack, tmp_path)
 
     events = [
         extra for (extra,) in stack.rows(f"SELECT extra FROM asset_event WHERE partition_key = '{day}' ORDER BY id")
@@ -154,19 +154,19 @@ def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
     request = {"user": "u1", "items": ["i1", "i2"]}
     ranked = stack.post("8000", "/v1/rank", request, stack.variables["SERVING_TOKEN"])
     assert (ranked["release"]["day"], len(ranked["scores"])) == (str(day), 2)
-    wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'theirs' AND state = 'success'")
+    wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'downstream' AND state = 'success'")
 
 
 @pytest.mark.skipif(not LONG, reason="set LONG_TESTS")
-def test_a_backfill_of_earlier_days_moves_nothing_back(stack, tmp_path):
+def test_a_backfill_of_earlier_days_never_releases_an_older_day(stack, tmp_path):
     trained = len(stack.rows("SELECT id FROM training_runs", "coclick"))
     backfill(stack, 5, "--run-backwards")
-    assert_tables_equal_those_of_a_run(stack, tmp_path)
+    assert_tables_match_a_cli_run(stack, tmp_path)
     released = [day for (day,) in stack.rows("SELECT manifest ->> 'day' FROM releases ORDER BY released_at", "coclick")]
     assert released == sorted(released) and len(stack.rows("SELECT id FROM training_runs", "coclick")) <= trained + 1
 
 
-def test_a_passing_fault_is_retried_and_a_bad_day_is_reported_at_once(stack, webhook):
+def test_a_transient_failure_is_retried_and_a_bad_day_alerts_without_retry(stack, webhook):
     day = date.fromisoformat(min(stack.home.logs.glob("clicks/*")).stem) - timedelta(days=1)
     stack.home.write(f"clicks/{day}.csv", "request_id,user_id,event_time,item_id\n")
     before = live(stack), stack.rows("SELECT count(*) FROM asset_event")
@@ -201,11 +201,11 @@ def test_the_days_before_one_that_fails_go_live(stack):
     assert stack.rows("SELECT state FROM dag_run WHERE run_id = 'first'") == [("failed",)]
 
 
-def test_airflow_opens_one_port_asks_for_a_password_logs_none_and_stops_whole(stack):
+def test_airflow_opens_one_port_requires_a_password_logs_no_secret_and_stops_cleanly(stack):
     airflow = psutil.Process(stack.processes["airflow"].pid)
-    family = airflow.children(recursive=True)
-    pids = {process.pid for process in family}
-    listening = {each.laddr for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"}
+    children = airflow.children(recursive=True)
+    pids = {process.pid for process in children}
+    listening = {sock.laddr for sock in psutil.net_connections() if sock.pid in pids and sock.status == "LISTEN"}
     assert listening == {("127.0.0.1", int(stack.ports["8080"]))}
     assert "running already" in stack.exec("airflow", "coclick", "airflow").stderr
 
@@ -219,4 +219,4 @@ def test_airflow_opens_one_port_asks_for_a_password_logs_none_and_stops_whole(st
 
     airflow.terminate()
     assert stack.processes["airflow"].wait(30) == 0
-    assert [each for each in family if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+    assert [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE] == []

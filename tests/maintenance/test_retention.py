@@ -21,14 +21,14 @@ AT_ONCE = {"retention__replaced_hours": 0, "retention__generation_minutes": 0}
 USER = "jo@example.com"
 
 
-def test_old_days_go_and_what_stays_is_what_a_full_lake_has(home, tmp_path):
+def test_old_days_expire_and_the_rest_match_a_full_lake(home, tmp_path):
     full = Home(tmp_path / "full").configure(**SHORT)
     home.configure(**SHORT, **AT_ONCE, retention__lake_days=1).write("items/2026-03-01.csv", "item_id,brand\nA,x")
     full.write("items/2026-03-01.csv", "item_id,brand\nA,x")
     for days in (range(1, 9), [9]):
-        for each in (home, full):
+        for target in (home, full):
             for day in days:
-                each.write_day(day, items="ABCDEFGHIJK"[day:][:2] + "A")
+                target.write_day(day, items="ABCDEFGHIJK"[day:][:2] + "A")
         home.run("publish")
     assert home.versions().items() <= full.run().versions().items()
     assert [(day["day"], day["state"]) for day in home.status()["days"]] == [
@@ -40,17 +40,17 @@ def test_old_days_go_and_what_stays_is_what_a_full_lake_has(home, tmp_path):
     built = home.build_times()
     home.write_day(2, items="XYZ")
     assert home.run("publish").build_times() == built
-    with pytest.raises(CoclickError, match="first day that can be is 2026-03-09"):
+    with pytest.raises(CoclickError, match="first day that can be rebuilt is 2026-03-09"):
         home.run(days=[march(8)])
     with pytest.raises(CoclickError, match=r"graph\.days"):
         home.configure(**SHORT | {"graph__days": 7}).run()
 
 
-ANY_MODEL = {"gate__margin": 1, "gate__ranking_margin": 1}
+LENIENT_GATE = {"gate__margin": 1, "gate__ranking_margin": 1}
 
 
-def test_old_models_go_unless_a_rollback_needs_them(shop):
-    shop.configure(**QUICK, **AT_ONCE, retention__model_days=1, training__models=["dnn"], **ANY_MODEL)
+def test_old_models_expire_unless_a_rollback_needs_them(shop):
+    shop.configure(**QUICK, **AT_ONCE, retention__model_days=1, training__models=["dnn"], **LENIENT_GATE)
     for day in (5, 6, 7):
         replace(SMALL_SHOP, days=day).write(shop.logs, march(day))
         shop.run(None)
@@ -62,24 +62,24 @@ def test_old_models_go_unless_a_rollback_needs_them(shop):
 
 def test_only_scratch_folders_that_no_process_uses_are_cleared(home):
     with scratch_folder(home.settings.home) as used:
-        (left := used.with_name("left")).mkdir()
+        (leftover := used.with_name("left")).mkdir()
         clear_scratch(home.settings.home)
-        assert used.exists() and not left.exists()
+        assert used.exists() and not leftover.exists()
 
 
-def places_of(user, home):
-    """Every file of the home that holds the id, and Redis if it does."""
+def locations_of(user, home):
+    """The top-level files and folders of the home that contain the id, plus "redis" if Redis does."""
 
     def content(path):
         return str(pq.read_table(path).to_pylist()).encode() if path.suffix == ".parquet" else path.read_bytes()
 
     files = [path for path in home.path.rglob("*") if path.is_file() and not path.is_relative_to(home.logs)]
-    found = {path.relative_to(home.path).parts[0] for path in files if user.encode() in content(path)}
+    folders = {path.relative_to(home.path).parts[0] for path in files if user.encode() in content(path)}
     url = home.settings.online_store
-    return found | ({"redis"} if url and redis.Redis.from_url(url.get_secret_value()).keys(f"*{user}*") else set())
+    return folders | ({"redis"} if url and redis.Redis.from_url(url.get_secret_value()).keys(f"*{user}*") else set())
 
 
-def test_a_forgotten_user_is_nowhere_and_does_not_come_back(home, each_store):
+def test_a_forgotten_user_is_erased_everywhere_and_stays_erased(home, each_store):
     home.configure(**QUICK, training__models=["dnn"], gate__margin=1, gate__calibration=1, serving__parity_sample=1)
     replace(SMALL_SHOP, days=2).write(home.logs, march(2))
     for path in home.logs.glob("*/*.csv"):
@@ -92,19 +92,19 @@ def test_a_forgotten_user_is_nowhere_and_does_not_come_back(home, each_store):
     assert client.rank(USER, ["i1"]).scores != client.rank("stranger", ["i1"]).scores
     client.flush()
     steps.audit(home.settings)
-    assert places_of(USER, home) >= {"lake", "releases", "served"}
+    assert locations_of(USER, home) >= {"lake", "releases", "served"}
 
     rows, models = forget(home.settings, [USER])
-    assert (places_of(USER, home), rows > 100, models) == (set(), True, 1)
+    assert (locations_of(USER, home), rows > 100, models) == (set(), True, 1)
     assert not client.lookup(USER).user.known
     assert client.rank(USER, ["i1"]).scores == client.rank("stranger", ["i1"]).scores
     assert client.rank("u2", ["i1"]).scores == other
 
     client.flush()
     home.run(None, days=[march(1), march(2)], reingest=True)
-    assert places_of(USER, home) <= {"events.db-wal", "events.db"}
+    assert locations_of(USER, home) <= {"events.db-wal", "events.db"}
     assert sorted(home.rows("SELECT record FROM quarantine")) == [(ERASED,), ("u2,,2026-03-02T10:00Z",)]
-    assert all(model_folder(home.settings, each["id"]).exists() for each in home.status()["release"]["models"].values())
+    assert all(model_folder(home.settings, live["id"]).exists() for live in home.status()["release"]["models"].values())
 
 
 @pytest.mark.parametrize(
@@ -117,5 +117,5 @@ def test_a_forgotten_user_is_nowhere_and_does_not_come_back(home, each_store):
         ('a"b', 'r1,"a""b"', True),
     ],
 )
-def test_a_quarantined_record_names_a_user_however_it_spells_them(user, record, is_named):
+def test_a_user_is_found_in_a_quarantined_record_however_the_id_is_escaped(user, record, is_named):
     assert ForgottenUsers(Forgotten.spellings(user)).is_named_in(record) == is_named

@@ -22,7 +22,7 @@ from tests.support.homes import march
 AB = {"serving__ab__name": "first", "serving__ab__control": "gin", "serving__ab__treatment": "dcin"}
 
 
-def test_parity_names_the_features_that_differ_and_waits_for_live_clicks_logs(home, each_store):
+def test_parity_reports_differing_features_and_waits_for_the_logs_of_live_clicks(home, each_store):
     home.configure(features__freshness="realtime", serving__parity_sample=1).write_day(1)
     client, noon = Client(home.run("publish").path), datetime(2026, 3, 2, 12, tzinfo=UTC)
     # u0's clicks are sent as they happen, and u1's are not.
@@ -45,7 +45,7 @@ def test_parity_names_the_features_that_differ_and_waits_for_live_clicks_logs(ho
     assert delays[0]["minutes_after_midnight"] - delays[1]["minutes_after_midnight"] == pytest.approx(24 * 60, abs=2)
 
 
-def test_the_split_is_stable_even_and_new_for_each_test():
+def test_the_split_is_stable_proportional_and_independent_between_tests():
     users = [f"u{number}" for number in range(20_000)]
     first, second = (AbTest(name=name, control="gin", treatment="dcin", share=0.2) for name in ("first", "second"))
     treated = [{user for user in users if arm_of(test, user) == "dcin"} for test in (first, second)]
@@ -54,12 +54,12 @@ def test_the_split_is_stable_even_and_new_for_each_test():
     assert sorted(treated[0])[:3] == ["u0", "u10002", "u10003"]  # an upgrade must not move users between arms
 
 
-def test_the_lift_is_that_of_the_pages_that_each_model_answered(shop):
+def test_lift_is_measured_on_the_pages_that_each_model_ranked(shop):
     client = Client(shop.configure(**QUICK, **AB, checks__min_volume=0).path)
     at, views, clicks, users = datetime(2026, 3, 5, 10, tzinfo=UTC), [], [], {"gin": 0, "dcin": 0}
     for number in range(200):
         user, request = f"u{number}", f"r{number}"
-        # Half of the answers name their request. The evening's pages were not ranked by Coclick.
+        # Half of the responses carry a request id. The evening's pages were not ranked by Coclick.
         ranked = client.rank(user, ["i1", "i2"], at=at, request_id=request if number % 2 else None)
         assert ranked.ab_test == "first"
         users[ranked.model] += 1
@@ -77,7 +77,7 @@ def test_the_lift_is_that_of_the_pages_that_each_model_answered(shop):
 
     (test,) = ab_tests(Lake(shop.settings))
     assert {arm["model"]: arm["users"] for arm in test["arms"].values()} == users
-    assert {name: [each[part]["value"] for part in each] for name, each in test["metrics"].items()} == {
+    assert {name: [metric[part]["value"] for part in metric] for name, metric in test["metrics"].items()} == {
         "ctr": [0.25, 0.5, 1],
         "revenue_per_thousand": [125, 250, 1],
         "order_value_per_user": [10, 20, 1],
@@ -86,7 +86,7 @@ def test_the_lift_is_that_of_the_pages_that_each_model_answered(shop):
     assert json.loads(shop.start("ab", "--json").communicate()[0])[0]["last_day"] == "2026-03-05"
 
 
-def test_intervals_cover_no_lift_95_times_in_100_although_users_differ():
+def test_aa_test_intervals_have_95_percent_coverage_with_heterogeneous_users():
     random, covered = np.random.default_rng(0), 0
     for _ in range(400):
         impressions = random.geometric(0.02, 600)

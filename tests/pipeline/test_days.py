@@ -38,27 +38,27 @@ def rebuilt_by(home, **options):
     return {key for key in after if before.get(key) != after[key]}
 
 
-def spoil_clicks(home, change):
+def corrupt_clicks(home, change):
     path = home.logs / "clicks/2026-03-02.csv"
     header, *rows = path.read_text().splitlines()
     path.write_text("\n".join([header, *change(rows)]))
 
 
-FAULTS = {
-    "no clicks": lambda home: spoil_clicks(home, lambda rows: []),
-    "in quarantine": lambda home: spoil_clicks(home, lambda rows: [row[:-1] for row in rows]),
+BAD_DAYS = {
+    "no clicks": lambda home: corrupt_clicks(home, lambda rows: []),
+    "in quarantine": lambda home: corrupt_clicks(home, lambda rows: [row[:-1] for row in rows]),
     "are usual": lambda home: home.write_day(2, pages=6),
-    "name a page": lambda home: spoil_clicks(home, lambda rows: [f"x{row}" for row in rows]),
+    "name a page": lambda home: corrupt_clicks(home, lambda rows: [f"x{row}" for row in rows]),
     "no page_views": lambda home: [
         home.write(f"{log}/2026-03-02.csv", f"{CLICKS},position") for log in ("clicks", "page_views")
     ],
 }
 
 
-@pytest.mark.parametrize("cause", FAULTS)
+@pytest.mark.parametrize("cause", BAD_DAYS)
 def test_a_bad_day_stops_there_and_yesterday_goes_live(home, cause):
     write_days(home, 1, 2, 3, pages=60)
-    FAULTS[cause](home)
+    BAD_DAYS[cause](home)
     with pytest.raises(CoclickError, match=f"2026-03-02 failed its checks: .*{cause}"):
         home.run("publish")
     assert states(home)[:2] == ["built", "failed"]
@@ -82,7 +82,7 @@ def test_a_gap_stops_the_run_until_it_is_accepted(home):
     assert home.rows("SELECT DISTINCT history FROM samples WHERE day = '2026-03-03'") == [(["B", "A"],)]
 
 
-def test_a_lasting_fall_in_traffic_becomes_usual_once_accepted(home):
+def test_a_lasting_traffic_drop_becomes_the_baseline_once_accepted(home):
     write_days(write_days(home, 1, pages=200), 2, 3, pages=20)
     with pytest.raises(CoclickError, match="are usual"):
         home.run()
@@ -107,22 +107,22 @@ def test_an_unfinished_day_is_stored_but_not_built(home):
 
 
 def test_logs_are_waited_for_until_the_deadline(home):
-    def are_in(day, can_wait=True):
+    def arrived(day, can_wait=True):
         return logs_have_arrived(home.settings, march(day), can_wait)
 
-    assert not are_in(1)
-    assert write_days(home, 1) and are_in(1) and not are_in(2)
+    assert not arrived(1)
+    assert write_days(home, 1) and arrived(1) and not arrived(2)
     with pytest.raises(CoclickError, match="no logs for 2026-03-02"):
-        are_in(2, can_wait=False)
+        arrived(2, can_wait=False)
     (write_days(home, 2).logs / "page_views/2026-03-02.csv").unlink()
-    assert not are_in(2) and are_in(2, can_wait=False)
+    assert not arrived(2) and arrived(2, can_wait=False)
 
     write_days(home, 2).configure(logs__marker="{day}.done")
-    assert not are_in(2)
+    assert not arrived(2)
     with pytest.raises(CoclickError, match="must be there"):
-        are_in(2, can_wait=False)
+        arrived(2, can_wait=False)
     home.write("2026-03-02.done", "")
-    assert are_in(2)
+    assert arrived(2)
 
 
 def test_a_late_click_rebuilds_what_depends_on_it_and_nothing_else(home):
@@ -153,7 +153,7 @@ def test_a_changed_setting_rebuilds_its_tables_however_old(home):
     assert home.rows("SELECT max(len(history)) FROM samples WHERE day = '2026-03-02'") == [(1,)]
 
 
-def test_backfills_at_once_give_the_tables_of_a_run_in_order(home, tmp_path):
+def test_concurrent_backfills_give_the_same_tables_as_a_sequential_run(home, tmp_path):
     in_order = write_days(Home(tmp_path / "in order"), 1, 2, 3, 4, 5).run()
     write_days(home, 4, 5).configure(logs__late_days=0).run("publish")
     write_days(home, 1, 2, 3)
@@ -168,7 +168,7 @@ def test_backfills_at_once_give_the_tables_of_a_run_in_order(home, tmp_path):
     assert home.status()["release"]["day"] == "2026-03-05"
 
 
-def test_runs_side_by_side_retrain_once(home):
+def test_concurrent_runs_retrain_once(home):
     write_days(home, 1, 2, 3).configure(training__models=["dnn"])
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda day: home.run(None, days=[march(day)]), (1, 2, 3)))
@@ -211,40 +211,40 @@ def four_days(tmp_path_factory):
     is_named=st.booleans(),
     changed=st.sampled_from([{"logs__late_days": 0}, {"graph__days": 2}, {"features__history": 1}]),
 )
-def test_a_run_rebuilds_nothing_that_a_dry_run_left_out(four_days, tmp_path_factory, late, is_named, changed):
+def test_a_run_rebuilds_only_what_a_dry_run_predicted(four_days, tmp_path_factory, late, is_named, changed):
     home = four_days.copy(tmp_path_factory.mktemp("late") / "home").configure(**changed)
     home.write("clicks/late.csv", f"{CLICKS}\nr{late}-0,u0,{march(late)}T10:00:09Z,C")
     days = [march(late)] if is_named else []
 
-    foreseen = set()
+    predicted = set()
     for _, what, _ in dry_run(home, days):
         dates = [datetime.fromisoformat(text) for text in re.findall(r"[\d-]{10}", what)]
-        foreseen |= {(what.split()[0], day.day) for day in days_between(dates[0], dates[-1])}
-    assert ("edges", late) in (rebuilt := rebuilt_by(home, days=days)) and rebuilt <= foreseen
+        predicted |= {(what.split()[0], day.day) for day in days_between(dates[0], dates[-1])}
+    assert ("edges", late) in (rebuilt := rebuilt_by(home, days=days)) and rebuilt <= predicted
     assert dry_run(home, days) == []
 
 
 def test_status_has_an_exit_code_for_monitoring(home):
-    def checked(*options):
+    def run_check(*options):
         command = home.start("status", "--check", *options)
         return *command.communicate(), command.returncode
 
     yesterday = datetime.now(UTC).date() - timedelta(days=1)
     home.write("clicks/new.csv", f"{CLICKS}\nr,u,{yesterday}T10:00:00Z,A")
     home.configure(logs__grace_minutes=0).run("publish")
-    assert checked()[1:] == ("", 0)
+    assert run_check()[1:] == ("", 0)
     assert "stale_hours" in home.configure(checks__stale_hours=1e-6).status()["stale"]
-    assert checked()[2] == 1
+    assert run_check()[2] == 1
 
     home.configure().write("clicks/old.csv", f"{CLICKS}\nr,u,{yesterday - timedelta(days=2)}T10:00:00Z,A")
     home.ingest()
-    output, error, code = checked("--json")
+    output, error, code = run_check("--json")
     assert code == 1 and json.loads(output)["blocked"] in error and "coclick accept" in error
 
 
-def test_the_time_zone_cannot_change_under_a_lake(home):
+def test_the_time_zone_of_an_existing_lake_cannot_change(home):
     write_days(home, 1).ingest()
-    with pytest.raises(CoclickError, match="cut in UTC"):
+    with pytest.raises(CoclickError, match="days are in UTC"):
         home.configure(timezone="Asia/Tokyo").run()
 
 
@@ -255,6 +255,6 @@ def test_a_newer_lake_is_refused(home):
         home.status()
 
 
-def test_the_migrations_give_the_ledger_its_tables(home):
+def test_the_migrations_match_the_ledger_schema(home):
     with Ledger(home.settings).engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), Record.metadata) == []

@@ -1,6 +1,6 @@
-"""A night's run that is killed, or meets a full disk, a stopped Redis or a second run.
+"""Fault injection: a nightly run is killed, or hits a full disk, a stopped Redis or a second run.
 
-Readers must see only whole releases meanwhile, and running again must give what an undisturbed run gives.
+Readers must see only complete releases throughout, and a rerun must match an undisturbed run.
 """
 
 import multiprocessing
@@ -45,10 +45,10 @@ PROCESSES.set_forkserver_preload(
 
 
 def run_command(home, environment, seconds, kill_in=None, after=0):
-    """`coclick run`, which notes each step's time, and is killed once it has spent `after` seconds in one."""
+    """`coclick run`, timing each step, and killed once it has spent `after` seconds in step `kill_in`."""
     os.environ |= environment
 
-    def watched(name, step, *arguments):
+    def timed_step(name, step, *arguments):
         started, killer = time.perf_counter(), threading.Timer(after - seconds[STEPS.index(name)], kill)
         if name == kill_in:
             killer.start()
@@ -60,7 +60,7 @@ def run_command(home, environment, seconds, kill_in=None, after=0):
 
     kill = partial(os.kill, os.getpid(), signal.SIGKILL)
     for name in STEPS:
-        setattr(steps, name, partial(watched, name, getattr(steps, name)))
+        setattr(steps, name, partial(timed_step, name, getattr(steps, name)))
     sys.argv = ["coclick", "run", "--home", str(home.path)]
     sys.stderr = (home.path.parent / f"{home.path.name}.err").open("a")
     main()
@@ -80,19 +80,19 @@ def finish(home, **kill):
     return process.exitcode, dict(zip(STEPS, seconds, strict=True))
 
 
-def answer(client):
-    found = asdict(client.lookup("u1", ["i1", "i2"]))
-    return found.pop("release")["day"], repr(found)
+def lookup_result(client):
+    features = asdict(client.lookup("u1", ["i1", "i2"]))
+    return features.pop("release")["day"], repr(features)
 
 
 def outcome(home):
     state = home.status()
     files = {
-        path.parts[0] + path.suffix for path in (each.relative_to(home.path) for each in home.path.glob("*/*/**/*.*"))
+        path.parts[0] + path.suffix for path in (file.relative_to(home.path) for file in home.path.glob("*/*/**/*.*"))
     }
     return {
         "tables": home.versions(),
-        "answer": answer(Client(home.path)),
+        "answer": lookup_result(Client(home.path)),
         "models": [model["id"] for model in state["release"]["models"].values()],
         "scores": Client(home.path).rank("u1", ["i1", "i2"]).scores,
         "lake files": len(list(home.path.glob("lake/*/*/*"))),
@@ -107,30 +107,30 @@ class Night:
     def __init__(self, folder):
         self.home = Home(folder / "evening").configure(**SETTINGS)
         replace(SMALL_SHOP, days=3).write(self.home.logs, march(3))
-        held = {path: path.read_bytes() for path in self.home.logs.glob("*/2026-03-0[23].*")}
-        for path, content in held.items():
+        contents = {path: path.read_bytes() for path in self.home.logs.glob("*/2026-03-0[23].*")}
+        for path, content in contents.items():
             if "03-03" in path.name:
                 path.unlink()
             elif path.parent.name == "clicks":
                 path.write_bytes(b"".join(content.splitlines(keepends=True)[:-50]))
-        before = answer(Client(self.home.run(None).path))
-        for path, content in held.items():
+        before = lookup_result(Client(self.home.run(None).path))
+        for path, content in contents.items():
             path.write_bytes(content)
         undisturbed = self.home.copy(folder / "undisturbed")
         status, self.seconds = finish(undisturbed)
         assert status == 0
         self.outcome = outcome(undisturbed)
         self.outcome["scores"] = pytest.approx(self.outcome["scores"], abs=1e-5)
-        self.whole = {before, self.outcome["answer"]}
+        self.valid_results = {before, self.outcome["answer"]}
 
     @contextmanager
-    def read_meanwhile(self, home, may_fail=()):
+    def concurrent_reader(self, home, may_fail=()):
         client, stop = Client(home.path), threading.Event()
 
         def read():
             while not stop.wait(0.02):
                 with suppress(may_fail):
-                    assert answer(client) in self.whole and client.rank("u1", ["i1"]).scores
+                    assert lookup_result(client) in self.valid_results and client.rank("u1", ["i1"]).scores
 
         with ThreadPoolExecutor(1) as threads:
             reading = threads.submit(read)
@@ -140,10 +140,10 @@ class Night:
                 stop.set()
             reading.result()
 
-    def assert_mended_by_a_rerun(self, home, but=()):
+    def assert_rerun_recovers(self, home, ignore=()):
         assert finish(home)[0] == 0, errors(home)
-        found = outcome(home)
-        assert [name for name in found if found[name] != self.outcome[name] and name not in but] == []
+        actual = outcome(home)
+        assert [name for name in actual if actual[name] != self.outcome[name] and name not in ignore] == []
 
 
 def errors(home):
@@ -162,18 +162,18 @@ def test_a_run_that_is_killed(night, tmp_path, point):
     while True:
         shutil.rmtree(tmp_path / "home", ignore_errors=True)
         home = night.home.copy(tmp_path / "home")
-        with night.read_meanwhile(home):
+        with night.concurrent_reader(home):
             if (status := finish(home, kill_in=step, after=after)[0]) == -signal.SIGKILL:
-                return night.assert_mended_by_a_rerun(home)
+                return night.assert_rerun_recovers(home)
         assert status == 0, errors(home)
         after /= 2  # the step was quicker this time
 
 
-def test_two_runs_at_once(night, tmp_path):
+def test_two_concurrent_runs(night, tmp_path):
     home = night.home.copy(tmp_path / "home")
-    with night.read_meanwhile(home):
+    with night.concurrent_reader(home):
         other, _ = start(home)
-        night.assert_mended_by_a_rerun(home)
+        night.assert_rerun_recovers(home)
         other.join()
     assert other.exitcode == 0, errors(home)
 
@@ -189,13 +189,13 @@ def test_a_disk_that_fills(night, tmp_path, free_kb):
     try:
         home = Home(shutil.copytree(night.home.path, disk / "home"))
         (disk / "home.err").symlink_to(tmp_path / "home.err")
-        with night.read_meanwhile(home):
+        with night.concurrent_reader(home):
             time.sleep(0.5)  # the reader has opened the store
             (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - 1024 * free_kb))
             assert finish(home)[0] == 1
             assert "Traceback" not in errors(home) and "disk" in errors(home).splitlines()[-1], errors(home)
             (disk / "ballast").unlink()
-            night.assert_mended_by_a_rerun(home)
+            night.assert_rerun_recovers(home)
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -210,10 +210,10 @@ def test_a_redis_that_stops(night, tmp_path, monkeypatch, is_saved):
         if is_saved:
             client.save()
         keys, (run, _) = client.dbsize(), start(home)
-        with night.read_meanwhile(home):
+        with night.concurrent_reader(home):
             while client.dbsize() == keys:
                 assert run.is_alive(), errors(home)
     run.join()
     assert run.exitcode == 1 and f"127.0.0.1:{port}" in errors(home) and "Traceback" not in errors(home)
-    with redis_server(tmp_path, port), night.read_meanwhile(home, may_fail=() if is_saved else Unavailable):
-        night.assert_mended_by_a_rerun(home, but=["keys"])
+    with redis_server(tmp_path, port), night.concurrent_reader(home, may_fail=() if is_saved else Unavailable):
+        night.assert_rerun_recovers(home, ignore=["keys"])

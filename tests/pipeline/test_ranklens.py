@@ -1,4 +1,4 @@
-"""A week of real pages and choices: RankLens, by Metarank (CC BY-SA 4.0), which is not part of this repository."""
+"""A week of real page views and clicks: RankLens, by Metarank (CC BY-SA 4.0), which is not part of this repository."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Damaged files and stores that fail: no traceback, no wrong answer, and a run repairs what can be made again."""
+"""Damaged files and stores that fail: no traceback, no wrong answer, and a run repairs whatever can be rebuilt."""
 
 import os
 import re
@@ -42,15 +42,15 @@ def problems(home):
         return [str(error)]
 
 
-def answers(home):
+def responses(home):
     client = Client(home.path)
     ranked = client.rank("u1", ["i1", "i2"], model="dnn", at=home.settings.end_of(march(3)))
-    return asdict(client.lookup("u1", ["i1", "i2"])) | {"release": None}, [round(each, 5) for each in ranked.scores]
+    return asdict(client.lookup("u1", ["i1", "i2"])) | {"release": None}, [round(score, 5) for score in ranked.scores]
 
 
 @pytest.fixture(scope="module")
-def sound(tmp_path_factory):
-    home = Home(tmp_path_factory.mktemp("sound") / "home").configure(**SETTINGS)
+def healthy(tmp_path_factory):
+    home = Home(tmp_path_factory.mktemp("healthy") / "home").configure(**SETTINGS)
     for days in (1, 2):
         replace(SMALL_SHOP, days=days, items=160, users=100, pages_a_day=600).write(home.logs, march(days))
         home.write(f"clicks/bad{days}.csv", f"user_id,item_id,event_time\nu1,,{march(days)}T10:00Z\n")
@@ -62,55 +62,55 @@ def sound(tmp_path_factory):
 
 
 def files_of(home):
-    """Every file, or else the newest of each kind."""
+    """Every file with LONG_TESTS, otherwise the newest of each kind."""
     names = sorted(name for name in home.stored() if name != "coclick.toml")
     kinds = {re.sub(r"\d{4}-\d\d-\d\d[^/]*|[0-9a-f]{16,}|^locks/.*", "", name): name for name in names}
     return names if LONG_TESTS else list(kinds.values())
 
 
 @pytest.mark.parametrize("half", [0, 1])
-@pytest.mark.parametrize("damage", ["cut short", "deleted"])
-def test_each_file_in_turn(sound, tmp_path, damage, half):
-    expected, tables = answers(sound), sound.versions()
-    assert len(files_of(sound)) > 30
-    for name in files_of(sound)[half::2]:
+@pytest.mark.parametrize("damage", ["truncated", "deleted"])
+def test_damage_to_any_file_is_detected_or_harmless_and_then_repaired(healthy, tmp_path, damage, half):
+    expected, tables = responses(healthy), healthy.versions()
+    assert len(files_of(healthy)) > 30
+    for name in files_of(healthy)[half::2]:
         shutil.rmtree(tmp_path / "home", ignore_errors=True)
-        home = sound.copy(tmp_path / "home")
+        home = healthy.copy(tmp_path / "home")
         path = home.path / name
         path.unlink() if damage == "deleted" else os.truncate(path, path.stat().st_size // 2)
         try:
-            assert answers(home) == expected, name
+            assert responses(home) == expected, name
         except CoclickError:
             assert problems(home), name
         if name == "ledger.db":
             with pytest.raises(CoclickError, match="coclick restore"):
                 home.run(None)
             continue
-        if name.startswith("lake/") and name.removeprefix("lake/") in Lake(sound.settings).files():
+        if name.startswith("lake/") and name.removeprefix("lake/") in Lake(healthy.settings).files():
             assert "coclick run" in problems(home)[0], name
             with pytest.raises(CoclickError, match="missing or damaged"):
                 home.sql(f"FROM {name.split('/')[1]}")
         assert problems(home.run(None)) == [], name
-        assert (answers(home), home.versions()) == (expected, tables), name
+        assert (responses(home), home.versions()) == (expected, tables), name
 
 
-def test_a_healthy_night_reads_no_stored_file_to_check_it(sound, tmp_path, monkeypatch):
-    home = Home(shutil.copytree(sound.path, tmp_path / "home", copy_function=shutil.copyfile)).run(None)
+def test_a_healthy_night_reads_no_stored_file_to_check_it(healthy, tmp_path, monkeypatch):
+    home = Home(shutil.copytree(healthy.path, tmp_path / "home", copy_function=shutil.copyfile)).run(None)
     read, of = [], checksums.Checksum.of.__func__
     monkeypatch.setattr(checksums.Checksum, "of", classmethod(lambda cls, path: (read.append(path), of(cls, path))[1]))
     home.run(None)
     assert {path.name for path in read} <= {"registry.pb"}
 
 
-def test_changed_bytes_are_found_and_reingest_keeps_no_bad_copy(sound, tmp_path):
-    home = sound.copy(tmp_path / "home")
+def test_corrupt_bytes_are_detected_and_replaced_by_reingest(healthy, tmp_path):
+    home = healthy.copy(tmp_path / "home")
     for path in home.path.glob("lake/clicks/2026-03-02/*"):
-        path.write_bytes(path.read_bytes()[:100] + b"spoilt" + path.read_bytes()[106:])
+        path.write_bytes(path.read_bytes()[:100] + b"broken" + path.read_bytes()[106:])
     assert "clicks of 2026-03-02" in home.status()["damaged"]
-    assert home.run(None, days=[march(2)], reingest=True).versions() == sound.versions() and problems(home) == []
+    assert home.run(None, days=[march(2)], reingest=True).versions() == healthy.versions() and problems(home) == []
 
 
-def test_what_the_logs_no_longer_have_must_be_restored_and_holds_nothing_else_back(home):
+def test_data_gone_from_the_logs_needs_a_restore_but_does_not_block_releases(home):
     for day in (1, 2, 3):
         home.write_day(day)
     home.run("publish")
@@ -143,19 +143,19 @@ def test_one_damaged_model_stops_nothing_else(shop):
     assert not Client(shop.run(None).path).rank("u1", ["i1"], model=best).degraded
 
 
-def test_status_check_means_that_it_works(sound, tmp_path):
-    def checked(home, *options):
+def test_status_check_passes_only_for_a_working_home(healthy, tmp_path):
+    def run_status(home, *options):
         command = home.start("status", *options)
         return *command.communicate(), command.returncode
 
-    assert checked(sound, "--check")[2] == 0
-    metrics = checked(sound, "--prometheus")[0]
+    assert run_status(healthy, "--check")[2] == 0
+    metrics = run_status(healthy, "--prometheus")[0]
     assert "\ncoclick_ok 1\n" in metrics and 'coclick_model_age_seconds{model="dnn"} ' in metrics
     empty = Home(tmp_path / "empty")
-    assert "no ledger" in checked(empty, "--check")[1] and "\ncoclick_ok 0\n" in checked(empty, "--prometheus")[0]
+    assert "no ledger" in run_status(empty, "--check")[1] and "\ncoclick_ok 0\n" in run_status(empty, "--prometheus")[0]
     assert not (empty.path / "ledger.db").exists()
 
-    home = sound.copy(tmp_path / "home")
+    home = healthy.copy(tmp_path / "home")
     replace(SMALL_SHOP, days=3, items=160, users=100, pages_a_day=600).write(home.logs, march(3))
     assert "1 days older" in problems(home.configure(**SETTINGS, checks__stale_model_days=0).run("publish"))[0]
     other = Home(tmp_path / "other").configure(**NEVER_STALE).with_example().run("publish")
@@ -167,10 +167,10 @@ def test_status_check_means_that_it_works(sound, tmp_path):
     assert "not in this ledger" in problems(home)[0]
 
 
-def test_failed_parity_and_a_rejected_model_are_told(sound, tmp_path, webhook):
-    told = {"airflow__webhook": f"http://127.0.0.1:{webhook.server_port}", "serving__parity_sample": 1}
-    home = sound.copy(tmp_path / "home").configure(**SETTINGS | told, training__learning_rate=0.5)
-    subprocess.run([sys.executable, "-c", SPOIL, home.path / "online.db"], check=True)
+def test_failed_parity_and_a_rejected_model_send_alerts(healthy, tmp_path, webhook):
+    alerting = {"airflow__webhook": f"http://127.0.0.1:{webhook.server_port}", "serving__parity_sample": 1}
+    home = healthy.copy(tmp_path / "home").configure(**SETTINGS | alerting, training__learning_rate=0.5)
+    subprocess.run([sys.executable, "-c", DELETE_USER_BEHAVIOUR, home.path / "online.db"], check=True)
     client = Client(home.path)
     [client.lookup(f"u{number}") for number in range(50)], client.flush()
     home.run(None, full_retrain=True)
@@ -178,7 +178,7 @@ def test_failed_parity_and_a_rejected_model_are_told(sound, tmp_path, webhook):
     assert "Parity failed" in problems(home)[0]
 
 
-SPOIL = """
+DELETE_USER_BEHAVIOUR = """
 import sqlite3, sys
 with sqlite3.connect(sys.argv[1]) as store:
     store.execute("DELETE FROM coclick_user_behaviour")"""
@@ -191,10 +191,10 @@ def test_a_serving_host_takes_its_settings_from_the_release(shop, tmp_path):
         (host.path / name).symlink_to(shop.path / name)
     Client(shop.path).click("u2", "i1")
     Client(host.path).click("u1", "i1", page=["i1", "i2", "i3"])
-    ours, theirs = (Client(home.path) for home in (shop, host))
-    assert ours.lookup("u1").context[0] == ["i2", "i3"]
-    assert ours.rank("u1", ["i1"], at=(now := datetime.now(UTC))).scores == theirs.rank("u1", ["i1"], at=now).scores
-    assert ours.lookup("u1").release.age_seconds == pytest.approx(theirs.lookup("u1").release.age_seconds, abs=60)
+    local, remote = (Client(home.path) for home in (shop, host))
+    assert local.lookup("u1").context[0] == ["i2", "i3"]
+    assert local.rank("u1", ["i1"], at=(now := datetime.now(UTC))).scores == remote.rank("u1", ["i1"], at=now).scores
+    assert local.lookup("u1").release.age_seconds == pytest.approx(remote.lookup("u1").release.age_seconds, abs=60)
 
 
 def test_rollback_reaches_the_day_before_through_late_clicks(home, each_store):
@@ -242,7 +242,7 @@ def test_a_redis_that_is_emptied_while_publishing_makes_nothing_live(home, redis
     assert Client(home.run("publish").path).lookup("u0").history == ["B", "A"]
 
 
-def test_no_time_or_note_can_stop_a_run(home, each_store):
+def test_no_invalid_time_or_request_log_entry_can_stop_a_run(home, each_store):
     home.configure(serving__parity_sample=1).write_day(1)
     client = Client(home.run("publish").path)
     for time in ("9999-12-31T23:59:59-05:00", "0001-01-01T00:00:00+05:00", "1970-01-01T00:00:00Z"):
@@ -250,9 +250,9 @@ def test_no_time_or_note_can_stop_a_run(home, each_store):
             client.lookup("u0", at=datetime.fromisoformat(time))
         with pytest.raises(CoclickError, match="event_time"):
             client.click("u0", "A", event_time=time)
-    note = {"release": "r", "release_day": "2026-03-01", "user_id": "u0", "event_time": 253402318799 * 10**6}
+    entry = {"release": "r", "release_day": "2026-03-01", "user_id": "u0", "event_time": 253402318799 * 10**6}
     for changes in ({}, {"event_time": 10**15, "items": 7}, {"event_time": 10**15, "release_day": "x"}):
-        client._request_log.add("lookups", **note | changes)
+        client._request_log.add("lookups", **entry | changes)
     client.lookup("u0"), client.flush()
     open_store(home.settings).request_log.append(b"no batch")
     assert [verdict["lookups"] for verdict in steps.audit(home.settings)] == [1]
@@ -268,7 +268,7 @@ def test_a_forgotten_users_live_events_are_dropped(home, each_store, tmp_path):
         client.send([{"user_id": user, "item_id": "live"} for user in ("u0", "u1", "u2")])
         assert [client.lookup(user).history[:1] for user in ("u0", "u1", "u2")] == [[], [], ["live"]]
         client.flush()
-        assert "u0" not in str(list(map(read_batch, journal(home))))
+        assert "u0" not in str(list(map(read_batch, request_log_batches(home))))
         if url := home.settings.online_store:
             redis.Redis.from_url(url.get_secret_value()).flushall()
         home.run("publish")
@@ -285,13 +285,13 @@ def test_a_forgotten_users_live_events_are_dropped(home, each_store, tmp_path):
         ("user_id,asked\n007,today\nu 1,today,twice\n", "line 3 is a malformed row"),
     ],
 )
-def test_a_file_of_users_is_read_whole_or_refused(home, content, cause):
+def test_a_file_of_users_is_read_completely_or_rejected(home, content, cause):
     (path := home.path / "ids.csv").write_text(content)
     with pytest.raises(CoclickError, match=cause) if cause else nullcontext():
         assert users_in(home.settings, path) == ["007", "u 1"]
 
 
-def journal(home):
+def request_log_batches(home):
     return [batch for batches in open_store(home.settings).request_log.drain(100) for batch in batches]
 
 
@@ -326,21 +326,21 @@ def test_a_forked_client_outlives_its_parent(home):
 AS_NOBODY = """
 import os, sys
 from coclick import Client
-Client(sys.argv[1]).rank("u1", ["i1"])  # so that all is imported
+Client(sys.argv[1]).rank("u1", ["i1"])  # import everything before dropping privileges
 os.setuid(65534)
 print(Client(sys.argv[2]).rank("u1", ["i1"]).model)"""
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-def test_a_server_may_run_as_another_user(sound):
+def test_a_server_may_run_as_another_user(healthy):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
-        home = sound.copy(Path(folder, "home"))
+        home = healthy.copy(Path(folder, "home"))
         home.start("run").communicate()
-        assert subprocess.check_output([sys.executable, "-c", AS_NOBODY, sound.path, home.path], text=True) == "dnn\n"
+        assert subprocess.check_output([sys.executable, "-c", AS_NOBODY, healthy.path, home.path], text=True) == "dnn\n"
 
 
-def test_redis_by_other_urls_and_users(home, tmp_path, monkeypatch):
+def test_redis_urls_with_acl_users_ipv6_and_options(home, tmp_path, monkeypatch):
     home.write_day(1)
     with redis_server(tmp_path) as url:
         store = redis.Redis.from_url(url)
@@ -356,7 +356,7 @@ def test_redis_by_other_urls_and_users(home, tmp_path, monkeypatch):
             Client(home.path)
 
 
-def test_live_clicks_of_one_instant_are_trimmed(home, each_store):
+def test_live_clicks_with_equal_timestamps_are_trimmed(home, each_store):
     store = open_store(home.settings)
     store.clicks.add([("u", 1, f"{number:03}".encode()) for number in range(50)], keep=5)
     assert store.clicks.latest("u", 2, 100) == [b"049", b"048", b"047", b"046", b"045"]

@@ -25,7 +25,7 @@ from tests.support.pages import logits, new_model, random_graph, random_page
 pytestmark = pytest.mark.slow
 
 
-def test_every_model_learns_more_than_item_ctr(shop):
+def test_every_model_beats_item_ctr(shop):
     before = shop.versions(), shop.status()["release"]
     results = run_experiment(shop.settings, ["models"], [], seeds=1)
 
@@ -57,12 +57,12 @@ def test_a_studys_variants_are_different_models(study):
     random = Random(0)
     graph, pages = random_graph(random), [random_page(random) for _ in range(10)]
     variants = list(STUDIES[study].values())[:3] if study == "k1" else STUDIES[study].values()
-    scores = {tuple(logits(new_model(each.model, **each.network), pages, graph).tolist()) for each in variants}
+    scores = {tuple(logits(new_model(variant.model, **variant.network), pages, graph).tolist()) for variant in variants}
     assert len(scores) == len(variants)
 
 
 @pytest.mark.parametrize("freshness", ["daily", "realtime"])
-def test_earlier_pages_hold_only_what_came_before_the_cut_off(home, freshness):
+def test_earlier_pages_contain_only_events_before_the_cut_off(home, freshness):
     Shop(items=80, users=20, pages_a_day=150, days=3).write(home.logs, march(3))
     home.configure(features__freshness=freshness).run()
     folder = experiment_folder(*built_days(home.settings, "samples"), home.path / "lab", with_earlier_pages=True)
@@ -73,34 +73,34 @@ def test_earlier_pages_hold_only_what_came_before_the_cut_off(home, freshness):
 
     for page in pq.read_table(folder.root / folder.manifest.days[-1].samples[0]).to_pylist():
         cut_off = page["event_time"] if freshness == "realtime" else home.settings.start_of(page["day"])
-        earlier = [each for each in pages if each["user_id"] == page["user_id"] and each["event_time"] < cut_off]
-        assert page["earlier_items"] == [each["item_ids"] for each in earlier[:EARLIER_PAGES]]
+        earlier = [other for other in pages if other["user_id"] == page["user_id"] and other["event_time"] < cut_off]
+        assert page["earlier_items"] == [other["item_ids"] for other in earlier[:EARLIER_PAGES]]
         assert page["earlier_clicks"] == [
-            [clicked.get((each["request_id"], item), cut_off) < cut_off for item in each["item_ids"]]
-            for each in earlier[:EARLIER_PAGES]
+            [clicked.get((other["request_id"], item), cut_off) < cut_off for item in other["item_ids"]]
+            for other in earlier[:EARLIER_PAGES]
         ]
 
 
-def pictures(page):
+def charts(page):
     return [base64.b64decode(data).decode() for data in re.findall(r"data:image/svg\+xml;base64,([^\"]+)", page)]
 
 
-def test_the_report_shows_every_section_and_loads_nothing(shop):
+def test_the_report_shows_every_section_and_is_self_contained(shop):
     assert shop.start("report", "--item", "i3").communicate()[0] == f"{shop.path / 'report.html'}\n"
     page = (shop.path / "report.html").read_text()
 
     assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "<script" not in page and "logs are simulated" in page
     assert shop.status()["training"][0]["reasons"][0][1:] in page
-    assert len(pictures(page)) == 10 and ">i3<" in pictures(page)[-1]
+    assert len(charts(page)) == 10 and ">i3<" in charts(page)[-1]
     assert page.count('class="kept"') == 8 * 3 + 10
 
 
-def test_the_report_of_a_young_home_keeps_ids_as_text(home):
+def test_the_report_of_a_new_home_renders_and_escapes_ids(home):
     assert "There is no graph yet" in render(home.settings)
     home.write_day(1, items=["<script>$x^$", "鞋&", "C"])
     page = render(home.run(None).settings)
     assert "<script>" not in page and "&lt;script&gt;" in page
-    assert {"<script>$x^$", "鞋&"} <= {node.text for node in ElementTree.fromstring(pictures(page)[-1]).iter()}
+    assert {"<script>$x^$", "鞋&"} <= {node.text for node in ElementTree.fromstring(charts(page)[-1]).iter()}
     with pytest.raises(CoclickError, match="no neighbours"):
         render(home.settings, item="C")

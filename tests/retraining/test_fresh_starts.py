@@ -1,4 +1,4 @@
-"""When the live model is no safe place to start from."""
+"""When a warm start is unsafe, and training starts from scratch."""
 
 import csv
 from dataclasses import replace
@@ -36,17 +36,17 @@ def change_rows(home, name, change, to=None):
     home.write_csv(to or name, ",".join(rows[0]), [row.values() for row in rows])
 
 
-def test_a_corrected_day_leaves_a_sound_model_live(shop, tmp_path):
+def test_a_corrected_day_replaces_the_model_trained_on_bad_data(shop, tmp_path):
     deliver(shop, 5, tmp_path)
-    sound = (shop.logs / "clicks/2026-03-05.csv").read_bytes()
+    original = (shop.logs / "clicks/2026-03-05.csv").read_bytes()
     pages = dict(shop.run().rows("SELECT request_id, item_ids FROM sample_pages"))
     change_rows(shop, "clicks/2026-03-05.csv", lambda row: row | {"item_id": min(pages[row["request_id"]])})
-    # So that the spoilt model goes live, whatever it has made of the day.
+    # A lenient gate, so that the model trained on the corrupt day goes live.
     lenient = {"gate__margin": 1, "gate__ranking_margin": 1, "training__embedding_learning_rate": 0.5}
-    spoilt = last_run(shop.configure(**GIN, **lenient).run(None, days=[march(5)], reingest=True))
-    assert spoilt.state == "promoted"
+    bad_run = last_run(shop.configure(**GIN, **lenient).run(None, days=[march(5)], reingest=True))
+    assert bad_run.state == "promoted"
 
-    shop.configure(**GIN).write("clicks/2026-03-05.csv", sound)
+    shop.configure(**GIN).write("clicks/2026-03-05.csv", original)
     run = last_run(shop.run(None, days=[march(5)], reingest=True))
     assert "2026-03-05 have been corrected" in run.fresh_because and run.state == "promoted"
     assert run.measured("new", "page_auc") > run.measured("baseline", "page_auc") + 0.05
@@ -54,7 +54,7 @@ def test_a_corrected_day_leaves_a_sound_model_live(shop, tmp_path):
     assert last_run(shop.run(None)).id == run.id
 
 
-def test_a_late_click_is_no_correction_but_a_late_half_is(shop, tmp_path):
+def test_one_late_click_is_not_a_correction_but_half_a_day_is(shop, tmp_path):
     header, *clicks = (deliver(shop, 5, tmp_path).logs / "clicks/2026-03-05.csv").read_text().splitlines()
     shop.write("clicks/2026-03-05.csv", "\n".join([header, *clicks[::2]]))
     shop.write("clicks/late.csv", "request_id,user_id,item_id,event_time\nr,u1,i1,2026-03-03T10:00:00Z")
@@ -63,17 +63,17 @@ def test_a_late_click_is_no_correction_but_a_late_half_is(shop, tmp_path):
     assert "2026-03-05 have been corrected" in last_run(shop.run(None)).fresh_because
 
 
-def test_a_changed_graph_setting_starts_afresh(shop):
+def test_a_changed_graph_setting_trains_from_scratch(shop):
     assert "settings" in last_run(shop.configure(**GIN, graph__window=1).run(None)).fresh_because
 
 
-def test_two_rejected_warm_starts_are_followed_by_a_fresh_one(shop, tmp_path):
+def test_two_rejected_warm_starts_trigger_a_full_retrain(shop, tmp_path):
     for day in (5, 6):
         deliver(shop, day, tmp_path).configure(**GIN, training__learning_rate=2).run(None)
     assert "2 warm starts were rejected" in last_run(shop.configure(**GIN).run(None)).fresh_because
 
 
-def cost(row):
+def rename_price(row):
     return {"cost" if name == "price" else name: value for name, value in row.items()}
 
 
@@ -81,11 +81,11 @@ def cost(row):
     ("change", "named"),
     [
         (lambda row: row | {"price": 100 * float(row["price"])}, "price is now 100 times"),
-        (cost, "price is now called cost"),
+        (rename_price, "price is now called cost"),
     ],
     ids=["rescaled", "renamed"],
 )
-def test_a_changed_attribute_is_named_and_adapted_to_at_once(shop, tmp_path, change, named):
+def test_a_changed_attribute_is_reported_and_handled_in_the_same_run(shop, tmp_path, change, named):
     unchanged = deliver(shop, 5, tmp_path).copy(tmp_path / "unchanged").run(None, full_retrain=True)
     change_rows(shop, "items/items.csv", change)
     run = last_run(shop.run(None))
@@ -98,7 +98,7 @@ def test_a_changed_attribute_is_named_and_adapted_to_at_once(shop, tmp_path, cha
 
 
 @given(st.integers(0, 1000), st.sampled_from([1e-3, 0.2, 5, 1e4]), st.sampled_from([0, 2]))
-def test_changes_tell_a_new_unit_or_name_from_chance(seed, factor, decimals):
+def test_changes_distinguish_a_new_unit_or_name_from_sampling_noise(seed, factor, decimals):
     def quantiles(values):
         return np.quantile(values, QUANTILES, method="inverted_cdf").tolist()
 

@@ -1,4 +1,4 @@
-"""Which scorer answers: new models, live ones and item CTR on equal terms."""
+"""The promotion gate, which compares new models, live ones and item CTR on equal terms."""
 
 from dataclasses import replace
 from datetime import date
@@ -65,11 +65,11 @@ def test_position_alone_gives_no_gain(home):
     assert gain["log_loss"]["high"] > 0 and all(gain[name]["low"] < 0 for name in ("auc", "page_auc", "position_auc"))
 
 
-def test_the_gate_scores_what_a_server_answers(shop):
+def test_the_gate_sees_the_same_scores_as_a_server(shop):
     (run, _) = training_runs(Lake(shop.settings))
     holdout = run.metrics["holdout"]
     pages = shop.sql(f"FROM sample_pages WHERE event_time >= '{holdout['start']}' AND event_time < '{holdout['end']}'")
-    # The release of the night before, with the model that was judged.
+    # The release of the night before, with the model that was validated.
     for path in shop.logs.glob("*/2026-03-04.*"):
         path.unlink()
     before = Home(shop.path / "before").configure(logs__path=str(shop.logs)).run("publish")
@@ -102,13 +102,13 @@ def test_a_good_model_of_another_name_replaces_those_no_longer_wanted(shop):
     assert [run["state"] for run in state["training"]] == ["retired", "retired", "promoted"]
 
 
-def test_few_clicks_promote_nothing_that_a_constant_equals(home):
+def test_with_few_clicks_a_model_no_better_than_a_constant_is_rejected(home):
     Shop(items=400, users=300, pages_a_day=7500, days=4, signal=0, appeal=-2.9).write(home.logs, march(4))
     (run,) = home.configure(**DNN).run(None).status()["training"]
     assert run["holdout"]["clicks"] < 70 and run["state"] == "rejected" and answering(home) == "item_ctr"
 
 
-def test_quiet_nights_fail_no_sound_model(home):
+def test_low_ctr_at_night_does_not_fail_a_good_model(home):
     for day in (3, 4, 5):
         replace(SMALL_SHOP, days=day, pages_a_day=5000, night_appeal=-0.8).write(home.logs, march(day))
         assert home.configure(**DNN).run(None).status()["training"][0]["state"] == "promoted"
@@ -118,9 +118,9 @@ def test_quiet_nights_fail_no_sound_model(home):
 def test_a_live_model_that_is_clearly_worse_than_item_ctr_stops_answering(shop):
     for model in shop.status()["release"]["models"].values():
         folder = model_folder(shop.settings, model["id"])
-        turned = Model.load(folder)
-        turned.network.head[-1].weight.data.neg_()
-        turned.save(folder)
+        inverted = Model.load(folder)
+        inverted.network.head[-1].weight.data.neg_()
+        inverted.save(folder)
     with manage_releases(shop.settings) as releases:
         releases.renew_checksums()
     next_day(shop).configure(**DNN, training__learning_rate=1e30, serving__model="gin").run(None)
@@ -129,12 +129,12 @@ def test_a_live_model_that_is_clearly_worse_than_item_ctr_stops_answering(shop):
     assert all(run["state"] == "retired" and "item CTR" in run["reasons"][0] for run in state["training"][:2])
 
 
-def test_models_that_are_judged_apart_end_as_those_judged_together(shop, tmp_path):
-    apart = next_day(shop).run("publish").copy(tmp_path / "apart")
+def test_validating_models_separately_or_together_gives_the_same_release(shop, tmp_path):
+    separate = next_day(shop).run("publish").copy(tmp_path / "separate")
     for model in ("gin", "dcin"):
-        steps.train(apart.settings, model)
-        assert steps.validate(apart.settings, model)["state"] == "passed"
-    assert steps.promote(apart.settings).model_dump()["models"] == shop.run(None).status()["release"]["models"]
+        steps.train(separate.settings, model)
+        assert steps.validate(separate.settings, model)["state"] == "passed"
+    assert steps.promote(separate.settings).model_dump()["models"] == shop.run(None).status()["release"]["models"]
 
 
 @settings(max_examples=20)
@@ -145,13 +145,13 @@ def test_the_terms_are_a_logistic_regression_with_a_bounded_slope(seed, slope):
     labels = random.random(5000) < sigmoid(slope * logits + 0.8 * positions - 1)
     terms = fit_terms(logits, positions, np.zeros(5000), labels)
     if slope == 0.5:
-        plain = LogisticRegression(C=1e6).fit(np.stack([logits, positions], axis=1), labels)
-        assert terms == pytest.approx([*plain.coef_[0], *plain.intercept_], abs=0.01)
+        reference = LogisticRegression(C=1e6).fit(np.stack([logits, positions], axis=1), labels)
+        assert terms == pytest.approx([*reference.coef_[0], *reference.intercept_], abs=0.01)
     else:
         assert terms[0] == (slope > 1)
 
 
-def test_base_rates_find_the_day_the_hour_and_the_position():
+def test_base_rates_recover_day_hour_and_position_effects():
     random, hours = np.random.default_rng(0), np.tile(np.arange(24), 2000)
 
     def pages(sale):

@@ -44,7 +44,7 @@ def last_run(home):
     return max(Ledger(home.settings).all(TrainingRun), key=lambda run: run.trained_at)
 
 
-def test_a_warm_start_learns_what_the_live_model_has_not_seen_and_replays_some_that_it_has(next_day):
+def test_a_warm_start_trains_on_unseen_pages_and_replays_some_seen_ones(next_day):
     parent = live(next_day)
     child = live(next_day.configure(**ONE_MODEL | {"training__epochs": 4}).run(None))
     before, after = ModelCard.load(parent), ModelCard.load(child)
@@ -89,7 +89,7 @@ def test_hashed_ids_keep_their_rows_from_day_to_day_and_are_served_and_forgotten
         return int(model.vocabulary.rows_of("user", pa.array(["u1"]))[0])
 
     assert row(child) - child.vocabulary.unknown["user"] - 1 == mmh3.hash("u1", signed=False) % 1000
-    before, after = (each.embeddings.vectors[each.vocabulary.unknown["user"] + 1 :][:1000] for each in (parent, child))
+    before, after = (net.embeddings.vectors[net.vocabulary.unknown["user"] + 1 :][:1000] for net in (parent, child))
     assert 700 < (before == after).all(1).sum() < 1000  # the shop has 300 users
     scores = Client(next_day.path).rank("u1", ["i1", "i2", "never", "nor this"]).scores
     assert len(set(scores[:3])) == 3 and scores[2] == pytest.approx(scores[3])
@@ -111,9 +111,9 @@ def test_a_bad_model_leaves_the_live_one_serving(next_day, rate, reason):
     assert Client(next_day.path).rank("u1", ["i1"], model="gin").release.day == "2026-03-05"
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a CUDA card")
-def test_a_failed_training_holds_no_features_back(next_day):
-    with pytest.raises(CoclickError, match="no card"):
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU is available")
+def test_a_failed_training_does_not_block_the_features(next_day):
+    with pytest.raises(CoclickError, match="no GPU"):
         next_day.configure(**ONE_MODEL, training__device="cuda").run(None)
     assert next_day.status()["release"]["day"] == "2026-03-05"
     assert last_run(next_day.configure(**ONE_MODEL).run(None)).state == "promoted"
@@ -141,5 +141,5 @@ def test_runs_and_models_go_to_mlflow(next_day, tmp_path, monkeypatch):
     (logged,) = mlflow.search_runs(experiment_names=["coclick"], output_format="list")
     assert (logged.data.tags["verdict"], logged.data.params["network.width"]) == ("passed", "16")
     assert logged.data.metrics["new.auc"] == trained.measured("new", "auc")
-    files = {each.path for each in mlflow.MlflowClient().list_artifacts(logged.info.run_id, "model")}
+    files = {artifact.path for artifact in mlflow.MlflowClient().list_artifacts(logged.info.run_id, "model")}
     assert files == {f"model/{path.name}" for path in live(next_day).iterdir()}
