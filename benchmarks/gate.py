@@ -12,17 +12,19 @@ from coclick.pipeline.plan import Plan
 from coclick.retraining.runs import training_runs
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.storage.lake import Lake
-from coclick.storage.records import MEASURES, TrainingRun
+from coclick.storage.records import SUMMARY_METRICS, TrainingRun
 
 SHOPS = 20
 # The shop ranks some items first, which raises their CTRs even if they are no better.
-SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4, night_appeal=-0.3)
+SHOP = Shop(items=400, users=300, pages_per_day=1200, days=4, night_logit_shift=-0.3)
 # At this learning rate the ReLUs die, so the network gives constant scores.
 CONSTANT = "training = {models = ['dnn'], learning_rate = 0.5}"
 
 
 def run() -> dict[str, Any]:
-    no_signal = [run for seed in range(SHOPS) for run in _train(replace(SHOP, seed=seed, signal=0, appeal=2), [""])]
+    no_signal = [
+        run for seed in range(SHOPS) for run in _train(replace(SHOP, seed=seed, signal=0, logit_shift=2), [""])
+    ]
     signal = [run for seed in range(SHOPS) for run in _train(replace(SHOP, seed=seed), [CONSTANT, ""])]
     constant, good = ([run for run in signal if (run.model == "dnn") == flag] for flag in (True, False))
     return {
@@ -52,7 +54,7 @@ def _summary(runs: list[TrainingRun]) -> dict[str, Any]:
         "promoted": sum(run.state in ("promoted", "retired") for run in runs),
         "better than item CTR beyond the interval": {
             name: sum(gain[name]["high"] < 0 if name == "log_loss" else gain[name]["low"] > 0 for gain in gains)
-            for name in MEASURES
+            for name in SUMMARY_METRICS
         },
         "reasons of the rejected": [run.reasons for run in runs if run.state == "rejected"][:3],
     }

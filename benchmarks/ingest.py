@@ -20,7 +20,7 @@ from coclick.pipeline import steps
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.utils.digest import digest
 
-SHOP = Shop(items=200_000, users=50_000, pages_a_day=212_000, candidates=16, days=5)
+SHOP = Shop(items=200_000, users=50_000, pages_per_day=212_000, candidates=16, days=5)
 LOGS = ("clicks", "page_views")
 MEMORY = "1GB"
 REPEATS = 3

@@ -25,9 +25,12 @@ DAY = date(2026, 3, 31)
 UUID = "7f3a9c2e-5b1d-4e8a-9c6f-0d2b4a6e8f10-"
 # Each shop, and its id prefix. The one with long ids logs no candidates.
 HOMES = {
-    "tiny": (Shop(items=200, users=150, pages_a_day=600, days=3), ""),
-    "pages of 3, long ids, new users": (Shop(items=50_000, users=10**6, pages_a_day=10**5, page_items=3, days=3), UUID),
-    "pages of 100": (Shop(items=50_000, users=2000, pages_a_day=4000, page_items=100, candidates=200, days=3), ""),
+    "tiny": (Shop(items=200, users=150, pages_per_day=600, days=3), ""),
+    "pages of 3, long ids, new users": (
+        Shop(items=50_000, users=10**6, pages_per_day=10**5, page_items=3, days=3),
+        UUID,
+    ),
+    "pages of 100": (Shop(items=50_000, users=2000, pages_per_day=4000, page_items=100, candidates=200, days=3), ""),
 }
 TASKS = {
     "ingest": f"ingest(settings, [{DAY!r}])",

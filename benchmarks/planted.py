@@ -12,7 +12,7 @@ from coclick.retraining.experiments import experiment_folder
 from coclick.training.data.samples import SampleFolder
 from coclick.training.evaluation.studies import StudyRunner, Variant
 
-SHOP = Shop(items=4000, users=12_000, pages_a_day=10_000, days=8, seed=1)
+SHOP = Shop(items=4000, users=12_000, pages_per_day=10_000, days=8, seed=1)
 
 
 def shuffled(table: pa.Table, *columns: str) -> pa.Table:

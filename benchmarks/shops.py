@@ -21,8 +21,8 @@ from coclick.utils.digest import digest
 
 RESULTS = Path(__file__).with_name("results")
 
-LARGE = Shop(items=200_000, users=25_000, pages_a_day=120_000, candidates=60, days=7)
-SMALL = Shop(items=20_000, users=6000, pages_a_day=30_000, candidates=60, days=10)
+LARGE = Shop(items=200_000, users=25_000, pages_per_day=120_000, candidates=60, days=7)
+SMALL = Shop(items=20_000, users=6000, pages_per_day=30_000, candidates=60, days=10)
 
 
 def built_home(shop: Shop, candidate_days: int | None = None) -> Settings:

@@ -14,7 +14,7 @@ from coclick.onboarding.simulation import Shop
 from coclick.pipeline.plan import Plan
 from coclick.settings import SETTINGS_FILE, Settings
 
-SHOP = Shop(items=800, users=600, pages_a_day=1500, days=60)
+SHOP = Shop(items=800, users=600, pages_per_day=1500, days=60)
 LAST_DAY = date(2026, 3, 31)
 # Every twentieth click comes two nights late. A night takes seconds here, so nothing waits for readers.
 LATE_EVERY, LATE_NIGHTS = 20, 2

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from benchmarks.measuring import measure
 from benchmarks.peers import PEERS, run_peer
 from coclick.training.data.samples import SampleFolder
 from coclick.training.evaluation.holdout import Holdout
+from coclick.training.evaluation.metrics import Scores
 from coclick.training.model import Model
 from coclick.training.trainer import Trainer, prepare
 
@@ -24,7 +24,7 @@ REPEATS = 3
 LAYERS = [256, 128, 64]
 
 
-def run_coclick(folder: SampleFolder, holdout: Holdout) -> tuple[float, np.ndarray, Model, float]:
+def run_coclick(folder: SampleFolder, holdout: Holdout) -> tuple[float, Scores, Model, float]:
     """The epoch's seconds, with reading and encoding; the holdout's scores; the model; and the set-up seconds."""
     setup_started = time.perf_counter()
     optimizer, counts = prepare(folder)
@@ -53,7 +53,7 @@ def compare(root: Path, models: Sequence[str] = ("din", "gin", "dcin")) -> dict[
             times[name].append(seconds)
         for name in PEERS:
             peer_result = measure(run_peer, name, folder.for_model("din", layers=LAYERS))
-            scores[name] = peer_result["scores"]
+            scores[name] = Scores(*[peer_result["scores"]] * 3)  # only its AUC is read
             times[name].append(peer_result["seconds"])
 
     rows = peer_result["rows"]

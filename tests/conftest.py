@@ -24,7 +24,7 @@ for variable in [name for name in os.environ if name.startswith(("COCLICK_", "ML
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 LONG_TESTS = bool(os.environ.get("LONG_TESTS"))
-SMALL_SHOP = Shop(items=400, users=300, pages_a_day=1200, days=4)
+SMALL_SHOP = Shop(items=400, users=300, pages_per_day=1200, days=4)
 QUICK = {"training__epochs": 1, "training__network__width": 16}
 
 
@@ -42,7 +42,7 @@ def redis_url(tmp_path_factory):
 
 class Webhook(BaseHTTPRequestHandler):
     def do_POST(self):
-        self.server.told.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
+        self.server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["text"])
         self.send_response(200)
         self.end_headers()
 
@@ -50,7 +50,7 @@ class Webhook(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def webhook():
     with HTTPServer(("127.0.0.1", 0), Webhook) as server:
-        server.told = []
+        server.messages = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

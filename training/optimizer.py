@@ -78,7 +78,8 @@ class Optimizer:
 
     def state(self) -> State:
         """The tensors themselves, not copies."""
-        return self.model.state_dict() | self.adam_state() | self.average.state_dict(prefix="average.")
+        averages = self.average.module.state_dict(prefix="average.")
+        return self.model.state_dict() | self.adam_state() | averages | {"steps": self.average.n_averaged}
 
     def restore(self, saved: State) -> None:
         state = self.state()

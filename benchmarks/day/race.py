@@ -23,7 +23,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import TrainingRun
 from coclick.training.model_card import ModelCard
 
-SHOP = Shop(items=100_000, users=50_000, pages_a_day=40_000, candidates=60, days=30)
+SHOP = Shop(items=100_000, users=50_000, pages_per_day=40_000, candidates=60, days=30)
 DAY = date(2026, 3, 31)
 YESTERDAY = DAY - timedelta(days=1)
 SETTINGS = {"DIN": 'training.models = ["din"]', "default": ""}

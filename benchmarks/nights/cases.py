@@ -29,8 +29,8 @@ NIGHTS, LAST_DAY, CORRUPT_DAY = 30, date(2026, 3, 31), date(2026, 3, 22)
 DAYS = replay.DAYS_BEFORE + NIGHTS
 UNUSUAL_DAYS = {8: (2, 0.5), 9: (2, 0.5)} | dict.fromkeys(range(13, 20), (1, -0.9))
 SHOPS = {
-    "dense": Shop(items=400, users=300, pages_a_day=1200, days=DAYS, unusual_days=UNUSUAL_DAYS),
-    "sparse": Shop(items=2000, users=6000, pages_a_day=2000, days=DAYS, unusual_days=UNUSUAL_DAYS),
+    "dense": Shop(items=400, users=300, pages_per_day=1200, days=DAYS, unusual_days=UNUSUAL_DAYS),
+    "sparse": Shop(items=2000, users=6000, pages_per_day=2000, days=DAYS, unusual_days=UNUSUAL_DAYS),
 }
 MODEL = "gin"
 

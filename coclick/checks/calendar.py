@@ -154,7 +154,7 @@ def raise_if_blocked(days: list[Day], through: date | None = None) -> None:
         raise BlockedDay(day.problem)
 
 
-def held_features(lake: Lake, days: list[Day]) -> FeatureCheck | None:
+def blocking_feature_check(lake: Lake, days: list[Day]) -> FeatureCheck | None:
     """The failed check that blocks the release of the newest features, if there is one."""
     built = [day for day in usable_days(days) if day in lake.partitions["item_features"]]
     check = current_feature_check(lake, built[-1]) if built else None
@@ -182,7 +182,7 @@ def accept(settings: Settings, days: list[date], reason: str) -> None:
                 records.append(rewrite)
         else:
             records.append(Acceptance(day.day, reason, row_counts(lake, day.day), day.check.unmet if day.check else []))
-    if (feature_check := held_features(lake, calendar_days)) and feature_check.day in days:
+    if (feature_check := blocking_feature_check(lake, calendar_days)) and feature_check.day in days:
         feature_check.accepted_because = reason
         records.append(feature_check)
     if not records:

@@ -37,11 +37,11 @@ def demo(
         raise CoclickError(f"{folder} is not empty. Name a new folder for the demo.")
     if not (folder / SETTINGS_FILE).exists():
         stage = StageTimer("simulate")
-        sizes = {name: round(scale * getattr(Shop, name)) for name in ("items", "users", "pages_a_day")}
+        sizes = {name: round(scale * getattr(Shop, name)) for name in ("items", "users", "pages_per_day")}
         shop = Shop(**sizes, days=days)
         shop.write(note.parent, last_day=(datetime.now(UTC) - timedelta(days=1, hours=1)).date())
         create_home(folder, note.parent)
-        stage.done(f"a simulated shop: {days} days of {shop.pages_a_day:,} pages, {shop.items:,} items")
+        stage.done(f"a simulated shop: {days} days of {shop.pages_per_day:,} pages, {shop.items:,} items")
     Plan(Settings.load(folder)).run()
 
     features = Client(folder).lookup("u1")

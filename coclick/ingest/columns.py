@@ -67,10 +67,10 @@ class Columns:
                 f"Unknown setting logs.{log}.columns.{name}. Its keys are Coclick's names for the columns "
                 f"({', '.join(self.layout.names)}), and its values are the file's."
             )
-        self.spelled = {name: log_settings.columns.get(name, name) for name in self.layout.names}
+        self.source_names = {name: log_settings.columns.get(name, name) for name in self.layout.names}
         self.where = log_settings.where if isinstance(log_settings, EventLog) else {}
         self.required = [
-            name for name in self.layout.required if self.spelled[name] or name not in self.layout.omittable
+            name for name in self.layout.required if self.source_names[name] or name not in self.layout.omittable
         ]
         # In a combined log without `clicked`, every impression would count as a click.
         is_combined = set(settings.logs.patterns("clicks")) & set(settings.logs.patterns("page_views"))
@@ -79,7 +79,7 @@ class Columns:
 
     def find(self, header: Sequence[str]) -> dict[str, int]:
         """The header index of each of the log's columns that is present."""
-        indexes = {name: column_index(spelling, header) for name, spelling in self.spelled.items()}
+        indexes = {name: column_index(spelling, header) for name, spelling in self.source_names.items()}
         return {name: index for name, index in indexes.items() if index is not None}
 
     def missing(self, header: Sequence[str]) -> list[str]:
@@ -93,7 +93,7 @@ class Columns:
             name = missing[0]
             absent = f', or {name} = "" if there is none' if name in self.layout.omittable else ""
             raise file.unreadable(
-                f"it has no column {', '.join(self.spelled[name] or name for name in missing)} {header_note}",
+                f"it has no column {', '.join(self.source_names[name] or name for name in missing)} {header_note}",
                 f'If it has another name, set {name} = "that name" under [logs.{self.log}.columns]{absent}',
             )
         for name in self.where:

@@ -20,7 +20,7 @@ from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.storage.records import Delivery
 from coclick.utils.digest import digest
-from coclick.utils.object_storage import TRANSFERS_AT_ONCE, download, list_objects
+from coclick.utils.object_storage import CONCURRENT_TRANSFERS, download, list_objects
 
 # Markers, checksums, notes and uploads in progress.
 NOT_A_LOG = re.compile(
@@ -130,7 +130,7 @@ def find_files(settings: Settings, log: str, cache_dir: Path) -> list[LogFile]:
 
 
 def hash_all(files: Sequence[LogFile], parallel_map: ParallelMap | None) -> None:
-    with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
         hashes = map_in_parallel(parallel_map or threads.map, attrgetter("content"), files)
         for file, content in zip(files, hashes, strict=True):
             file._hash = content

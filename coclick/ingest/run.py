@@ -77,7 +77,9 @@ class _Run:
         self.days = set(logged_days(lake)) - self.replaced
         self.partitions: list[Partition] = []
         self.read: list[Delivery] = []
-        if not any(files[name] for name in EVENT_LOGS) and not (self.deliveries.by_stamp and self.settings.logs_have()):
+        if not any(files[name] for name in EVENT_LOGS) and not (
+            self.deliveries.by_stamp and self.settings.exists_in_logs()
+        ):
             raise CoclickError(
                 f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
                 "or point logs.path at them."

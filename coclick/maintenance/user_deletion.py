@@ -137,7 +137,7 @@ def _erase_from_lake(engine: Engine, lake: Lake) -> int:
             kept.inputs, kept.lineage_digest, kept.recipe = partition.inputs, partition.lineage_digest, partition.recipe
             lake.commit([kept])
             rows += matches
-    lake.delete_retired_files(at_once=True)
+    lake.delete_retired_files(immediately=True)
     lake.clear_drafts()
     return rows
 

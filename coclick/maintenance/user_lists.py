@@ -15,7 +15,7 @@ from coclick.storage.forgotten import LOGS_WITH_USERS
 
 def users_in(settings: Settings, path: Path) -> list[str]:
     """Any unreadable row fails the whole file, because a misread id would leave its user stored."""
-    names = ["user_id", *(Columns(settings, log).spelled["user_id"] for log in LOGS_WITH_USERS)]
+    names = ["user_id", *(Columns(settings, log).source_names["user_id"] for log in LOGS_WITH_USERS)]
 
     def id_columns(header: Sequence[str]) -> list[int]:
         return [index for name in names if (index := column_index(name, header)) is not None]

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from coclick.checks.calendar import Day, calendar, describe_hold, first_blocked, held_features, usable_days
+from coclick.checks.calendar import Day, blocking_feature_check, calendar, describe_hold, first_blocked, usable_days
 from coclick.errors import CoclickError, Unavailable
 from coclick.ingest.logged_days import describe_outlier_days
 from coclick.monitoring.summary import parity, release_delays
@@ -29,7 +29,7 @@ def status(settings: Settings) -> dict[str, Any]:
     usable = usable_days(days)
     stale = Builder(lake, usable).stale_days()
     blocker = first_blocked(days)
-    held = held_features(lake, days)
+    held = blocking_feature_check(lake, days)
     reasons = {check.day: check.accepted_because for check in lake.ledger.all(FeatureCheck)}
     reasons |= {rewrite.day: rewrite.accepted_because for rewrite in lake.ledger.all(Rewrite)}
     accepted = {day.day for day in days if day.state == "accepted"}

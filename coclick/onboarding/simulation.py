@@ -34,14 +34,14 @@ USER_NICHES = 2
 class Shop:
     items: int = 4000
     users: int = 3000
-    pages_a_day: int = 6000
+    pages_per_day: int = 6000
     page_items: int = 8
     candidates: int = 24
     days: int = 8
     seed: int = 0
     signal: float = 1  # scales every cause of a click but the position
-    appeal: float = 0  # added to each click's log-odds
-    night_appeal: float = 0  # added from 18:00 to 06:00
+    logit_shift: float = 0  # added to each click's log-odds
+    night_logit_shift: float = 0  # added from 18:00 to 06:00
     # By the day's number from 1: a factor for its pages, and what is added to its log-odds.
     unusual_days: Mapping[int, tuple[float, float]] = field(default_factory=dict, repr=False)
 
@@ -96,7 +96,7 @@ class _World:
 
     def simulate_day(self, day: date, traffic: float, day_shift: float) -> tuple[pa.Table, pa.Table, pa.Table]:
         """One day's clicks, page views and candidates."""
-        shop, random, pages = self.shop, self.random, round(traffic * self.shop.pages_a_day)
+        shop, random, pages = self.shop, self.random, round(traffic * self.shop.pages_per_day)
         # A session is one user looking through a few pages for one of their niches.
         session = np.sort(random.integers(max(1, pages // 2), size=pages))
         user = random.choice(shop.users, pages, p=self.activity)[session]
@@ -112,7 +112,7 @@ class _World:
         page, slot = np.nonzero(is_distinct[:, : shop.page_items])
         item, viewer = candidates[page, slot], user[page]
         is_night = (seconds[page] + 6 * 3600) % 86_400 < 12 * 3600
-        logits = -3.2 + shop.appeal + day_shift + shop.night_appeal * is_night - 0.6 * np.log1p(slot)
+        logits = -3.2 + shop.logit_shift + day_shift + shop.night_logit_shift * is_night - 0.6 * np.log1p(slot)
         logits += shop.signal * (
             self.quality[item]
             + self.user_bias[viewer]

@@ -21,7 +21,7 @@ def render(settings: Settings, item: str | None = None, request: str | None = No
     return TEMPLATES.get_template("page.html").render(
         name=settings.home.name,
         written_at=now(),
-        is_simulated=not isinstance(settings.logs_path, str) and settings.logs_have(SIMULATED_NOTE),
+        is_simulated=not isinstance(settings.logs_path, str) and settings.exists_in_logs(SIMULATED_NOTE),
         release=release,
         answering=state["answering"],
         notes=state["notes"],

@@ -35,7 +35,7 @@ NO_NEIGHBORS = SharedList()
 class ItemIndex:
     def __init__(self, table: pa.Table) -> None:
         self._index = Index(as_array(table["item_id"]))
-        self._ids = np.array(list(self._index.places), object)
+        self._ids = np.array(list(self._index.rows_by_value), object)
         # An extra row of nulls represents any unknown item.
         profiles = table.select(VIEWS["item_profile"].features)
         profiles = pa.concat_tables([profiles, pa.Table.from_pylist([{}], profiles.schema)])
@@ -52,7 +52,7 @@ class ItemIndex:
                 self._cache(np.arange(start, start + len(lists)), lists)
 
     def profiles(self, ids: list[str]) -> list[Profile]:
-        rows = np.fromiter(map(self._index.places.get, ids, repeat(len(self._ids))), np.int64, len(ids))
+        rows = np.fromiter(map(self._index.rows_by_value.get, ids, repeat(len(self._ids))), np.int64, len(ids))
         taken = self._profiles[0].take(rows) if len(self._profiles) == 1 else self._take_across_batches(rows)
         return list(map(Profile.of, ids, *(column.to_pylist() for column in taken.columns)))
 
@@ -68,7 +68,7 @@ class ItemIndex:
         get_cached = self._neighbors.get
         neighbors: dict[str, Any] = {item: get_cached(item) for item in ids}
         if missing := [item for item, cached in neighbors.items() if cached is None]:
-            if rows := sorted(row for row in map(self._index.places.get, missing) if row is not None):
+            if rows := sorted(row for row in map(self._index.rows_by_value.get, missing) if row is not None):
                 by_chunk = np.split(rows, np.searchsorted(rows, self._chunk_starts[1:-1]))
                 chunks = zip(by_chunk, self._chunk_starts, self._chunks, strict=False)
                 taken = [lists.take(chunk_rows - start) for chunk_rows, start, lists in chunks if len(chunk_rows)]

@@ -85,3 +85,4 @@ class RequestLogger:
                 except Unavailable as error:
                     log.warning("%d request log entries are waiting to be written. %s", len(entries), error)
                     self._buffer.extendleft(reversed(entries))
+                    atexit.register(self.flush)

@@ -110,7 +110,7 @@ class Settings(BaseSettings):
         path = self.logs.path
         return self.home / path.expanduser() if isinstance(path, Path) else path
 
-    def logs_have(self, name: str = "") -> bool:
+    def exists_in_logs(self, name: str = "") -> bool:
         """Whether this name exists under logs.path. With no name, whether logs.path itself exists."""
         path = self.logs_path
         return (path / name).exists() if isinstance(path, Path) else object_exists(f"{path}/{name}")
@@ -135,7 +135,7 @@ class Settings(BaseSettings):
         """Whether the day's logs can be taken as complete."""
         if datetime.now(UTC) < self.end_of(day) + timedelta(minutes=self.logs.grace_minutes):
             return False
-        return not self.logs.marker or self.logs_have(self.logs.marker.replace("{day}", str(day)))
+        return not self.logs.marker or self.exists_in_logs(self.logs.marker.replace("{day}", str(day)))
 
 
 def _reject_private_keys(table: dict[str, Any], file: Path) -> dict[str, Any]:

@@ -168,9 +168,9 @@ class Lake:
             if self._draft_marker(file).exists():
                 self._remove_draft(_draft_of(file))
 
-    def delete_retired_files(self, at_once: bool = False) -> None:
+    def delete_retired_files(self, immediately: bool = False) -> None:
         """Remove replaced files that no reader can still be using, or all of them."""
-        cutoff = now() - timedelta(hours=0 if at_once else self.settings.retention.replaced_hours)
+        cutoff = now() - timedelta(hours=0 if immediately else self.settings.retention.replaced_hours)
         with self.ledger.transaction() as session:
             for retired in session.query(RetiredFile).where(RetiredFile.retired_at <= cutoff):
                 self.mirror.remove(self.root / retired.path)

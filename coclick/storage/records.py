@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, BigInteger, DateTime, Dialect, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, MappedAsDataclass, mapped_column
 
-MEASURES = ("log_loss", "auc", "page_auc", "user_auc", "position_auc", "ndcg")
+SUMMARY_METRICS = ("log_loss", "auc", "page_auc", "user_auc", "position_auc", "ndcg")
 
 
 class UtcTime(TypeDecorator[datetime]):
@@ -171,8 +171,8 @@ class TrainingRun(Record):
         return {
             **{name: getattr(self, name) for name in ("id", "model", "state", "reasons", "fresh_because")},
             "day": str(self.day),
-            **{metric: self.measured("new", metric) for metric in MEASURES},
-            **{f"baseline_{metric}": self.measured("baseline", metric) for metric in MEASURES},
+            **{metric: self.measured("new", metric) for metric in SUMMARY_METRICS},
+            **{f"baseline_{metric}": self.measured("baseline", metric) for metric in SUMMARY_METRICS},
             "holdout": self.metrics.get("holdout"),
         }
 

@@ -93,7 +93,7 @@ class Index:
         texts = as_array(texts)
         # Arrow scans all the values on each call, which is fine for an epoch but too slow for a request.
         if len(texts) <= MAX_DICT_LOOKUPS or 100 * len(texts) < len(self):
-            return np.fromiter(map(self.places.get, texts.to_pylist(), repeat(-1)), np.int32, len(texts))
+            return np.fromiter(map(self.rows_by_value.get, texts.to_pylist(), repeat(-1)), np.int32, len(texts))
         encoded = texts.dictionary_encode()
         matches = pc.index_in(self.values, encoded.dictionary)
         rows = np.full(len(encoded.dictionary) + 1, -1, np.int32)
@@ -101,5 +101,5 @@ class Index:
         return rows[encoded.indices.fill_null(-1).to_numpy()]
 
     @cached_property
-    def places(self) -> dict[str, int]:
+    def rows_by_value(self) -> dict[str, int]:
         return dict(zip(self.values.to_pylist(), range(len(self)), strict=True))

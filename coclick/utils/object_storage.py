@@ -10,7 +10,7 @@ from typing import Any
 
 from coclick.errors import CoclickError, Unavailable
 
-TRANSFERS_AT_ONCE = 8
+CONCURRENT_TRANSFERS = 8
 
 # Cached because each step checks every day's marker again.
 _EXISTING_URLS: set[str] = set()
@@ -105,7 +105,7 @@ class Mirror:
         }
 
     def _transfer(self, copy: Callable[[str, Path], None], paths: list[Path]) -> None:
-        with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
             list(threads.map(copy, map(self._url_of, paths), paths))
 
     def _url_of(self, path: Path) -> str:

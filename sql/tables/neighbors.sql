@@ -1,4 +1,5 @@
 -- Each item's heaviest neighbours over the window that ends today.
+-- Daily edges are summed directly: nearly three in four are distinct, so stored weekly sums would save little.
 /*
 stage = "graph"
 reads = { edges = "window" }

@@ -11,7 +11,7 @@ from coclick.checks.calendar import accept
 from coclick.onboarding.simulation import Shop
 from tests.support.homes import Home, march
 
-SHOP = Shop(items=200, users=150, pages_a_day=300, days=4)
+SHOP = Shop(items=200, users=150, pages_per_day=300, days=4)
 CLICKS, VIEWS = "clicks/2026-03-04.csv", "page_views/2026-03-04.csv"
 
 

@@ -55,7 +55,7 @@ def stack(tmp_path_factory, webhook):
         ((key,),) = wait_until(lambda: stack.rows("SELECT min(partition_key) FROM dag_run HAVING count(*) > 0"))
         stack.last_night, stack.delivered = datetime.fromisoformat(key).date(), []
         stack.source = tmp_path_factory.mktemp("source")
-        replace(SMALL_SHOP, pages_a_day=600, days=11).write(stack.source, stack.last_night)
+        replace(SMALL_SHOP, pages_per_day=600, days=11).write(stack.source, stack.last_night)
         yield stack
 
 
@@ -181,7 +181,7 @@ def test_a_transient_failure_is_retried_and_a_bad_day_alerts_without_retry(stack
     assert tasks.pop(1) == ("earlier_days", "skipped", False)
     assert tasks == [("check", "failed", False), ("ingest", "success", False), ("wait_for_logs", "success", True)]
     assert (live(stack), stack.rows("SELECT count(*) FROM asset_event")) == before
-    (message,) = wait_until(lambda: [text for text in webhook.told if "was rejected" not in text], 20)
+    (message,) = wait_until(lambda: [text for text in webhook.messages if "was rejected" not in text], 20)
     assert f"coclick_ingest.check failed in run bad: {day} failed its checks: it has no clicks" in message
 
 

@@ -70,7 +70,7 @@ class Terminal:
 
     @staticmethod
     def logs(folder):
-        replace(SMALL_SHOP, days=2, pages_a_day=500).write(folder, march(2))
+        replace(SMALL_SHOP, days=2, pages_per_day=500).write(folder, march(2))
         return folder
 
     @staticmethod

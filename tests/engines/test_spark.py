@@ -184,7 +184,7 @@ def published(home):
     lookups = [replace(client.lookup(user, items), release=None) for user in users]
     assert any(lookup.history and any(lookup.neighbors.values()) for lookup in lookups)
     profiles = [{check.day: check.profile for check in lake.ledger.all(kind)} for kind in (LogCheck, FeatureCheck)]
-    return home.versions(), profiles, lookups, len(home.keys_online())
+    return home.versions(), profiles, lookups, len(home.online_keys())
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ def test_a_day_sees_the_snapshot_of_the_day_before(home):
 @pytest.fixture(scope="module")
 def four_days(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("four"))
-    Shop(items=800, users=600, pages_a_day=600, days=4).write(home.logs, march(4))
+    Shop(items=800, users=600, pages_per_day=600, days=4).write(home.logs, march(4))
     return home.run()
 
 

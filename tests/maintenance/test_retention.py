@@ -17,13 +17,15 @@ from tests.conftest import QUICK, SMALL_SHOP
 from tests.support.homes import Home, march
 
 SHORT = {"graph__days": 2, "training__days": 1, "logs__late_days": 0}
-AT_ONCE = {"retention__replaced_hours": 0, "retention__generation_minutes": 0}
+NO_GRACE_PERIOD = {"retention__replaced_hours": 0, "retention__generation_minutes": 0}
 USER = "jo@example.com"
 
 
 def test_old_days_expire_and_the_rest_match_a_full_lake(home, tmp_path):
     full = Home(tmp_path / "full").configure(**SHORT)
-    home.configure(**SHORT, **AT_ONCE, retention__lake_days=1).write("items/2026-03-01.csv", "item_id,brand\nA,x")
+    home.configure(**SHORT, **NO_GRACE_PERIOD, retention__lake_days=1).write(
+        "items/2026-03-01.csv", "item_id,brand\nA,x"
+    )
     full.write("items/2026-03-01.csv", "item_id,brand\nA,x")
     for days in (range(1, 9), [9]):
         for target in (home, full):
@@ -50,7 +52,7 @@ LENIENT_GATE = {"gate__margin": 1, "gate__ranking_margin": 1}
 
 
 def test_old_models_expire_unless_a_rollback_needs_them(shop):
-    shop.configure(**QUICK, **AT_ONCE, retention__model_days=1, training__models=["dnn"], **LENIENT_GATE)
+    shop.configure(**QUICK, **NO_GRACE_PERIOD, retention__model_days=1, training__models=["dnn"], **LENIENT_GATE)
     for day in (5, 6, 7):
         replace(SMALL_SHOP, days=day).write(shop.logs, march(day))
         shop.run(None)

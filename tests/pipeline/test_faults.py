@@ -96,7 +96,7 @@ def outcome(home):
         "models": [model["id"] for model in state["release"]["models"].values()],
         "scores": Client(home.path).rank("u1", ["i1", "i2"]).scores,
         "lake files": len(list(home.path.glob("lake/*/*/*"))),
-        "keys": len(home.keys_online()),
+        "keys": len(home.online_keys()),
         "left over": files & {"scratch.parquet", "training.parquet", "releases.tmp"},
     }
 

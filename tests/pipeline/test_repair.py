@@ -52,7 +52,7 @@ def responses(home):
 def healthy(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("healthy") / "home").configure(**SETTINGS)
     for days in (1, 2):
-        replace(SMALL_SHOP, days=days, items=160, users=100, pages_a_day=600).write(home.logs, march(days))
+        replace(SMALL_SHOP, days=days, items=160, users=100, pages_per_day=600).write(home.logs, march(days))
         home.write(f"clicks/bad{days}.csv", f"user_id,item_id,event_time\nu1,,{march(days)}T10:00Z\n")
         home.run(None if days == 2 else "publish")
     client = Client(home.configure(**SETTINGS | {"serving__parity_sample": 1}).path)
@@ -156,7 +156,7 @@ def test_status_check_passes_only_for_a_working_home(healthy, tmp_path):
     assert not (empty.path / "ledger.db").exists()
 
     home = healthy.copy(tmp_path / "home")
-    replace(SMALL_SHOP, days=3, items=160, users=100, pages_a_day=600).write(home.logs, march(3))
+    replace(SMALL_SHOP, days=3, items=160, users=100, pages_per_day=600).write(home.logs, march(3))
     assert "1 days older" in problems(home.configure(**SETTINGS, checks__stale_model_days=0).run("publish"))[0]
     other = Home(tmp_path / "other").configure(**NEVER_STALE).with_example().run("publish")
     assert "No model is live" in problems(other)[0]
@@ -174,7 +174,7 @@ def test_failed_parity_and_a_rejected_model_send_alerts(healthy, tmp_path, webho
     client = Client(home.path)
     [client.lookup(f"u{number}") for number in range(50)], client.flush()
     home.run(None, full_retrain=True)
-    assert [text.split()[1:3] for text in webhook.told[-2:]] == [["failed:", "51"], ["was", "rejected,"]]
+    assert [text.split()[1:3] for text in webhook.messages[-2:]] == [["failed:", "51"], ["was", "rejected,"]]
     assert "Parity failed" in problems(home)[0]
 
 
@@ -217,13 +217,13 @@ def test_a_redis_that_fills_up_is_left_as_it_was(home, tmp_path, monkeypatch):
     with redis_server(tmp_path) as url:
         monkeypatch.setenv("COCLICK_ONLINE_STORE", url)
         home.configure(features__freshness="realtime").write_day(1)
-        keys, store = home.run("publish").keys_online(), redis.Redis.from_url(url)
+        keys, store = home.run("publish").online_keys(), redis.Redis.from_url(url)
         store.config_set("maxmemory", store.info()["used_memory"] + 1_500_000)
         home.write_day(2, pages=10_000)
         for _ in range(2):
             with pytest.raises(Unavailable, match="maxmemory"):
                 home.run("publish")
-            assert home.keys_online() == keys
+            assert home.online_keys() == keys
         (client := Client(home.path)).click("u0", "live")
         assert client.lookup("u0").history[0] == "live"
 

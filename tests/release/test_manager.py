@@ -29,7 +29,7 @@ def test_a_corrected_day_goes_live_and_old_generations_are_removed(home, each_st
         publish_correction(home, items)
         assert client.lookup("u0", ["A"]).history == list(reversed(items))
     assert client.lookup("u0", ["A"]).neighbors["A"] == []
-    assert len(home.keys_online()) == 2 * 3
+    assert len(home.online_keys()) == 2 * 3
     assert len(list(home.path.glob("releases/generations/*"))) == 2
 
 

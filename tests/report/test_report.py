@@ -63,7 +63,7 @@ def test_a_studys_variants_are_different_models(study):
 
 @pytest.mark.parametrize("freshness", ["daily", "realtime"])
 def test_earlier_pages_contain_only_events_before_the_cut_off(home, freshness):
-    Shop(items=80, users=20, pages_a_day=150, days=3).write(home.logs, march(3))
+    Shop(items=80, users=20, pages_per_day=150, days=3).write(home.logs, march(3))
     home.configure(features__freshness=freshness).run()
     folder = experiment_folder(*built_days(home.settings, "samples"), home.path / "lab", with_earlier_pages=True)
     pages = home.sql("FROM sample_pages ORDER BY event_time DESC, request_id DESC")

@@ -55,7 +55,7 @@ def test_item_ctr_can_be_named_preferred_and_tested_against(shop):
 
 
 def test_position_alone_gives_no_gain(home):
-    replace(SMALL_SHOP, signal=0, appeal=2).write(home.logs, march(4))
+    replace(SMALL_SHOP, signal=0, logit_shift=2).write(home.logs, march(4))
     (run,) = home.configure(**DNN).run(None).status()["training"]
     assert run["state"] == "rejected" and "no clear gain" in run["reasons"][0] and answering(home) == "item_ctr"
     assert run["auc"] < run["baseline_auc"] + 0.02 and run["log_loss"] > 0.998 * run["baseline_log_loss"]
@@ -103,14 +103,14 @@ def test_a_good_model_of_another_name_replaces_those_no_longer_wanted(shop):
 
 
 def test_with_few_clicks_a_model_no_better_than_a_constant_is_rejected(home):
-    Shop(items=400, users=300, pages_a_day=7500, days=4, signal=0, appeal=-2.9).write(home.logs, march(4))
+    Shop(items=400, users=300, pages_per_day=7500, days=4, signal=0, logit_shift=-2.9).write(home.logs, march(4))
     (run,) = home.configure(**DNN).run(None).status()["training"]
     assert run["holdout"]["clicks"] < 70 and run["state"] == "rejected" and answering(home) == "item_ctr"
 
 
 def test_low_ctr_at_night_does_not_fail_a_good_model(home):
     for day in (3, 4, 5):
-        replace(SMALL_SHOP, days=day, pages_a_day=5000, night_appeal=-0.8).write(home.logs, march(day))
+        replace(SMALL_SHOP, days=day, pages_per_day=5000, night_logit_shift=-0.8).write(home.logs, march(day))
         assert home.configure(**DNN).run(None).status()["training"][0]["state"] == "promoted"
         assert training_runs(Lake(home.settings))[-1].measured("new", "calibration") == pytest.approx(1, abs=0.12)
 

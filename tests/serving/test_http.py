@@ -155,7 +155,7 @@ def test_no_response_fails_or_mixes_releases_during_a_killed_publish_and_a_rollb
         loads = [threads.submit(load) for _ in range(3)]
         try:
             publisher = home.start("run", "--until", "publish")
-            while len(home.keys_online()) < 1000:
+            while len(home.online_keys()) < 1000:
                 assert publisher.poll() in (None, 0), publisher.stderr.read()
                 time.sleep(0.005)
             publisher.kill()
@@ -170,4 +170,4 @@ def test_no_response_fails_or_mixes_releases_during_a_killed_publish_and_a_rollb
             future.result()
     print(f"{each_store}: {seen.total()} responses")
     assert set(seen) == {("2026-03-01", "B", "A", 2), ("2026-03-02", "Y", "X", "B", "A", 4, "Y")}
-    assert len(home.keys_online()) == (3 + 3) + (10_000 + 6)
+    assert len(home.online_keys()) == (3 + 3) + (10_000 + 6)

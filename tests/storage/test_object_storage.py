@@ -22,9 +22,9 @@ from coclick.pipeline.steps import rollback
 from coclick.storage.lake import Lake
 from coclick.utils import object_storage
 from tests.conftest import QUICK, SMALL_SHOP
-from tests.maintenance.test_retention import AT_ONCE, SHORT
+from tests.maintenance.test_retention import NO_GRACE_PERIOD, SHORT
 from tests.support.homes import Home, march
-from tests.support.s3_server import forget_connections
+from tests.support.s3_server import clear_s3_cache
 
 pytestmark = pytest.mark.slow
 
@@ -104,17 +104,17 @@ def test_a_store_that_is_down_stores_nothing_and_a_retry_does(home, s3, monkeypa
         closed_port.bind(("127.0.0.1", 0))
         outage.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed_port.getsockname()[1]}")
         outage.setenv("AWS_MAX_ATTEMPTS", "1")
-        forget_connections()
+        clear_s3_cache()
         with pytest.raises(Unavailable, match=s3):
             home.ingest()
-    forget_connections()
+    clear_s3_cache()
     assert home.versions() == {}
     assert home.ingest()["accepted"] == 15
     assert object_storage.list_objects(s3).keys() == Lake(home.settings).files()
 
 
 def test_a_lake_in_a_bucket_outlives_its_local_files_and_loses_its_old_days(home, s3):
-    home.configure(**SHORT, **AT_ONCE, retention__lake_days=1, storage__lake=f"{s3}/lake")
+    home.configure(**SHORT, **NO_GRACE_PERIOD, retention__lake_days=1, storage__lake=f"{s3}/lake")
     for day in range(1, 7):
         home.write_day(day)
     assert Plan(home.settings, until="ingest").preview()

@@ -34,7 +34,7 @@ def test_the_first_release_responds_as_before_and_runs_its_next_day(tmp_path):
     assert_tables_unchanged(home.run("publish"))
     assert not (home.path / "feature_repo" / "offline").exists()
 
-    Shop(items=60, users=60, pages_a_day=250, days=4).write(tmp_path / "more", march(4))
+    Shop(items=60, users=60, pages_per_day=250, days=4).write(tmp_path / "more", march(4))
     for path in (tmp_path / "more").glob(f"*/{march(4)}.*"):
         home.write(f"{path.parent.name}/{path.name}", path.read_bytes())
     release = home.run(None).status()["release"]

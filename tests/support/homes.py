@@ -94,7 +94,7 @@ class Home:
     def versions(self):
         return self._partitions("version")
 
-    def keys_online(self):
+    def online_keys(self):
         """The keys of the entities in the online store, read without Coclick."""
         if url := self.settings.online_store:
             return set(redis.Redis.from_url(url.get_secret_value()).keys("*generation*"))

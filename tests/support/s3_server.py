@@ -43,12 +43,12 @@ def s3(s3_endpoint, monkeypatch):
         "no_proxy": "127.0.0.1",
     }.items():
         monkeypatch.setenv(name, value)
-    forget_connections()
+    clear_s3_cache()
     url = f"s3://{uuid.uuid4().hex}"
     s3fs.S3FileSystem().mkdir(url)
     return url
 
 
-def forget_connections():
+def clear_s3_cache():
     """fsspec caches file systems, each with the environment from when it was created."""
     sys.modules["s3fs"].S3FileSystem.clear_instance_cache()

@@ -17,6 +17,7 @@ from pyspark.sql import SparkSession
 
 from coclick.errors import CoclickError, Unavailable
 from coclick.settings import Settings
+from coclick.utils import resources
 from coclick.utils.scratch import scratch_folder
 
 # The tables depend on these, so they override `spark.conf` and the cluster's defaults.
@@ -81,7 +82,7 @@ def _start(settings: Settings, scratch: Path) -> SparkSession:
     if settings.spark.is_connect:
         _require_listener(master)
         return builder.remote(master).config(map=dict(settings.spark.conf)).create()
-    memory = TypeAdapter(ByteSize).validate_python(settings.memory or _machine_memory() // 2)
+    memory = TypeAdapter(ByteSize).validate_python(settings.memory or resources.memory_bytes() // 2)
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
     defaults = DEFAULTS | {
         "spark.driver.memory": f"{max(512, int(memory * HEAP_SHARE) >> 20)}m",
@@ -103,10 +104,6 @@ def _require_listener(master: str) -> None:
         socket.create_connection((url.hostname, url.port or CONNECT_PORT), timeout=10).close()
     except (OSError, ValueError) as error:
         raise Unavailable(f"Spark Connect at {url.hostname} cannot be reached ({error}). Check spark.master.") from None
-
-
-def _machine_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _as_coclick_error(error: Exception) -> CoclickError:
