@@ -11,25 +11,13 @@ from feast.types import Array, Float64, Int64, Map, String
 
 from coclick.model_inputs import MODEL_INPUTS, ONLINE_MODELS
 from coclick.spec.feature_views import VIEWS
+from coclick.spec.schemas import SCHEMAS
 
-TYPES = {
-    "history": Array(String),
-    "history_times": Array(Int64),
-    "context": Array(Array(String)),
-    "neighbors": Array(String),
-    "neighbor_weights": Array(Int64),
-    **{
-        f"{entity}_{name}": kind
-        for entity in ("user", "item")
-        for name, kind in {
-            "impressions": Int64,
-            "clicks": Int64,
-            "ctr": Float64,
-            "categories": Map,
-            "numbers": Map,
-        }.items()
-    },
-}
+SCALAR_TYPES = {"VARCHAR": String, "BIGINT": Int64, "DOUBLE": Float64, "MAP": Map}
+
+
+def feast_type(sql_type: str) -> Any:
+    return Array(feast_type(sql_type[:-2])) if sql_type.endswith("[]") else SCALAR_TYPES[sql_type.partition("(")[0]]
 
 
 def define() -> dict[str, Any]:
@@ -47,12 +35,16 @@ def define() -> dict[str, Any]:
         )
         for view in VIEWS.values()
     }
+    types = SCHEMAS["user_features"] | SCHEMAS["item_features"]
     views = {
         name: FeatureView(
             name=name,
             description=view.description,
             entities=[entities[key] for key in view.keys],
-            schema=[Field(name=column, dtype=TYPES.get(column, String)) for column in (*view.keys, *view.features)],
+            schema=[
+                Field(name=column, dtype=feast_type(types.get(column, "VARCHAR")))
+                for column in view.keys + view.features
+            ],
             source=sources[view.table],
         )
         for name, view in VIEWS.items()

@@ -4,6 +4,7 @@ Shapes: U distinct items, P pages, T shown items a page; the rest as in encoding
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,9 @@ from torch import Tensor
 
 from coclick.training.data.dense_features import page_features, row_features
 from coclick.training.encoding import PADDING, Catalog, Pages, take
+
+ITEM_TENSORS = ("history", "context", "candidates", "earlier_items")
+PAGE_TENSORS = (*ITEM_TENSORS, "user_bags", "terms", "ages", "earlier_clicks", "time_terms", "dropped_candidates")
 
 
 @dataclass(frozen=True)
@@ -73,27 +77,19 @@ def gather_batch(pages: Pages, page_rows: Tensor, catalog: Catalog, with_co_clic
     is_shown = slots < sizes
     rows = (take(pages.starts, page_rows)[:, None] + slots) * is_shown
     targets = take(pages.shown, rows) * is_shown
-    history, ages = take(pages.history, page_rows), take(pages.ages, page_rows)
+    by_page = {name: take(getattr(pages, name), page_rows) for name in PAGE_TENSORS}
+    history = by_page["history"]
     return Batch(
+        **by_page,
         item_bags=catalog.bags,
-        user_bags=take(pages.user_bags, page_rows),
-        terms=take(pages.terms, page_rows),
         targets=targets,
-        history=history,
-        ages=ages,
-        context=take(pages.context, page_rows),
-        candidates=take(pages.candidates, page_rows),
-        earlier_items=take(pages.earlier_items, page_rows),
-        earlier_clicks=take(pages.earlier_clicks, page_rows),
         reach=[],
         neighbors=catalog.neighbors,
-        page_features=page_features(take(pages.user_statistics, page_rows), history, ages, catalog),
+        page_features=page_features(take(pages.user_statistics, page_rows), history, by_page["ages"], catalog),
         row_features=row_features(targets, history, catalog, with_co_clicks),
         rows=rows,
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),
-        time_terms=take(pages.time_terms, page_rows),
-        dropped_candidates=take(pages.dropped_candidates, page_rows),
     )
 
 
@@ -106,18 +102,9 @@ def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Ten
         neighbors.append(reached)
     numbering.add(reached, batch.targets, batch.context, batch.candidates, batch.earlier_items)
     rows = torch.cat(numbering.added)
-    narrowed = replace(
-        batch,
-        item_bags=take(catalog.bags, rows),
-        targets=numbering(batch.targets),
-        history=numbering(batch.history),
-        context=numbering(batch.context),
-        candidates=numbering(batch.candidates),
-        earlier_items=numbering(batch.earlier_items),
-        reach=reach,
-        neighbors=take(numbering.numbers, torch.cat(neighbors)),
-    )
-    return narrowed, rows
+    renumbered: dict[str, Any] = {name: numbering(getattr(batch, name)) for name in ("targets", *ITEM_TENSORS)}
+    graph = take(numbering.numbers, torch.cat(neighbors))
+    return replace(batch, **renumbered, item_bags=take(catalog.bags, rows), reach=reach, neighbors=graph), rows
 
 
 def make_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:

@@ -11,18 +11,9 @@ from torch import Tensor, nn
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
+from coclick.training import encoding
 from coclick.training.batches import Batch, gather_batch, make_batches, narrow_batch
 from coclick.training.data.vocabulary import Vocabulary
-from coclick.training.encoding import (
-    INPUT_COLUMNS,
-    ITEM_COLUMNS,
-    PAGE_COLUMNS,
-    Catalog,
-    Pages,
-    encode_catalog,
-    encode_pages,
-    take,
-)
 from coclick.training.model_card import VOCABULARY, WEIGHTS, ModelCard
 from coclick.training.models import build_network
 from coclick.training.models.base import CatalogVectors, Vectors
@@ -49,41 +40,41 @@ class Model(nn.Module):
         self.depth = config.depth if "neighbors" in inputs else 0
         self.page_columns = [
             "event_time",
-            *PAGE_COLUMNS,
-            *(column for name in sorted(inputs) for column in INPUT_COLUMNS[name]),
+            *encoding.PAGE_COLUMNS,
+            *(column for name in sorted(inputs) for column in encoding.INPUT_COLUMNS[name]),
         ]
-        self.item_columns = [*ITEM_COLUMNS, "neighbors"] if self.depth else ITEM_COLUMNS
+        self.item_columns = [*encoding.ITEM_COLUMNS, "neighbors"] if self.depth else encoding.ITEM_COLUMNS
 
     @property
     def device(self) -> torch.device:
         return self.embeddings.vectors.device
 
-    def catalog(self, items: pa.Table, subset: pa.Array | None = None, ctr: float | None = None) -> Catalog:
+    def catalog(self, items: pa.Table, subset: pa.Array | None = None, ctr: float | None = None) -> encoding.Catalog:
         neighbors = self.card.training.network.neighbors if self.depth else 0
-        return encode_catalog(items, self.vocabulary, neighbors, subset, ctr).to(self.device)
+        return encoding.encode_catalog(items, self.vocabulary, neighbors, subset, ctr).to(self.device)
 
-    def pages(self, pages: pa.Table, catalog: Catalog) -> Pages:
-        encoded = encode_pages(pages.select(self.page_columns), catalog, self.vocabulary)
+    def pages(self, pages: pa.Table, catalog: encoding.Catalog) -> encoding.Pages:
+        encoded = encoding.encode_pages(pages.select(self.page_columns), catalog, self.vocabulary)
         return encoded if self.device.type == "cpu" else encoded.to(self.device)
 
-    def batch(self, pages: Pages, page_rows: Tensor, catalog: Catalog) -> Batch:
+    def batch(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
         return narrow_batch(self.gather(pages, page_rows, catalog), catalog, self.depth)[0]
 
-    def gather(self, pages: Pages, page_rows: Tensor, catalog: Catalog) -> Batch:
+    def gather(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
         return gather_batch(pages, page_rows, catalog, self.depth > 0 and self.network.config.co_clicks)
 
     def vectors(self, batch: Batch, cached: CatalogVectors | None = None) -> Vectors:
         items, diffused = cached or (self.embeddings(batch.item_bags), None)
         query = self.embeddings(batch.terms) / (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
-        return Vectors(items, take(items, batch.targets), self.embeddings(batch.user_bags), query, diffused)
+        return Vectors(items, encoding.take(items, batch.targets), self.embeddings(batch.user_bags), query, diffused)
 
     @torch.no_grad()
-    def catalog_vectors(self, catalog: Catalog) -> CatalogVectors:
+    def catalog_vectors(self, catalog: encoding.Catalog) -> CatalogVectors:
         items = self.embeddings(catalog.bags)
         diffusion = getattr(self.network, "diffusion", None)
         return CatalogVectors(items, diffusion.diffuse_all(items, catalog.neighbors) if diffusion else None)
 
-    def served_logits(self, pages: Pages, catalog: Catalog, cached: CatalogVectors) -> Tensor:
+    def served_logits(self, pages: encoding.Pages, catalog: encoding.Catalog, cached: CatalogVectors) -> Tensor:
         """[P, T], at a cost that does not grow with the catalog."""
         batch = self.gather(pages, torch.arange(len(pages.sizes)), catalog)
         return self.network(batch, self.vectors(batch, cached))
@@ -92,7 +83,7 @@ class Model(nn.Module):
         return self.network(batch, self.vectors(batch))
 
     @torch.no_grad()
-    def logits(self, pages: Pages, catalog: Catalog) -> Tensor:
+    def logits(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
         """One for each shown item, in order."""
         logits = torch.empty_like(pages.labels)
         for page_rows in make_batches(pages, SCORING_ROWS):
@@ -101,7 +92,7 @@ class Model(nn.Module):
             logits[batch.rows[shown]] = self(batch)[shown]
         return logits
 
-    def logits_at_top(self, pages: Pages, catalog: Catalog) -> Tensor:
+    def logits_at_top(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
         """Logits as if every item were at the top of its page, which is what a server returns."""
         at_top = torch.full_like(pages.positions, self.card.reference_position)
         return self.logits(replace(pages, positions=at_top), catalog)

@@ -4,13 +4,13 @@ from datetime import date
 from pathlib import Path
 
 from benchmarks.shops import RESULTS
-from coclick.checks.calendar import days_between
 from coclick.engines.duckdb import connect
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.spec.schemas import SCHEMAS
 from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.tables.builder import Builder
+from coclick.utils.times import days_between
 
 DAYS = days_between(date(2026, 3, 1), date(2026, 3, 30))
 CLICKS_PER_DAY, ITEMS, CLICKS_PER_VISIT = 500_000, 500_000, 5

@@ -1,7 +1,7 @@
 """Which days may be built: the unbroken run of finished days that passed their checks or were accepted."""
 
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date
 from itertools import groupby
 from typing import Literal
 
@@ -17,6 +17,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Acceptance, FeatureCheck, LogCheck, Record, Rewrite
 from coclick.utils.progress import StageTimer, pluralize, track
+from coclick.utils.times import days_between
 
 # An acceptance survives late events, until a log's rows have changed by this share.
 MAX_CHANGE_ACCEPTED = 0.1
@@ -59,10 +60,6 @@ class Day:
                 f"`coclick run --day {self.day} --reingest`, or use it as it is with {accept}."
             )
         return None
-
-
-def days_between(first: date, last: date) -> list[date]:
-    return [first + timedelta(days=offset) for offset in range((last - first).days + 1)]
 
 
 def calendar(lake: Lake) -> list[Day]:

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 from coclick.checks.bounds import MIN_COUNT, Bound, lower_bound, noise_margin
 from coclick.checks.data_docs import write_index, write_page
 from coclick.checks.expectations import validate
-from coclick.engines.base import TableEngine
-from coclick.engines.configured import connect_for_tables
+from coclick.engines.configured import TableEngine, connect_for_tables
 from coclick.settings import Settings
 from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake

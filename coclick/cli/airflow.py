@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli.terminal import Home
+from coclick.cli.terminal import Home, load_settings
 
 app = typer.Typer()
 
@@ -20,10 +20,9 @@ def airflow(
 ) -> None:
     """Start an Airflow that runs this home every night, or run an Airflow command against it."""
     from coclick.pipeline.local_airflow import LocalAirflow
-    from coclick.settings import Settings
     from coclick.utils.progress import log
 
-    local = LocalAirflow(Settings.load(home), host, port)
+    local = LocalAirflow(load_settings(home), host, port)
     if command:
         raise typer.Exit(local.call(*command))
     for stop_signal in (signal.SIGTERM, signal.SIGHUP):

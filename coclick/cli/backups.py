@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli.terminal import Home
+from coclick.cli.terminal import Home, load_settings
 
 app = typer.Typer()
 
@@ -17,10 +17,9 @@ def backup(
 ) -> None:
     """Take a consistent backup of the ledger, lake and releases. Runs and servers can keep running."""
     from coclick.maintenance.backup import backup as back_up
-    from coclick.settings import Settings
     from coclick.utils.progress import pluralize
 
-    files = back_up(Settings.load(home), folder).files
+    files = back_up(load_settings(home), folder).files
     megabytes = sum(checksum.size for checksum in files.values()) / 1e6
     print(f"Backed up {pluralize(len(files), 'file')}, {megabytes:,.1f} MB, to {folder}.")
 
@@ -41,7 +40,6 @@ def restore(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The back
 def adopt(home: Home = None) -> None:
     """Take over the store, database and buckets in the settings. Their previous owner is locked out."""
     from coclick.maintenance.adoption import adopt as adopt_resources
-    from coclick.settings import Settings
 
-    release = adopt_resources(Settings.load(home))
+    release = adopt_resources(load_settings(home))
     print(f"This home now owns the storage in its settings{f', and release {release.id} is live' if release else ''}.")

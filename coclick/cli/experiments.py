@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
 
 app = typer.Typer()
 
@@ -24,9 +24,8 @@ def experiment(
     """Rerun the papers' studies on your logs."""
     from coclick.report.tables import experiment_caption, study_table
     from coclick.retraining.experiments import run_experiment
-    from coclick.settings import Settings
 
-    results = run_experiment(Settings.load(home), studies or [], models.replace(",", " ").split(), seeds)
+    results = run_experiment(load_settings(home), studies or [], models.replace(",", " ").split(), seeds)
     if as_json:
         print_json(results)
         return
@@ -44,9 +43,8 @@ def samples(
 ) -> None:
     """Export a folder of samples that `python -m coclick.training` can train on, on any host."""
     from coclick.retraining.experiments import save_samples
-    from coclick.settings import Settings
 
-    save_samples(Settings.load(home), folder, model)
+    save_samples(load_settings(home), folder, model)
     print(folder)
 
 
@@ -59,9 +57,8 @@ def report(
 ) -> None:
     """Write a single-page HTML report on the data, the graph and the models."""
     from coclick.report.page import render
-    from coclick.settings import Settings
 
-    settings = Settings.load(home)
+    settings = load_settings(home)
     path = output or settings.home / "report.html"
     path.write_text(render(settings, item, request), encoding="utf-8")
     print(path)

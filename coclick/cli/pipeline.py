@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
 from coclick.errors import CoclickError
+from coclick.utils.times import days_between
 
 app = typer.Typer()
 
@@ -36,7 +37,6 @@ def run(
     from coclick.ingest.run import Reingest
     from coclick.pipeline.plan import Plan
     from coclick.release.manifest import live_release
-    from coclick.settings import Settings
 
     if (day and (first or last)) or bool(first) != bool(last):
         raise CoclickError("Give either --day, or both --from and --to.")
@@ -46,7 +46,7 @@ def run(
     if discard_missing and not reingest:
         raise CoclickError("--discard-missing requires --reingest.")
     reingest_mode: Reingest = "discard missing" if discard_missing else reingest
-    settings = Settings.load(home)
+    settings = load_settings(home)
     plan = Plan(settings, days, until, reingest_mode, full_retrain)
     if dry_run:
         if actions := plan.preview():
@@ -67,9 +67,8 @@ def accept(
 ) -> None:
     """Let the next run continue past a day that has no logs, or whose logs or features failed their checks."""
     from coclick.checks.calendar import accept as accept_days
-    from coclick.settings import Settings
 
-    accept_days(Settings.load(home), _days(day, last or day), reason)
+    accept_days(load_settings(home), _days(day, last or day), reason)
     print("Accepted. Next: coclick run")
 
 
@@ -84,9 +83,8 @@ def status(
 ) -> None:
     """Show each day's state, what blocks it, and the live release."""
     from coclick.monitoring.status import status as read_status
-    from coclick.settings import Settings
 
-    settings = Settings.load(home)
+    settings = load_settings(home)
     if not (check or prometheus):
         state = read_status(settings)
         return print_json(state) if as_json else _print_status(state)
@@ -160,7 +158,6 @@ def _duration(minutes: float) -> str:
 
 
 def _days(first: datetime | None, last: datetime | None) -> list[date]:
-    from coclick.checks.calendar import days_between
 
     if not first or not last:
         return []

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
 
 app = typer.Typer()
 
@@ -18,10 +18,9 @@ SHOWN_ROWS = 1000
 @app.command()
 def sql(query: Annotated[str, typer.Argument(help="One SELECT.")], as_json: AsJson = False, home: Home = None) -> None:
     """Query the lake: clicks, page_views, candidates, quarantine, neighbors, samples and more."""
-    from coclick.settings import Settings
     from coclick.tables.query import query_lake
 
-    result = query_lake(Settings.load(home), query, None if as_json else SHOWN_ROWS + 1)
+    result = query_lake(load_settings(home), query, None if as_json else SHOWN_ROWS + 1)
     if as_json:
         print_json(result.to_pylist(maps_as_pydicts="lossy"), indent=None)
         return

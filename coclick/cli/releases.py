@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
 from coclick.errors import CoclickError
 
 app = typer.Typer()
@@ -17,9 +17,8 @@ SHOWN_RELEASES = 20
 def releases(as_json: AsJson = False, home: Home = None) -> None:
     """List the latest releases, and whether each can be restored."""
     from coclick.monitoring.status import describe_releases
-    from coclick.settings import Settings
 
-    described = describe_releases(Settings.load(home))
+    described = describe_releases(load_settings(home))
     if as_json:
         print_json(described)
         return
@@ -37,9 +36,8 @@ def rollback(
 ) -> None:
     """Restore an earlier release's features, models and vocabularies together."""
     from coclick.pipeline.steps import rollback as roll_back
-    from coclick.settings import Settings
 
-    release = roll_back(Settings.load(home), to)
+    release = roll_back(load_settings(home), to)
     models = " and ".join(model.id for model in release.models.values()) or "item_ctr"
     print(f"Live: release {release.id}, which restores {release.restores}: features of {release.day}, {models}.")
     print("The rolled-back data will not be released again. A new or corrected day will be.")
@@ -56,10 +54,9 @@ def forget(
     """Permanently erase users from everything the home stores. The source log files are not changed."""
     from coclick.maintenance.user_deletion import forget as erase
     from coclick.maintenance.user_lists import users_in
-    from coclick.settings import Settings
     from coclick.utils.progress import pluralize
 
-    settings = Settings.load(home)
+    settings = load_settings(home)
     users = [*(users or []), *(users_in(settings, file) if file else [])]
     if not users:
         raise CoclickError("Name the users, or give a --file that has their ids.")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli.terminal import AsJson, Home, print_json, print_table
+from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
 from coclick.utils.resources import cores
 
 app = typer.Typer()
@@ -23,9 +23,8 @@ def serve(
     import fastapi  # noqa: F401  reports a missing extra once, not in every worker
 
     from coclick.serving.http import serve as run_server
-    from coclick.settings import Settings
 
-    run_server(Settings.load(home), host, port, workers)
+    run_server(load_settings(home), host, port, workers)
 
 
 @app.command()
@@ -33,10 +32,9 @@ def ab(as_json: AsJson = False, home: Home = None) -> None:
     """Report each A/B test's lift, from the logs that have been built."""
     from coclick.monitoring.ab_tests import ab_tests
     from coclick.report.tables import ab_caption, ab_table
-    from coclick.settings import Settings
     from coclick.storage.lake import Lake
 
-    tests = ab_tests(Lake(Settings.load(home)))
+    tests = ab_tests(Lake(load_settings(home)))
     if as_json:
         print_json(tests)
         return

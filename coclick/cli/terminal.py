@@ -5,14 +5,23 @@ import sys
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from coclick.settings import Settings
 
 Home = Annotated[
     Path | None, typer.Option(help="The folder with coclick.toml. Default: COCLICK_HOME, else the current folder.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def load_settings(home: Path | None) -> "Settings":
+    from coclick.settings import Settings
+
+    return Settings.load(home)
 
 
 def print_json(value: object, indent: int | None = 2) -> None:

@@ -14,6 +14,7 @@ from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
 from coclick.training.evaluation.metrics import Estimate
 from coclick.utils.arrow import to_floats
+from coclick.utils.times import days_between
 
 ARMS = ("control", "treatment")
 # Numerator, denominator and scale factor. The first two are summed over an arm's users.
@@ -37,7 +38,7 @@ def ab_tests(lake: Lake) -> list[dict[str, Any]]:
         engine.run(f"CREATE VIEW answers AS FROM read_parquet([{files}])")
         spans = "SELECT test, min(event_time)::DATE, max(event_time)::DATE FROM answers GROUP BY test ORDER BY 2, 1"
         for name, first, last in engine.rows(spans):
-            days = [first + timedelta(days=step) for step in range(-1, (last - first).days + 2)]
+            days = days_between(first - timedelta(days=1), last + timedelta(days=1))
             for table in ("samples", "behaviour", "clicks"):
                 lake.expose(engine, table, days)
             minutes = lake.settings.features.attribution_minutes

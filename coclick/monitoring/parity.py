@@ -22,11 +22,11 @@ from coclick.spec.queries import query_text
 from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.storage.records import Generation, PastRelease
-from coclick.tables.inputs import shifted
 from coclick.tables.user_features import days_with_features, features_version, query_for_users
 from coclick.utils.checksums import is_readable
 from coclick.utils.digest import digest
 from coclick.utils.files import write_file
+from coclick.utils.times import shifted
 
 # Enough to detect an error in one lookup per thousand. A day's other samples are stored, but not recomputed.
 MAX_CHECKED = 5000

@@ -18,9 +18,8 @@ from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.storage.lake import Lake
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Acceptance, Delivery, FeatureCheck, Rewrite, TrainingRun, now
-from coclick.tables.builder import Builder
+from coclick.tables.builder import Builder, describe_damage
 from coclick.tables.leaks import describe_leaks
-from coclick.tables.repair import describe_damage
 
 
 def status(settings: Settings) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from coclick.online import open_store
 from coclick.online.base import OnlineStore, Rows
 from coclick.settings import Settings
-from coclick.settings.hosts import is_loopback_url
 from coclick.spec.feature_views import VIEWS
+from coclick.utils.network import is_loopback_url
 from coclick.utils.prefetch import prefetch
 
 BATCH_ROWS = 4096

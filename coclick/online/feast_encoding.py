@@ -7,17 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from coclick.online.feast_value import (
-    DOUBLE,
-    DOUBLE_LIST,
-    INT64,
-    INT64_LIST,
-    LIST,
-    MAP,
-    STRING,
-    STRING_LIST,
-    value_message,
-)
+from coclick.online import feast_value
 
 KEY_STRING = 2  # feast.ValueType.STRING
 
@@ -49,11 +39,13 @@ def encode_values(column: pa.Array) -> pa.Array:
     """A serialised feast.types.Value for each cell. A null is the empty message."""
     kind = column.type
     if pa.types.is_string(kind):
-        encoded = _delimited(STRING, column.cast(pa.binary()))
+        encoded = _delimited(feast_value.STRING, column.cast(pa.binary()))
     elif pa.types.is_integer(kind):
-        encoded = concat_bytes(_tag(INT64, VARINT), _varints(column.fill_null(0).to_numpy()))
+        encoded = concat_bytes(_tag(feast_value.INT64, VARINT), _varints(column.fill_null(0).to_numpy()))
     elif pa.types.is_floating(kind):
-        encoded = concat_bytes(_tag(DOUBLE, FIXED64), _fixed_width(column.fill_null(0).to_numpy().astype("<f8")))
+        encoded = concat_bytes(
+            _tag(feast_value.DOUBLE, FIXED64), _fixed_width(column.fill_null(0).to_numpy().astype("<f8"))
+        )
     elif pa.types.is_list(kind) or pa.types.is_map(kind):
         encoded = _encode_members(column)
     else:
@@ -63,7 +55,7 @@ def encode_values(column: pa.Array) -> pa.Array:
 
 def decode(value: bytes) -> Any:
     """A serialised feast.types.Value as plain Python."""
-    return _to_python(value_message().FromString(value))
+    return _to_python(feast_value.value_message().FromString(value))
 
 
 def _to_python(value: Any) -> Any:
@@ -96,14 +88,17 @@ def _encode_members(lists: pa.Array) -> pa.Array:
     if pa.types.is_map(lists.type):
         keys, values = members.flatten()
         entries = concat_bytes(_delimited(1, keys.cast(pa.binary())), _delimited(2, encode_values(values)))
-        return _delimited(MAP, by_list(_delimited(1, entries)))
+        return _delimited(feast_value.MAP, by_list(_delimited(1, entries)))
     if pa.types.is_string(members.type):
-        return _delimited(STRING_LIST, by_list(_delimited(1, members.cast(pa.binary()))))
+        return _delimited(feast_value.STRING_LIST, by_list(_delimited(1, members.cast(pa.binary()))))
     if pa.types.is_integer(members.type) or pa.types.is_floating(members.type):
         is_integer, numbers = pa.types.is_integer(members.type), members.to_numpy()
         packed = _delimited(1, by_list(_varints(numbers) if is_integer else _fixed_width(numbers.astype("<f8"))))
-        return _delimited(INT64_LIST if is_integer else DOUBLE_LIST, pc.if_else(np.diff(bounds) > 0, packed, b""))
-    return _delimited(LIST, by_list(_delimited(1, encode_values(members))))
+        return _delimited(
+            feast_value.INT64_LIST if is_integer else feast_value.DOUBLE_LIST,
+            pc.if_else(np.diff(bounds) > 0, packed, b""),
+        )
+    return _delimited(feast_value.LIST, by_list(_delimited(1, encode_values(members))))
 
 
 def _delimited(field: int, payloads: pa.Array) -> pa.Array:

@@ -5,7 +5,6 @@ import logging
 import os
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -24,6 +23,7 @@ from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.storage.database import postgres_url
 from coclick.utils.files import write_file
+from coclick.utils.network import require_free_port
 
 SERVERS = {"api-server": [], "dag-processor": [], "scheduler": ["--skip-serve-logs"]}
 START_SECONDS, STOP_SECONDS = 300, 15
@@ -78,11 +78,7 @@ class LocalAirflow:
                 raise CoclickError(f"Airflow's {name} stopped. See why in {self.folder / name}.log.")
 
     def _prepare(self) -> None:
-        try:
-            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            socket.create_server((self.host, self.port), family=family).close()
-        except OSError as error:
-            raise CoclickError(f"Cannot listen on {self.url}: {error.strerror}. Give another --port.") from None
+        require_free_port(self.host, self.port)
         write_file(self.folder / "dags" / "coclick_dags.py", DAG_FILE.format(home=str(self.settings.home)).encode())
         # Otherwise Airflow would generate a password and write it to a log.
         if not self.passwords.exists():

@@ -41,8 +41,7 @@ from coclick.spec.tables import STAGES
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive, wait_until_finished
 from coclick.storage.records import TrainingRun, now
-from coclick.tables.builder import Builder
-from coclick.tables.repair import describe_damage, drop_damaged_tables
+from coclick.tables.builder import Builder, describe_damage, drop_damaged_tables
 from coclick.utils.progress import StageTimer, log
 
 

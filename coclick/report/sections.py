@@ -63,7 +63,7 @@ def metrics_over_days(runs: list[TrainingRun]) -> list[str]:
         for run in validated:
             series[run.model][run.day] = run.measured("new", metric)
         series["item CTR"] = {run.day: run.measured("baseline", metric) for run in validated}
-        images.append(charts.over_days(f"{tables.METRICS[metric]} on each day's holdout", series))
+        images.append(charts.over_days(f"{tables.METRIC_NAMES[metric]} on each day's holdout", series))
     return images
 
 

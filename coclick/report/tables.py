@@ -3,21 +3,13 @@
 from typing import Any
 
 from coclick.model_inputs import ITEM_CTR
+from coclick.training.evaluation.metrics import METRIC_NAMES
 
 Table = tuple[list[str], list[list[Any]]]
 
 # Intervals are clustered by user, so a slice with one or two users would look far too precise.
 MIN_SLICE_ROWS = 100
 
-METRICS = {
-    "page_auc": "AUC per page",
-    "ndcg": "NDCG",
-    "user_auc": "AUC per user's day",
-    "position_auc": "AUC at the same position",
-    "auc": "AUC",
-    "log_loss": "Log loss",
-    "calibration": "Calibration",
-}
 AB_METRICS = {
     "ctr": "CTR",
     "revenue_per_thousand": "Revenue per thousand impressions",
@@ -52,7 +44,7 @@ def study_table(results: dict[str, Any], study: str) -> Table:
     within = "page_auc" if results["baseline"]["page_auc"] else "user_auc"
     shown = [within, "position_auc", "auc", "log_loss"]
     gains = {
-        f"{METRICS[within]} over item CTR": ("gain_over_baseline", within),
+        f"{METRIC_NAMES[within]} over item CTR": ("gain_over_baseline", within),
         "AUC over the first row": ("difference", "auc"),
     }
     rows = [
@@ -64,7 +56,7 @@ def study_table(results: dict[str, Any], study: str) -> Table:
         ]
         for row in measured
     ]
-    return [study, *(METRICS[metric] for metric in shown), *gains, "Training"], rows
+    return [study, *(METRIC_NAMES[metric] for metric in shown), *gains, "Training"], rows
 
 
 def overall_table(metrics: dict[str, Any], model: str) -> Table:
@@ -75,7 +67,7 @@ def overall_table(metrics: dict[str, Any], model: str) -> Table:
     columns = {label: measured[label] for label in sorted(measured, key=lambda w: " minus " in w) if measured[label]}
     rows = [
         [name, *(with_interval(scores.get(metric), signed=" minus " in label) for label, scores in columns.items())]
-        for metric, name in METRICS.items()
+        for metric, name in METRIC_NAMES.items()
     ]
     return ["", *columns], rows
 
@@ -88,7 +80,7 @@ def slice_table(slices: dict[str, Any]) -> Table:
         for name, part in slices.items()
         if name != "all" and part["rows"] >= MIN_SLICE_ROWS
     ]
-    return ["", "Rows", *(f"{ROLES[role]}: {METRICS[metric]}" for role, metric in columns)], rows
+    return ["", "Rows", *(f"{ROLES[role]}: {METRIC_NAMES[metric]}" for role, metric in columns)], rows
 
 
 def ab_caption(test: dict[str, Any]) -> str:

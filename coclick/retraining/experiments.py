@@ -19,13 +19,13 @@ from coclick.spec.queries import query_text
 from coclick.spec.schemas import row_group_rows
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
-from coclick.tables.inputs import shifted
 from coclick.training.data.samples import SampleFolder
 from coclick.training.data.splitting import CannotSplit
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import write_file
 from coclick.utils.progress import track
 from coclick.utils.scratch import scratch_folder
+from coclick.utils.times import shifted
 
 EARLIER_PAGES = 5
 EARLIER_PAGE_ITEMS = 30

@@ -9,29 +9,10 @@ import pyarrow as pa
 import torch
 
 from coclick.serving.responses import Explanation, Influence
+from coclick.spec.schemas import SCHEMAS, arrow_type
 from coclick.training.evaluation.explanations import influences
 from coclick.training.model import Model
 
-IDS = pa.list_(pa.string())
-REQUEST = pa.schema(
-    {
-        "event_time": pa.timestamp("us", "UTC"),
-        "user_id": pa.string(),
-        "query": pa.string(),
-        "item_ids": IDS,
-        "positions": pa.list_(pa.int32()),
-        "labels": pa.list_(pa.bool_()),
-        "history": IDS,
-        "history_times": pa.list_(pa.int64()),
-        "context": pa.list_(IDS),
-        "candidates": IDS,
-        "user_impressions": pa.int64(),
-        "user_clicks": pa.int64(),
-        "user_ctr": pa.float64(),
-        "user_categories": pa.map_(pa.string(), pa.string()),
-        "user_numbers": pa.map_(pa.string(), pa.float64()),
-    }
-)
 MAX_INFLUENCES = 5
 # Items are scored independently, so a long list is split into batches to bound memory.
 SCORING_BATCH = 512
@@ -44,7 +25,7 @@ class Ranker:
         self.position = self.card.reference_position if self.card.training.network.position else None
         self.catalog = self.model.catalog(items)
         self.vectors = self.model.catalog_vectors(self.catalog)
-        self._row_type = pa.struct(map(REQUEST.field, self.model.page_columns))
+        self._row_type = pa.struct({name: arrow_type(SCHEMAS["samples"][name]) for name in self.model.page_columns})
 
     def warm(self) -> None:
         user = {"user_id": "a", "history": ["a"], "history_times": [0], "context": [["a"]]}

@@ -11,17 +11,16 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from coclick.errors import CoclickError
 from coclick.settings.airflow import Airflow
 from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
-from coclick.settings.retention import Retention
 from coclick.settings.serving import Serving, StoreUrl
 from coclick.settings.spark import Spark
-from coclick.settings.storage import Storage
+from coclick.settings.storage import Retention, Storage
 from coclick.settings.tables import Features, Graph
 from coclick.utils.object_storage import object_exists
 
@@ -75,15 +74,8 @@ class Settings(BaseSettings):
         return settings
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["env_settings"], sources["init_settings"]
 
     @model_validator(mode="after")
     def _sections_in_environment_exist(self) -> Self:

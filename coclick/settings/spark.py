@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SecretStr, field_validator
 
-from coclick.settings.hosts import is_loopback_url
 from coclick.settings.section import Section
+from coclick.utils.network import is_loopback_url
 
 
 def _flatten(table: Any, prefix: str = "") -> Any:

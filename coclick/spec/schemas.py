@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import pyarrow as pa
+
 from coclick.spec.tables import DEFAULT_ROW_GROUP_ROWS, TABLES
 
 # Raise it, with a migration, when stored files can no longer be read as they are. A new column needs neither:
@@ -35,3 +37,12 @@ SCHEMAS |= {redacted: SCHEMAS[log] for log, redacted in REDACTED.items()}
 
 def row_group_rows(table: str) -> int:
     return TABLES[table].row_group_rows if table in TABLES else DEFAULT_ROW_GROUP_ROWS
+
+
+def arrow_type(sql_type: str) -> pa.DataType:
+    if sql_type.endswith("[]"):
+        return pa.list_(arrow_type(sql_type[:-2]))
+    if sql_type.startswith("MAP("):
+        return pa.map_(*map(arrow_type, sql_type[4:-1].split(", ")))
+    aliases = {"VARCHAR": "string", "INTEGER": "int32", "BIGINT": "int64", "BOOLEAN": "bool", "DOUBLE": "double"}
+    return pa.timestamp("us", "UTC") if sql_type == TIME else pa.type_for_alias(aliases[sql_type])

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from coclick.engines.base import TableEngine
+from coclick.engines.configured import TableEngine
 from coclick.engines.duckdb import Engine
 from coclick.engines.sql import file_literal
 from coclick.errors import CoclickError

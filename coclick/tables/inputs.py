@@ -6,12 +6,9 @@ from coclick.spec.tables import Table
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.storage.snapshots import visible_snapshot
+from coclick.utils.times import shifted
 
 Inputs = dict[str, list[Partition]]
-
-
-def shifted(day: date, offsets: range) -> list[date]:
-    return [day + timedelta(days=offset) for offset in offsets]
 
 
 def inputs_of(lake: Lake, table: Table, day: date, first: date | None = None, last: date = date.max) -> Inputs:

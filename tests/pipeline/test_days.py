@@ -12,11 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coclick import CoclickError
-from coclick.checks.calendar import accept, days_between
+from coclick.checks.calendar import accept
 from coclick.pipeline.plan import Plan
 from coclick.pipeline.steps import logs_have_arrived
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Record, TrainingRun
+from coclick.utils.times import days_between
 from tests.support.homes import Home, march
 
 CLICKS = "request_id,user_id,event_time,item_id"

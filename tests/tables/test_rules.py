@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from coclick import Client
-from coclick.checks.calendar import days_between
 from coclick.graph.terms import query_terms
 from coclick.spec.tables import STAGES, TABLES
 from coclick.storage.lake import Lake
 from coclick.tables import runner
 from coclick.tables.builder import Builder
 from coclick.tables.inputs import inputs_of
+from coclick.utils.times import days_between
 from tests.reference.rules import Candidate, Click, Rules, View, terms
 from tests.support.homes import EXAMPLE, Home, march
 

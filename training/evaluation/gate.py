@@ -13,6 +13,7 @@ from coclick.training.data.samples import SampleFolder
 from coclick.training.data.splitting import MIN_PAGES, holdout_problem
 from coclick.training.evaluation.holdout import Holdout
 from coclick.training.evaluation.metrics import (
+    METRIC_NAMES,
     Estimate,
     Measured,
     Scores,
@@ -23,12 +24,6 @@ from coclick.training.evaluation.metrics import (
 )
 from coclick.training.model import Model
 
-METRIC_NAMES = {
-    "page_auc": "AUC per page",
-    "ndcg": "NDCG",
-    "user_auc": "AUC per user's day",
-    "position_auc": "AUC at the same position",
-}
 # A model that has learned nothing can beat a constant by rounding alone, so require this relative gain.
 MIN_GAIN = 0.001
 

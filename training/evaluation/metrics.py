@@ -11,6 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 Z_95 = 1.96
+METRIC_NAMES = {
+    "page_auc": "AUC per page",
+    "ndcg": "NDCG",
+    "user_auc": "AUC per user's day",
+    "position_auc": "AUC at the same position",
+    "auc": "AUC",
+    "log_loss": "Log loss",
+    "calibration": "Calibration",
+}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from pathlib import Path
 
 from coclick.checks.calendar import row_counts
@@ -17,6 +17,7 @@ from coclick.onboarding.settings_file import load_draft, write_settings
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
+from coclick.utils.times import days_between, shifted as shifted
 
 FORMATS = {"ubi": ubi.convert, "metarank": metarank.convert, "avito": avito.convert}
 FEATURES = {"avito": avito.FEATURES}
@@ -61,7 +62,7 @@ def import_home(
 def _accept_gaps(lake: Lake) -> list[date]:
     """No more logs will arrive for an export's empty days, so they must not block the days after them."""
     logged = logged_days(lake)
-    days = [logged[0] + timedelta(days=n) for n in range((logged[-1] - logged[0]).days + 1)] if logged else []
+    days = days_between(logged[0], logged[-1]) if logged else []
     logs = [lake.partitions[log] for log in ("clicks", "page_views") if lake.partitions[log]]
     gaps = [day for day in days if not all(day in log for log in logs)]
     reason = "The import has no clicks or no page views for it"

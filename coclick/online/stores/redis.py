@@ -12,19 +12,7 @@ import redis
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from coclick.errors import CoclickError, Unavailable
-from coclick.online.base import (
-    GENERATION_KEYS,
-    MAX_LOG_BATCHES,
-    PAGE_TTL,
-    POINTER_KEY,
-    USER_KEYS,
-    USER_VIEWS,
-    KeyValueStore,
-    LiveClickStore,
-    OnlineStore,
-    RequestLogStore,
-    Rows,
-)
+from coclick.online import base
 from coclick.online.feast_encoding import concat_bytes, entity_id_of, key_prefix, offsets_of
 from coclick.online.redis_client import RedisClient
 from coclick.settings import Settings
@@ -34,25 +22,27 @@ SUFFIX = PROJECT.encode()
 CLICKS, PAGE, REQUEST_LOG = f"{PROJECT}:clicks:", f"{PROJECT}:page:", f"{PROJECT}:journal"
 OWNER, FORGOTTEN = f"{PROJECT}:owner", f"{PROJECT}:forgotten"
 # Counts are fields of the pointer's hash, so whatever removes Feast's rows removes them too.
-RELEASE, COUNT = POINTER_KEY + SUFFIX, "rows:"
+RELEASE, COUNT = base.POINTER_KEY + SUFFIX, "rows:"
 
 
 def _field(view: str, feature: str) -> bytes:
     return mmh3.hash(f"{view}:{feature}", signed=False).to_bytes(4, "little")
 
 
-USER_FIELDS = {feature: _field(view, feature) for view in USER_VIEWS for feature in VIEWS[view].features}
+USER_FIELDS = {feature: _field(view, feature) for view in base.USER_VIEWS for feature in VIEWS[view].features}
 READ_POINTER = ("HGET", RELEASE, _field("release", "manifest"))
 
 
-def connect(settings: Settings, timeout: float | None) -> OnlineStore:
+def connect(settings: Settings, timeout: float | None) -> base.OnlineStore:
     assert settings.online_store
     client = RedisClient(settings.online_store.get_secret_value(), timeout)
-    return OnlineStore(settings, client.name, RedisFeatures(client), RedisLiveClicks(client), RedisRequestLog(client))
+    return base.OnlineStore(
+        settings, client.name, RedisFeatures(client), RedisLiveClicks(client), RedisRequestLog(client)
+    )
 
 
 @dataclass(frozen=True)
-class RedisFeatures(KeyValueStore):
+class RedisFeatures(base.KeyValueStore):
     client: RedisClient
 
     def feast_config(self) -> dict[str, Any]:
@@ -77,7 +67,7 @@ class RedisFeatures(KeyValueStore):
         values, pointer = self.client.call(("HMGET", user_key + SUFFIX, *USER_FIELDS.values()), READ_POINTER)
         return {name: value for name, value in zip(USER_FIELDS, values, strict=True) if value is not None}, pointer
 
-    def write(self, batches: Iterable[Rows]) -> None:
+    def write(self, batches: Iterable[base.Rows]) -> None:
         self.client.call(("PING",))  # replaces a connection that has gone stale
         for rows in batches:
             with self.client.connection() as connection:
@@ -86,7 +76,7 @@ class RedisFeatures(KeyValueStore):
                 for _ in range(len(rows.keys) + 1):
                     connection.read_response()
 
-    def write_pointer(self, pointer: Rows, generation: str, min_rows: int) -> bool:
+    def write_pointer(self, pointer: base.Rows, generation: str, min_rows: int) -> bool:
         while int(self.client.call(("WATCH", RELEASE), ("HGET", RELEASE, COUNT + generation))[1] or -1) >= min_rows:
             # Sent once, on the watching connection, so it fails if Redis has restarted or been emptied since.
             with self.client.connection() as connection:
@@ -102,12 +92,12 @@ class RedisFeatures(KeyValueStore):
 
     def delete_generation(self, generation: str) -> None:
         self.client.call(("HDEL", RELEASE, COUNT + generation))
-        for names in GENERATION_KEYS:
+        for names in base.GENERATION_KEYS:
             for keys in self.client.scan(key_prefix(names, generation)):
                 self.client.call(("UNLINK", *keys))
 
     def delete_users(self, users: Sequence[str]) -> None:
-        prefix, deleted = key_prefix(USER_KEYS), set(users)
+        prefix, deleted = key_prefix(base.USER_KEYS), set(users)
         for keys in self.client.scan(prefix):
             self.client.call(
                 *(("DEL", key) for key in keys if entity_id_of(key.removesuffix(SUFFIX), prefix) in deleted)
@@ -122,7 +112,7 @@ class RedisFeatures(KeyValueStore):
 
 
 @dataclass(frozen=True)
-class RedisLiveClicks(LiveClickStore):
+class RedisLiveClicks(base.LiveClickStore):
     client: RedisClient
 
     def add(self, clicks: Sequence[tuple[str, int, bytes]], keep: int) -> None:
@@ -141,7 +131,7 @@ class RedisLiveClicks(LiveClickStore):
         self.client.call(*(("DEL", CLICKS + user) for user in users))
 
     def add_pages(self, pages: dict[str, bytes]) -> None:
-        seconds = int(PAGE_TTL.total_seconds())
+        seconds = int(base.PAGE_TTL.total_seconds())
         self.client.call(*(("SET", PAGE + request, page, "EX", seconds) for request, page in pages.items()))
 
     def pages(self, request_ids: Sequence[str]) -> list[bytes | None]:
@@ -159,11 +149,11 @@ class RedisLiveClicks(LiveClickStore):
 
 
 @dataclass(frozen=True)
-class RedisRequestLog(RequestLogStore):
+class RedisRequestLog(base.RequestLogStore):
     client: RedisClient
 
     def append(self, batch: bytes) -> None:
-        self.client.call(("XADD", REQUEST_LOG, "MAXLEN", "~", MAX_LOG_BATCHES, "*", "batch", batch))
+        self.client.call(("XADD", REQUEST_LOG, "MAXLEN", "~", base.MAX_LOG_BATCHES, "*", "batch", batch))
 
     def drain(self, limit: int) -> Iterator[list[bytes]]:
         for last, _ in self.client.call(("XREVRANGE", REQUEST_LOG, "+", "-", "COUNT", 1))[0]:
@@ -176,7 +166,7 @@ def _pairs(reply: list[bytes]) -> dict[bytes, bytes]:
     return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
-def _hset_commands(rows: Rows) -> memoryview:
+def _hset_commands(rows: base.Rows) -> memoryview:
     now = Timestamp(seconds=int(time.time())).SerializeToString()
     arguments: list[bytes | pa.Array] = [b"HSET", concat_bytes(rows.keys, SUFFIX)]
     for view, values in rows.values.items():

@@ -9,18 +9,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from coclick.online.base import (
-    MAX_LOG_BATCHES,
-    PAGE_TTL,
-    POINTER_KEY,
-    USER_KEYS,
-    USER_VIEWS,
-    KeyValueStore,
-    LiveClickStore,
-    OnlineStore,
-    RequestLogStore,
-    Rows,
-)
+from coclick.online import base
 from coclick.online.feast_encoding import entity_id_of, key_prefix
 from coclick.online.sqlite_file import SqliteFile
 from coclick.settings import Settings
@@ -31,17 +20,20 @@ ADD_TO_COUNT = "INSERT INTO generations VALUES (?1, ?2) ON CONFLICT (id) DO UPDA
 FEAST_TABLES = {f"{PROJECT}_{view}" for view in VIEWS}
 READ_POINTER = f"SELECT feature_name, value FROM {PROJECT}_release WHERE entity_key = ?1 AND feature_name = 'manifest'"
 READ_USER = " UNION ALL ".join(
-    [READ_POINTER, *(f"SELECT feature_name, value FROM {PROJECT}_{view} WHERE entity_key = ?2" for view in USER_VIEWS)]
+    [
+        READ_POINTER,
+        *(f"SELECT feature_name, value FROM {PROJECT}_{view} WHERE entity_key = ?2" for view in base.USER_VIEWS),
+    ]
 )
 
 
-def connect(settings: Settings, timeout: float | None) -> OnlineStore:
+def connect(settings: Settings, timeout: float | None) -> base.OnlineStore:
     features = SqliteFeatures(settings, timeout)
     clicks, request_log = SqliteLiveClicks(settings, timeout), SqliteRequestLog(settings, timeout)
-    return OnlineStore(settings, str(features.path), features, clicks, request_log)
+    return base.OnlineStore(settings, str(features.path), features, clicks, request_log)
 
 
-class SqliteFeatures(SqliteFile, KeyValueStore):
+class SqliteFeatures(SqliteFile, base.KeyValueStore):
     file_name, if_lost = "online.db", "its features are published again"
     # Without a write-ahead log, readers stall while a generation is written.
     # A user's contexts overflow a page of the default size, which makes writing them twice as slow.
@@ -63,11 +55,11 @@ class SqliteFeatures(SqliteFile, KeyValueStore):
         if not user_key and not self.tables() >= FEAST_TABLES:
             return {}, None
         with self.open() as db:
-            query, keys = (READ_USER, [POINTER_KEY, user_key]) if user_key else (READ_POINTER, [POINTER_KEY])
+            query, keys = (READ_USER, [base.POINTER_KEY, user_key]) if user_key else (READ_POINTER, [base.POINTER_KEY])
             values = dict(db.execute(query, keys))
         return values, values.pop("manifest", None)
 
-    def write(self, batches: Iterable[Rows]) -> None:
+    def write(self, batches: Iterable[base.Rows]) -> None:
         with self.open() as db:
             db.executescript(f"PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16000; {CREATE_COUNTS}")
             for rows in batches:
@@ -76,7 +68,7 @@ class SqliteFeatures(SqliteFile, KeyValueStore):
                     db.execute(ADD_TO_COUNT, [rows.generation, len(rows.keys)])
         self.checkpoint()
 
-    def write_pointer(self, pointer: Rows, generation: str, min_rows: int) -> bool:
+    def write_pointer(self, pointer: base.Rows, generation: str, min_rows: int) -> bool:
         with self.open() as db, db:
             db.execute("BEGIN IMMEDIATE")
             query = "SELECT 1 FROM generations WHERE id = ? AND rows >= ?"
@@ -108,14 +100,14 @@ class SqliteFeatures(SqliteFile, KeyValueStore):
 
     def delete_users(self, users: Sequence[str]) -> None:
         if self.tables() >= FEAST_TABLES:
-            prefix, deleted = key_prefix(USER_KEYS), set(users)
+            prefix, deleted = key_prefix(base.USER_KEYS), set(users)
             with self.transaction() as db:
                 db.create_function("is_deleted", 1, lambda key: entity_id_of(key, prefix) in deleted)
-                for view in USER_VIEWS:
+                for view in base.USER_VIEWS:
                     db.execute(f"DELETE FROM {PROJECT}_{view} WHERE is_deleted(entity_key)")
 
 
-def _insert(db: sqlite3.Connection, rows: Rows) -> None:
+def _insert(db: sqlite3.Connection, rows: base.Rows) -> None:
     now, order = int(time.time()), pc.sort_indices(rows.keys)
     keys = rows.keys.take(order).to_pylist()
     for view, values in rows.values.items():
@@ -144,7 +136,7 @@ class EventsFile(SqliteFile):
             return db.execute(statement, values).fetchall()
 
 
-class SqliteLiveClicks(EventsFile, LiveClickStore):
+class SqliteLiveClicks(EventsFile, base.LiveClickStore):
     def add(self, clicks: Sequence[tuple[str, int, bytes]], keep: int) -> None:
         with self.transaction() as db:
             db.executemany("INSERT OR IGNORE INTO clicks VALUES (?, ?, ?)", clicks)
@@ -168,7 +160,7 @@ class SqliteLiveClicks(EventsFile, LiveClickStore):
                 db.executemany("DELETE FROM clicks WHERE user = ?", zip(users))
 
     def add_pages(self, pages: dict[str, bytes]) -> None:
-        expires = time.time() + PAGE_TTL.total_seconds()
+        expires = time.time() + base.PAGE_TTL.total_seconds()
         with self.transaction() as db:
             db.executemany(f"INSERT OR REPLACE INTO pages VALUES (?, ?, {expires})", pages.items())
 
@@ -191,11 +183,11 @@ class SqliteLiveClicks(EventsFile, LiveClickStore):
         return dict(self.execute(query, json.dumps(among)))
 
 
-class SqliteRequestLog(EventsFile, RequestLogStore):
+class SqliteRequestLog(EventsFile, base.RequestLogStore):
     def append(self, batch: bytes) -> None:
         with self.transaction() as db:
             added = db.execute("INSERT INTO journal (batch) VALUES (?)", [batch]).lastrowid
-            db.execute("DELETE FROM journal WHERE id <= ? - ?", [added, MAX_LOG_BATCHES])
+            db.execute("DELETE FROM journal WHERE id <= ? - ?", [added, base.MAX_LOG_BATCHES])
 
     def drain(self, limit: int) -> Iterator[list[bytes]]:
         oldest = "SELECT id, batch FROM journal WHERE id <= ? ORDER BY id LIMIT ?"

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import socket
 import tempfile
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ import uvicorn
 from coclick.errors import CoclickError
 from coclick.serving.http.protocol import DeadlineProtocol
 from coclick.settings import Settings
-from coclick.settings.hosts import is_loopback
+from coclick.utils.network import is_loopback, require_free_port
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -20,11 +19,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
             f"Listening on {host or 'every address'} needs a token. "
             "Set COCLICK_SERVING__TOKEN to a secret of 16 characters or more."
         )
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise CoclickError(f"Cannot listen on {host}:{port}: {cause}. Give another --host or --port.") from None
+    require_free_port(host, port)
     # Idle and slow clients must not use up the file descriptors that a health probe needs.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):

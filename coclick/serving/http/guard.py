@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from coclick.settings.hosts import is_loopback
+from coclick.utils.network import is_loopback
 
 MAX_BODY_BYTES = 2_000_000
 TOO_LARGE = f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes."
