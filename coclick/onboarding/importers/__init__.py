@@ -17,7 +17,8 @@ from coclick.onboarding.settings_file import load_draft, write_settings
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
-from coclick.utils.times import days_between, shifted as shifted
+from coclick.utils.times import days_between
+from coclick.utils.times import shifted as shifted
 
 FORMATS = {"ubi": ubi.convert, "metarank": metarank.convert, "avito": avito.convert}
 FEATURES = {"avito": avito.FEATURES}
