@@ -14,10 +14,10 @@ from typing import Any
 import duckdb
 
 from benchmarks.measuring import measure, peak_megabytes
-from coclick.engines.sql import literal
 from coclick.onboarding.simulation import Shop
 from coclick.pipeline import steps
 from coclick.settings import SETTINGS_FILE, Settings
+from coclick.spec.queries import literal
 from coclick.utils.digest import digest
 
 SHOP = Shop(items=200_000, users=50_000, pages_per_day=212_000, candidates=16, days=5)

@@ -14,7 +14,7 @@ from coclick.pipeline import steps
 from coclick.pipeline.plan import Plan
 from coclick.retraining.sample_export import export_samples
 from coclick.settings import SETTINGS_FILE, Settings
-from coclick.spec.schemas import row_group_rows
+from coclick.spec.tables import TABLES
 from coclick.training.data.samples import Period, SampleFolder
 from coclick.training.evaluation.holdout import Holdout
 from coclick.utils.digest import digest
@@ -71,5 +71,5 @@ def rewritten_copy(folder: SampleFolder, name: str, files: str, change: Callable
     shutil.rmtree(root, ignore_errors=True)
     shutil.copytree(folder.root, root)
     for path in root.glob(files):
-        pq.write_table(change(pq.read_table(path)), path, row_group_size=row_group_rows("samples"))
+        pq.write_table(change(pq.read_table(path)), path, row_group_size=TABLES["samples"].row_group_rows)
     return SampleFolder.open(root)

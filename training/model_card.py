@@ -3,12 +3,14 @@
 import json
 from datetime import date, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
 from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
+from coclick.spec.features import Feature, OutcomeSpec
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import write_file
 
@@ -27,6 +29,10 @@ class ModelCard(BaseModel):
     name: str
     training: Training
     features: Features
+    # The declared features that it reads, and the outcomes that it predicts besides the click.
+    inputs: list[Feature] = []
+    outcomes: list[OutcomeSpec] = []
+    timezone: ZoneInfo = ZoneInfo("UTC")
     days: list[date]
     # The watermark: no page from this time on was used for training or validation.
     seen_until: datetime

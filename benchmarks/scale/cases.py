@@ -12,13 +12,12 @@ from benchmarks.scale import rebuild
 from benchmarks.scale.traffic import DAYS, one_month, tenfold
 from benchmarks.shops import RESULTS
 from coclick.engines.duckdb import connect
-from coclick.engines.sql import literal
 from coclick.settings import Settings
+from coclick.spec.queries import literal
 from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.tables.inputs import inputs_of
 from coclick.tables.runner import write_table
-from coclick.tables.user_features import USER_FEATURES
 
 YESTERDAY, DAY = DAYS[-2:]
 GRAPH = ["sessions", "edges", "neighbors"]
@@ -67,7 +66,7 @@ def build(settings: Settings, day: date, names: list[str]) -> dict[str, Any]:
         partition = write_table(lake, table, day, inputs_of(lake, table, day))
         if stored := lake.partitions[table.name].get(day):
             partition.inputs, partition.lineage_digest = stored.inputs, stored.lineage_digest
-        lake.discard([partition]) if table is USER_FEATURES else lake.commit([partition])
+        lake.discard([partition]) if table.name == "user_features" else lake.commit([partition])
         seconds[table.name] = round(time.perf_counter() - started, 2)
     return {"tables": seconds}
 

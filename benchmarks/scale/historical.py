@@ -13,19 +13,19 @@ from feast import Entity, FeatureStore, FeatureView, Field, FileSource, RepoConf
 from feast.types import String
 
 from coclick.engines.duckdb import connect
-from coclick.engines.sql import literal
 from coclick.feature_repo.definitions import TYPES
 from coclick.settings import Settings
+from coclick.spec.queries import literal
+from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.tables.inputs import inputs_of
 from coclick.tables.runner import write_table
-from coclick.tables.user_features import USER_FEATURES
 
 FEATURES = ["history", "history_times", "context", "user_impressions", "user_clicks", "user_ctr"]
 
 
 def write_source(lake: Lake, day: date, folder: Path) -> None:
-    snapshot = write_table(lake, USER_FEATURES, day, inputs_of(lake, USER_FEATURES, day))
+    snapshot = write_table(lake, TABLES["user_features"], day, inputs_of(lake, TABLES["user_features"], day))
     (folder / "users").mkdir()
     for number, path in enumerate(lake.paths([snapshot])):
         (folder / "users" / f"{number}.parquet").hardlink_to(path)

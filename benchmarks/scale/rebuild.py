@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from coclick.engines.duckdb import connect
-from coclick.engines.sql import file_literal, literal
+from coclick.engines.sql import file_literal
 from coclick.graph.terms import SEPARATORS, UNSPACED
 from coclick.settings import Settings
 from coclick.settings.spark import Spark
+from coclick.spec.queries import literal
 
 DUCKDB = {
     "terms": "list_distinct(list_filter(regexp_split_to_array("

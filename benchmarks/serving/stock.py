@@ -11,11 +11,11 @@ from feast.types import Float64, Map, String
 
 from benchmarks.serving.features import DAY
 from coclick.engines.duckdb import connect
-from coclick.engines.sql import literal
 from coclick.feature_repo.definitions import TYPES
 from coclick.online import open_store
 from coclick.settings import Settings
 from coclick.spec.feature_views import VIEWS
+from coclick.spec.queries import literal
 from coclick.storage.lake import Lake
 
 # Stock `materialize` fails on a map of numbers, so it gets each attribute as a column, which is also faster for it.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ import duckdb
 import pyarrow as pa
 from pydantic import ByteSize, TypeAdapter
 
-from coclick.engines.sql import literal, scan_query, typed_query
+from coclick.engines.sql import scan_query, typed_query
 from coclick.errors import CoclickError
 from coclick.settings import Settings
-from coclick.spec.schemas import row_group_rows
+from coclick.spec.catalog import Catalog, catalog_of
+from coclick.spec.queries import literal
 from coclick.utils import resources
 from coclick.utils.scratch import scratch_folder
 
@@ -24,6 +26,11 @@ _bytes = TypeAdapter(ByteSize).validate_python
 class Engine:
     connection: duckdb.DuckDBPyConnection
     scratch: Path
+    settings: Settings
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return catalog_of(self.settings)
 
     def run(self, query: str, **values: Any) -> duckdb.DuckDBPyConnection:
         """Run a query, binding only the values that it uses as $parameters."""
@@ -51,11 +58,11 @@ class Engine:
         return _bytes(self.row("SELECT current_setting('memory_limit')")[0])
 
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
-        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {scan_query(table, paths)}")
+        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {scan_query(self.catalog.schema(table), paths)}")
 
     def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
-        options = f"FORMAT parquet, ROW_GROUP_SIZE {row_group_rows(table)}"
-        self.run(f"COPY ({typed_query(table, query)}) TO {literal(path)} ({options})", **values)
+        options = f"FORMAT parquet, ROW_GROUP_SIZE {self.catalog.row_group_rows(table)}"
+        self.run(f"COPY ({typed_query(self.catalog.schema(table), query)}) TO {literal(path)} ({options})", **values)
         return [path]
 
 
@@ -68,7 +75,7 @@ def connect(settings: Settings, memory_share: float = 1) -> Iterator[Engine]:
         with duckdb.connect(config=config) as connection:
             connection.execute(f"SET TimeZone = {literal(settings.timezone.key)}; SET enable_progress_bar = false")
             try:
-                yield Engine(connection, scratch)
+                yield Engine(connection, scratch, settings)
             except duckdb.OutOfMemoryException as error:
                 cause = str(error).splitlines()[0]
                 raise CoclickError(f"{cause}. Raise the `memory` setting, or use a larger machine.") from None

@@ -9,8 +9,7 @@ import re
 from typing import Any
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import literal
-from coclick.spec.queries import query_text
+from coclick.spec.queries import literal, query_text
 from coclick.spec.tables import Slicing
 
 SLICE_MARKER = re.compile(r"in_slice\(([\w.]+)\)")

@@ -5,7 +5,6 @@ from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import literal
 from coclick.ingest.columns import LAYOUTS, Columns, normalize_name
 from coclick.ingest.files import LogFile
 from coclick.ingest.parsing.numbers import ColumnProfile, decimal_marks, profile_columns
@@ -14,6 +13,7 @@ from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
 from coclick.settings.logs import AttributeLog
 from coclick.spec.limits import MAX_ATTRIBUTES, MAX_ID_LENGTH
+from coclick.spec.queries import literal
 from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery, Partition

@@ -10,7 +10,7 @@ from coclick.ingest.files import LogFile
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.staging import MEMORY_SHARE
-from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, INGESTED_TABLES
+from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, is_ingested
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.storage.snapshots import is_dated
@@ -20,7 +20,7 @@ from coclick.utils.progress import log
 def restore_from_logs(lake: Lake, files: dict[str, list[LogFile]], skip_days: set[date]) -> None:
     """A partition stays damaged if the files no longer have its rows."""
     for table, day in sorted(lake.damaged):
-        if table in INGESTED_TABLES and (day not in skip_days or table in ATTRIBUTE_LOGS):
+        if is_ingested(table) and (day not in skip_days or table in ATTRIBUTE_LOGS):
             damaged = lake.partitions[table][day]
             with connect(lake.settings, MEMORY_SHARE) as engine:
                 define_parsers(engine, lake.settings)

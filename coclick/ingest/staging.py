@@ -10,13 +10,14 @@ from pathlib import Path
 
 from coclick.engines.duckdb import Engine, connect
 from coclick.engines.parallel import ParallelMap, map_in_parallel
-from coclick.engines.sql import file_literal, literal
+from coclick.engines.sql import file_literal
 from coclick.ingest.files import LogFile
 from coclick.ingest.parsing import times
 from coclick.ingest.parsing.rows import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_batch
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.readers import Rejected, read, reporting_errors
 from coclick.settings import Settings
+from coclick.spec.queries import literal
 from coclick.spec.schemas import UNDATED
 
 # Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.

@@ -58,10 +58,13 @@ def _features(lake: Lake, table: str, requests: pd.DataFrame) -> pa.Table:
         requested_ids = f"SELECT {key}::VARCHAR AS {key} FROM requests WHERE generation::VARCHAR = '{day + DAY}'"
         if is_users:
             return user_features.query_for_users(lake, day, requested_ids)
-        return f"FROM ({scan_query(table, lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({requested_ids})"
+        return f"FROM ({scan_query(lake.catalog.schema(table), lake.paths(lake.select(table, [day])))}) WHERE {key} IN ({requested_ids})"
 
     days = user_features.days_with_features(lake) if is_users else lake.partitions[table]
-    queries = [scan_query(table, []), *(query_for_day(day) for day in days if str(day + DAY) in generations)]
+    queries = [
+        scan_query(lake.catalog.schema(table), []),
+        *(query_for_day(day) for day in days if str(day + DAY) in generations),
+    ]
     with connect(lake.settings) as engine:
         engine.connection.register("requests", requests[["generation", key]])
         return engine.arrow(" UNION ALL ".join(f"({query})" for query in queries))

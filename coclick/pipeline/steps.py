@@ -41,7 +41,7 @@ from coclick.spec.tables import STAGES
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive, wait_until_finished
 from coclick.storage.records import TrainingRun, now
-from coclick.tables.builder import Builder, describe_damage, drop_damaged_tables
+from coclick.tables.builder import Builder, describe_damage, drop_unused_tables
 from coclick.utils.progress import StageTimer, log
 
 
@@ -93,7 +93,7 @@ def build(settings: Settings, stages: Iterable[str], last: date | None = None) -
         builder = Builder(lake, usable_days(check_days(lake, last_day_to_build(lake, last))))
         # Later stages read earlier stages' tables, so repairing damage runs all stages in order.
         rows = sum(map(builder.build, STAGES if lake.damaged else stages))
-        drop_damaged_tables(lake)
+        drop_unused_tables(lake)
         lake.delete_retired_files()
     return rows
 

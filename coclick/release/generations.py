@@ -16,7 +16,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Generation, Partition
 from coclick.tables.inputs import inputs_of
 from coclick.tables.runner import write_table
-from coclick.tables.user_features import USER_FEATURES, features_lineage, features_version
+from coclick.tables.user_features import features_lineage, features_version
 from coclick.utils.imports import import_without
 from coclick.utils.progress import progress_bar
 
@@ -35,7 +35,13 @@ def open_publisher(store: OnlineStore) -> "Publisher":
 
 def write_generation(lake: Lake, store: OnlineStore, day: date) -> Generation:
     with ThreadPoolExecutor(1) as executor:
-        future = executor.submit(write_table, lake, USER_FEATURES, day, inputs_of(lake, USER_FEATURES, day))
+        future = executor.submit(
+            write_table,
+            lake,
+            lake.catalog.tables["user_features"],
+            day,
+            inputs_of(lake, lake.catalog.tables["user_features"], day),
+        )
         import_without("coclick.feature_repo.publisher", "torch")  # overlap Feast's slow import with the query
     users = future.result()
     try:

@@ -14,6 +14,7 @@ from coclick.online import open_store
 from coclick.online.base import POINTER_KEY, OnlineStore, Rows
 from coclick.online.feast_encoding import decode, encode_values
 from coclick.settings import Settings
+from coclick.spec.features import Feature, OutcomeSpec
 from coclick.utils.checksums import Checksum
 
 
@@ -32,6 +33,9 @@ class ReleaseSettings(BaseModel, frozen=True):
     page_context: int
     attribution_minutes: int
     max_user_clicks: int
+    features: list[Feature] = []  # the declared ones, which its generation has
+    outcomes: list[OutcomeSpec] = []
+    objective: dict[str, float] = {}
 
     @classmethod
     def of(cls, settings: Settings) -> Self:

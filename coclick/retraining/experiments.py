@@ -10,13 +10,11 @@ from typing import Any
 
 from coclick.checks.calendar import built_days
 from coclick.engines.duckdb import connect
-from coclick.engines.sql import literal
 from coclick.errors import CoclickError
 from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS
 from coclick.retraining.sample_export import export_samples
 from coclick.settings import Settings
-from coclick.spec.queries import query_text
-from coclick.spec.schemas import row_group_rows
+from coclick.spec.queries import literal, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
 from coclick.training.data.samples import SampleFolder
@@ -106,7 +104,7 @@ def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:
             lake.expose(engine, table, shifted(day, range(-settings.graph.days, 1)))
         engine.run(
             f"COPY ({query_text('experiments/earlier_pages')}) TO {literal(draft)} "
-            f"(FORMAT parquet, ROW_GROUP_SIZE {row_group_rows('samples')})",
+            f"(FORMAT parquet, ROW_GROUP_SIZE {lake.catalog.row_group_rows('samples')})",
             day=day,
             day_start=settings.start_of(day),
             freshness=settings.features.freshness,

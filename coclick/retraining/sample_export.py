@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 
 from coclick.retraining import attribute_drift
+from coclick.spec.features import TIME_FEATURES
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
 from coclick.storage.snapshots import visible_snapshot
@@ -78,6 +79,9 @@ def export_samples(
         base_rates=rates,
         replays=replays,
         features=settings.features,
+        inputs=[*TIME_FEATURES, *lake.catalog.features],
+        outcomes=lake.catalog.outcomes,
+        timezone=settings.timezone,
         # The launcher command may contain a host or a secret, and the manifest is copied into the model.
         training=settings.training.model_copy(update={"launcher": []}),
     )

@@ -6,7 +6,7 @@ import re
 import tomllib
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,8 @@ from coclick.settings.airflow import Airflow
 from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
+from coclick.settings.outcomes import Outcome
+from coclick.settings.section import Name
 from coclick.settings.serving import Serving, StoreUrl
 from coclick.settings.spark import Spark
 from coclick.settings.storage import Retention, Storage
@@ -39,6 +41,7 @@ class Settings(BaseSettings):
     checks: Checks = Checks()
     graph: Graph = Graph()
     features: Features = Features()
+    outcomes: dict[Name, Outcome] = {}
     training: Training = Training()
     gate: Gate = Gate()
     serving: Serving = Serving()
@@ -48,6 +51,7 @@ class Settings(BaseSettings):
     airflow: Airflow = Airflow()
 
     _home: Path
+    _features_path: Path
     # A dry run reads object storage, and must write nothing there.
     _is_dry_run: bool = False
 
@@ -70,7 +74,7 @@ class Settings(BaseSettings):
             raise CoclickError(f"{problems}. Fix {file} or the COCLICK_ variables.") from None
         except SettingsError as error:
             raise CoclickError(f"A COCLICK_ variable cannot be read ({error}). Write lists as JSON.") from None
-        settings._home = folder
+        settings._home, settings._features_path = folder, folder / "features"
         return settings
 
     @classmethod
@@ -114,6 +118,11 @@ class Settings(BaseSettings):
         return f"sqlite:///{quote(str(self.home / 'ledger'))}.db"
 
     @property
+    def features_path(self) -> Path:
+        """The folder of the SQL features."""
+        return self._features_path
+
+    @property
     def releases_path(self) -> Path:
         return self.home / "releases"
 
@@ -144,6 +153,7 @@ def _explain(problem: Any) -> str:
         return f"Bad setting {'.'.join(path)}".rstrip() + f": {problem['msg'].removeprefix('Value error, ')}"
     section: Any = Settings
     for name in path[:-1]:
-        section = section.model_fields[name].annotation
+        # The names in a table of sections, such as [outcomes.NAME], are the user's.
+        section = get_args(section)[1] if get_origin(section) is dict else section.model_fields[name].annotation
     suggestions = difflib.get_close_matches(path[-1], section.model_fields, n=1)
     return f"Unknown setting {'.'.join(path)}" + (f" (did you mean {suggestions[0]}?)" if suggestions else "")

@@ -4,10 +4,11 @@ import codecs
 import re
 from datetime import date
 from pathlib import Path, PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
+from coclick.feature_types import COLUMN_TYPES
 from coclick.settings.section import Section
 from coclick.settings.storage import S3Url
 
@@ -38,6 +39,13 @@ def _folder_or_bucket(value: object) -> object:
     return value if value.startswith("s3://") else Path(value)
 
 
+def _known_types(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    for name in columns.keys() - set(COLUMN_TYPES):
+        raise ValueError(f"{name} is neither a setting nor a type; the types are {', '.join(COLUMN_TYPES)}")
+    return columns
+
+
+ColumnsByType = Annotated[dict[str, list[str]], AfterValidator(_known_types)]
 Location = Annotated[Path | S3Url, BeforeValidator(_folder_or_bucket)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_relative_pattern)]], BeforeValidator(_patterns)]
@@ -55,14 +63,33 @@ class EventLog(Log):
     where: dict[str, str] = {}
 
 
-class PageLog(EventLog):
+class CandidateLog(EventLog):
+    item: ColumnsByType = {}
+
+
+class PageLog(CandidateLog):
     first_position: int = Field(1, ge=0, le=1)
+    request: ColumnsByType = {}
 
 
 class AttributeLog(Log):
+    """Its other keys are types, each with a list of columns."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, list[str]]
+
     categorical: list[str] = []
     numeric: list[str] = []
     ignore: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_known_types(self) -> Self:
+        _known_types(self.types)
+        return self
+
+    @property
+    def types(self) -> dict[str, list[str]]:
+        return {"categorical": self.categorical, "numeric": self.numeric, **self.__pydantic_extra__}
 
 
 class Logs(Section):
@@ -76,7 +103,7 @@ class Logs(Section):
     encoding: Encoding = "utf-8"
     clicks: EventLog = EventLog()
     page_views: PageLog = PageLog()
-    candidates: EventLog = EventLog()
+    candidates: CandidateLog = CandidateLog()
     items: AttributeLog = AttributeLog()
     users: AttributeLog = AttributeLog()
 

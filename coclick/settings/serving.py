@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, SecretStr, model_validator
 
 from coclick.settings.learning import ModelName
 from coclick.settings.section import Section, Share
@@ -37,6 +37,7 @@ class AbTest(Section):
 
 class Serving(Section):
     model: ModelName | None = None
+    objective: dict[str, FiniteFloat] = {}
     token: Annotated[SecretStr, Field(min_length=16)] | None = None
     parity_sample: Share = 0.01
     ab: AbTest | None = None

@@ -4,7 +4,7 @@ from datetime import date
 
 import pyarrow as pa
 
-from coclick.spec.tables import DEFAULT_ROW_GROUP_ROWS, TABLES
+from coclick.spec.tables import TABLES
 
 # Raise it, with a migration, when stored files can no longer be read as they are. A new column needs neither:
 # files without it give NULL.
@@ -14,7 +14,6 @@ UNDATED = date(1970, 1, 1)
 
 EVENT_LOGS = ("clicks", "page_views", "candidates")
 ATTRIBUTE_LOGS = ("items", "users")
-INGESTED_TABLES = (*EVENT_LOGS, *ATTRIBUTE_LOGS, "quarantine")
 # Copies of the attribute snapshots without the attributes that leak labels.
 REDACTED = {log: f"redacted_{log}" for log in ATTRIBUTE_LOGS}
 
@@ -22,6 +21,8 @@ TEXT, TIME = "VARCHAR", "TIMESTAMPTZ"
 _REQUEST = {"request_id": TEXT, "user_id": TEXT, "event_time": TIME, "query": TEXT}
 _ATTRIBUTES = {"categories": "MAP(VARCHAR, VARCHAR)", "numbers": "MAP(VARCHAR, DOUBLE)"}
 
+OUTCOME_LOG = {"request_id": TEXT, "user_id": TEXT, "event_time": TIME, "item_id": TEXT, "value": "DOUBLE"}
+# The built-in tables. A home's Catalog adds what it declares.
 SCHEMAS: dict[str, dict[str, str]] = {
     "clicks": _REQUEST
     | {"item_id": TEXT, "find_page_by_time": "BOOLEAN", "revenue": "DOUBLE", "order_value": "DOUBLE"},
@@ -35,8 +36,12 @@ SCHEMAS: dict[str, dict[str, str]] = {
 SCHEMAS |= {redacted: SCHEMAS[log] for log, redacted in REDACTED.items()}
 
 
-def row_group_rows(table: str) -> int:
-    return TABLES[table].row_group_rows if table in TABLES else DEFAULT_ROW_GROUP_ROWS
+def is_event_log(table: str) -> bool:
+    return table in EVENT_LOGS or table.startswith("log_")
+
+
+def is_ingested(table: str) -> bool:
+    return is_event_log(table) or table in (*ATTRIBUTE_LOGS, "quarantine")
 
 
 def arrow_type(sql_type: str) -> pa.DataType:

@@ -62,7 +62,7 @@ class ForgottenUsers:
             engine.register("named", pa.table({"record": pa.array(named, pa.string())}))
             erased = f"CASE WHEN record IN (FROM named) THEN '{ERASED}' ELSE record END"
             return f"SELECT DISTINCT * REPLACE ({erased} AS record) FROM ({query}) ORDER BY file, line"
-        if self.digests and table in LOGS_WITH_USERS:
+        if self.digests and (table in LOGS_WITH_USERS or table.startswith("log_")):
             self.register(engine)
             return f"FROM ({query}) WHERE user_id IS NULL OR sha256(user_id) NOT IN (FROM forgotten)"
         return query  # every other table is derived from these

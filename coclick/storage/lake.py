@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from functools import cached_property
@@ -14,7 +15,8 @@ from coclick.engines.duckdb import Engine
 from coclick.engines.sql import file_literal
 from coclick.errors import CoclickError
 from coclick.settings import Settings
-from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, SCHEMAS
+from coclick.spec.catalog import Catalog, catalog_of
+from coclick.spec.schemas import SCHEMAS, is_ingested
 from coclick.storage.forgotten import Forgotten, ForgottenUsers
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
@@ -34,9 +36,13 @@ class Lake:
         # The oldest day that retention has kept, if it has removed any.
         facts = self.ledger.all(Fact, Fact.name == "horizon")
         self.horizon = date.fromisoformat(facts[0].value) if facts else date.min
-        self.partitions: dict[str, dict[date, Partition]] = {table: {} for table in SCHEMAS}
+        self.partitions: dict[str, dict[date, Partition]] = defaultdict(dict, {table: {} for table in SCHEMAS})
         for partition in self.ledger.all(Partition):
             self.partitions[partition.table][partition.day] = partition
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return catalog_of(self.settings)
 
     @cached_property
     def forgotten_users(self) -> ForgottenUsers:
@@ -58,7 +64,7 @@ class Lake:
         }
 
     def remedy(self, table: str, day: date) -> str:
-        if table not in EVENT_LOGS + ATTRIBUTE_LOGS:
+        if table == "quarantine" or not is_ingested(table):
             return "`coclick run` rebuilds them."
         return (
             "`coclick run` reingests them if the logs still have them. Otherwise put those log files back, "

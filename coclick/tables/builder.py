@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cache
 from typing import Any
 
 from coclick.errors import CoclickError
-from coclick.spec.schemas import INGESTED_TABLES
-from coclick.spec.tables import STAGES, STORED_TABLES, Table
+from coclick.spec.schemas import is_ingested
+from coclick.spec.tables import Table
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 from coclick.tables.inputs import Inputs, inputs_have_expired, inputs_of
@@ -36,11 +37,13 @@ class Builder:
     def __init__(self, lake: Lake, days: list[date]) -> None:
         """`days` are the usable days. No other day is read, so unchecked logs reach no table."""
         self.lake, self.settings, self.days = lake, lake.settings, days
+        self._redact_leaks = cache(lambda log: redact_leaks(lake, log, days))
 
     def build(self, stage_name: str) -> int:
         """Build a stage's stale partitions, and return the number of rows written."""
         stage = StageTimer(stage_name)
-        built = [partition for table in STAGES[stage_name] for partition in self.update(table)]
+        tables = [table for table in self.lake.catalog.stored_tables if table.stage == stage_name]
+        built = [partition for table in tables for partition in self.update(table)]
         rows = sum(partition.rows for partition in built)
         if built:
             days = {partition.day for partition in built} & set(self.days)
@@ -49,8 +52,8 @@ class Builder:
 
     def update(self, table: Table) -> list[Partition]:
         """Build a table's stale partitions, oldest first."""
-        if table.snapshot:
-            redact_leaks(self.lake, table.snapshot, self.days)
+        for log in (name for name, span in table.reads.items() if span == "snapshot"):
+            self._redact_leaks(log)
         plans = self._plans(table)
         built = [self._build(plan) for plan in track(list(filter(self._is_stale, plans)), f"Building {table.name}")]
         # An upstream rebuild that gave the same rows changes only the lineage digest.
@@ -63,12 +66,14 @@ class Builder:
 
     def stale_days(self) -> set[date]:
         """The days with a table that is missing, or whose current inputs have changed."""
-        stale = {plan.day for table in STORED_TABLES for plan in self._plans(table) if self._is_stale(plan)}
+        stale = {
+            plan.day for table in self.lake.catalog.stored_tables for plan in self._plans(table) if self._is_stale(plan)
+        }
         return stale & set(self.days)
 
     def preview(self) -> Iterator[tuple[BuildPlan, Partition | None]]:
         """Yield each stale plan and the partition it would replace. Leaves placeholders in the Lake object."""
-        for table in STORED_TABLES:
+        for table in self.lake.catalog.stored_tables:
             partitions = self.lake.partitions[table.name]
             for plan in self._plans(table):
                 if self._is_stale(plan):
@@ -122,12 +127,14 @@ def describe_damage(lake: Lake) -> str | None:
     """A message that names the damage and its remedy, if there is any."""
     if not lake.damaged:
         return None
-    table, day = min(lake.damaged, key=lambda key: (key[0] not in INGESTED_TABLES, key))
+    table, day = min(lake.damaged, key=lambda key: (not is_ingested(key[0]), key))
     others = f", and {len(lake.damaged) - 1} more partitions are" if len(lake.damaged) > 1 else ""
     return f"The lake's {table} of {day} are missing or damaged{others}. {lake.remedy(table, day)}"
 
 
-def drop_damaged_tables(lake: Lake) -> None:
-    """Call after a build: partitions that are still damaged are too old to rebuild, and nothing reads them."""
-    if expired := [lake.partitions[table][day] for table, day in lake.damaged if table not in INGESTED_TABLES]:
-        lake.drop(expired)
+def drop_unused_tables(lake: Lake) -> None:
+    """After a build: the tables of declarations that were removed, and damaged partitions too old to rebuild."""
+    undeclared = lake.partitions.keys() - lake.catalog.schemas.keys()
+    unused = lake.damaged | {(table, day) for table in undeclared for day in lake.partitions[table]}
+    if partitions := [lake.partitions[table][day] for table, day in unused if not is_ingested(table)]:
+        lake.drop(partitions)

@@ -15,12 +15,21 @@ def inputs_of(lake: Lake, table: Table, day: date, first: date | None = None, la
     """The partitions that a day reads, limited to the days from `first` to `last`."""
     first, inputs = first or lake.settings.logs.start, {}
     for name, span in table.reads.items():
+        if span == "snapshot":
+            inputs[name] = visible_snapshot(lake, name, day + timedelta(days=1))
+            continue
         days = shifted(day, table.offsets(name, lake.settings))
-        # An input read as of the day before also exists for the day before the first.
-        inputs[name] = lake.select(name, [other for other in days if first <= other <= last or span == "D-1"])
-    if table.snapshot:
-        inputs[table.snapshot] = visible_snapshot(lake, table.snapshot, day + timedelta(days=1))
+        # A table that describes the next day also exists for the day before the first.
+        is_unbounded = name in lake.catalog.tables and lake.catalog.tables[name].serves_next_day
+        inputs[name] = lake.select(name, [other for other in days if first <= other <= last or is_unbounded])
     return inputs
+
+
+def with_history(lake: Lake, table: Table, day: date, inputs: Inputs) -> Inputs:
+    """The inputs, with the days before the window for those that are read from the beginning."""
+    start = lake.settings.logs.start
+    histories = {name: lake.select(name) for name, span in table.reads.items() if span == "all"}
+    return inputs | {name: [each for each in stored if start <= each.day <= day] for name, stored in histories.items()}
 
 
 def inputs_have_expired(lake: Lake, table: Table, day: date) -> bool:

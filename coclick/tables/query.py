@@ -9,7 +9,7 @@ from coclick.engines.duckdb import connect
 from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.spec.queries import query_text
-from coclick.spec.schemas import SCHEMAS, UNDATED
+from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
 from coclick.tables import user_features
 
@@ -29,7 +29,7 @@ def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.T
     lake = Lake(settings)
     with connect(settings) as engine:
         # Opening a table reads a file's footer, so only those that the query mentions are opened.
-        for table in SCHEMAS:
+        for table in lake.catalog.schemas:
             is_used = re.search(
                 rf"\b({table}|{SECOND_VIEWS.get(table, table)}|show|information_schema)\b", query, re.IGNORECASE
             )
@@ -46,6 +46,8 @@ def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.T
             result = engine.connection.sql(query)
             return (result.limit(limit) if limit else result).to_arrow_table()
         except duckdb.CatalogException as error:
-            raise CoclickError(f"{str(error).splitlines()[0]} The tables are {', '.join(SCHEMAS)}.") from None
+            raise CoclickError(
+                f"{str(error).splitlines()[0]} The tables are {', '.join(lake.catalog.schemas)}."
+            ) from None
         except duckdb.Error as error:
             raise CoclickError(str(error)) from None

@@ -1,8 +1,7 @@
 -- What tomorrow's requests see of each item: neighbours, statistics and attributes.
 /*
 stage = "features"
-reads = { counts = "window", neighbors = "D" }
-snapshot = "items"
+reads = { counts = "window", neighbors = "D", items = "snapshot" }
 gives = """
     serves_day VARCHAR, valid_from TIMESTAMPTZ, item_id VARCHAR, neighbors VARCHAR[], neighbor_weights BIGINT[],
     item_impressions BIGINT, item_clicks BIGINT, item_ctr DOUBLE,

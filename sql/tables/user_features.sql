@@ -1,7 +1,6 @@
 -- What tomorrow's requests see of each user. It is published, and not stored.
 /*
-reads = { counts = "window", behaviour = "window" }
-snapshot = "users"
+reads = { counts = "window", behaviour = "window", users = "snapshot" }
 gives = """
     serves_day VARCHAR, valid_from TIMESTAMPTZ, user_id VARCHAR,
     history VARCHAR[], history_times BIGINT[], context VARCHAR[][],

@@ -1,8 +1,7 @@
 -- The rows of user_features that tomorrow's samples read: those of the users who have a page then.
 /*
 stage = "samples"
-reads = { counts = "window", behaviour = "window", pages = "D+1" }
-snapshot = "users"
+reads = { counts = "window", behaviour = "window", pages = "D+1", users = "snapshot" }
 gives = """
     serves_day VARCHAR, valid_from TIMESTAMPTZ, user_id VARCHAR,
     history VARCHAR[], history_times BIGINT[], context VARCHAR[][],

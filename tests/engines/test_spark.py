@@ -234,7 +234,7 @@ def test_random_logs_give_the_same_tables_under_any_settings(tmp_path_factory, s
 
 
 def test_files_match_duckdbs_row_order_and_layout(engine, tmp_path, monkeypatch):
-    monkeypatch.setitem(TABLES, "bots", TABLES["bots"].model_copy(update={"row_group_rows": 100}))
+    monkeypatch.setitem(engine.local.catalog.tables, "bots", TABLES["bots"].model_copy(update={"row_group_rows": 100}))
     engine.register("users", pa.table({"clicks": Random(0).sample(range(900), 900)}))
     query = "SELECT 'u' AS user_id, clicks FROM users ORDER BY clicks"
     engine.spark.conf.set(coalescing := "spark.sql.adaptive.coalescePartitions.enabled", False)

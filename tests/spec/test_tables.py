@@ -10,15 +10,17 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from coclick.spec.tables import STORED_TABLES, Table
+from coclick.spec.catalog import catalog_of
+from coclick.spec.tables import Table
 from tests.support.homes import PROGRAMS
 
 CHECKOUT = Path(__file__).parents[2]
 
 
-def test_each_table_is_built_after_those_that_it_reads():
-    names = [table.name for table in STORED_TABLES]
-    for number, table in enumerate(STORED_TABLES):
+def test_each_table_is_built_after_those_that_it_reads(home):
+    tables = catalog_of(home.settings).stored_tables
+    names = [table.name for table in tables]
+    for number, table in enumerate(tables):
         assert not table.reads.keys() & set(names[number:]), table.name
 
 
@@ -26,14 +28,14 @@ def test_each_table_is_built_after_those_that_it_reads():
     ("days", "offsets"), [("D", [0]), ("D-1", [-1]), ("D-1..D+1", [-1, 0, 1]), ("window", [-2, -1, 0])]
 )
 def test_the_days_that_a_table_reads(home, days, offsets):
-    table = Table(name="t", reads={"clicks": days}, gives="a MAP(VARCHAR, DOUBLE),\n b VARCHAR[][]")
+    table = Table(name="t", query="", reads={"clicks": days}, gives="a MAP(VARCHAR, DOUBLE),\n b VARCHAR[][]")
     assert list(table.offsets("clicks", home.configure(graph__days=3).settings)) == offsets
     assert table.gives == {"a": "MAP(VARCHAR, DOUBLE)", "b": "VARCHAR[][]"}
 
 
 def test_a_misspelt_header_is_refused():
     with pytest.raises(ValidationError, match=r"reads\.clicks"):
-        Table(name="t", reads={"clicks": "yesterday"}, gives="a DATE")
+        Table(name="t", query="", reads={"clicks": "yesterday"}, gives="a DATE")
 
 
 def test_the_manuals_table_is_one_file(home, tmp_path):

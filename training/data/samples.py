@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 from coclick.errors import CoclickError
 from coclick.settings.learning import Training
 from coclick.settings.tables import Features
+from coclick.spec.features import Feature, OutcomeSpec
 from coclick.training.data.base_rates import BaseRates
 from coclick.training.model_card import MODEL_FILES
 from coclick.utils.checksums import is_readable
@@ -65,6 +67,9 @@ class Manifest(BaseModel):
     base_rates: BaseRates = BaseRates()
     replays: bool = False  # whether a warm start tries a second epoch
     features: Features
+    inputs: list[Feature] = []
+    outcomes: list[OutcomeSpec] = []
+    timezone: ZoneInfo = ZoneInfo("UTC")
     training: Training
 
 

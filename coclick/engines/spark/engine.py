@@ -21,7 +21,6 @@ from coclick.engines.spark.translation import spark_type, translate
 from coclick.engines.sql import typed_query
 from coclick.errors import CoclickError
 from coclick.settings import Settings
-from coclick.spec.schemas import SCHEMAS, row_group_rows
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,10 @@ class SparkEngine:
 
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
         self.local.expose(view, table, paths)
-        types = {name: spark_type(exp.DataType.build(sql_type, "duckdb")) for name, sql_type in SCHEMAS[table].items()}
+        types = {
+            name: spark_type(exp.DataType.build(sql_type, "duckdb"))
+            for name, sql_type in self.local.catalog.schema(table).items()
+        }
         schema = ", ".join(f"`{name}` {sql_type}" for name, sql_type in {"day": "DATE", **types}.items())
         self._create_view(view, self.spark.read.schema(schema), paths)
 
@@ -49,13 +51,16 @@ class SparkEngine:
 
     def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
         folder, observation = path.with_suffix(".parts"), Observation()
-        frame = self._frame(typed_query(table, query), values)
+        frame = self._frame(typed_query(self.local.catalog.schema(table), query), values)
         # Sorting leaves files of a good size. Other plans can leave hundreds of small ones.
         frame = frame if is_ordered(query) else frame.hint("rebalance")
         # Spark marks provably non-null columns as required, and Arrow cannot combine files that differ in that.
-        nullable = [f"IF(spark_partition_id() >= 0, `{name}`, NULL) AS `{name}`" for name in ("day", *SCHEMAS[table])]
+        nullable = [
+            f"IF(spark_partition_id() >= 0, `{name}`, NULL) AS `{name}`"
+            for name in ("day", *self.local.catalog.schema(table))
+        ]
         frame = frame.selectExpr(*nullable).observe(observation, F.count(F.lit(1)).alias("rows"))
-        writer = frame.write.option("parquet.block.row.count.limit", row_group_rows(table))
+        writer = frame.write.option("parquet.block.row.count.limit", self.local.catalog.row_group_rows(table))
         writer.parquet(_url(folder), compression="snappy")
         # Spark numbers its files in the order of their rows.
         parts = sorted(folder.glob("part-*.parquet"), key=lambda part: (len(part.name), part.name))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import literal
 from coclick.ingest.columns import LAYOUTS, MONEY, Columns, column_index
 from coclick.ingest.deduplication import KEYS
 from coclick.ingest.files import LogFile
@@ -15,6 +14,7 @@ from coclick.ingest.readers import Reader, Rejected, read
 from coclick.settings import Settings
 from coclick.settings.logs import EventLog
 from coclick.spec import limits
+from coclick.spec.queries import literal
 from coclick.spec.schemas import SCHEMAS
 
 LONGEST_LISTS = {"page_views": limits.MAX_PAGE_ITEMS, "candidates": limits.MAX_CANDIDATES}

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import literal
 from coclick.ingest.parsing.time_zones import zone_macros
 from coclick.settings import Settings
-from coclick.spec.queries import query_text
+from coclick.spec.queries import literal, query_text
 
 DATES = [
     f"{order.replace('/', mark)}{mark}{year}" for order in ("%d/%m", "%m/%d") for mark in "/.-" for year in ("%y", "%Y")

@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from pathlib import Path
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import file_literal, literal
+from coclick.engines.sql import file_literal
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.text import lacks_line_end, pick_lines
 from coclick.spec.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
+from coclick.spec.queries import literal
 
 SEPARATORS = ",\t;|"
 BUFFER_BYTES = 96_000_000

@@ -8,12 +8,13 @@ from pathlib import Path
 import duckdb
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import file_literal, literal
+from coclick.engines.sql import file_literal
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.nesting import Field, fields
 from coclick.ingest.readers.text import lacks_line_end
 from coclick.spec.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
+from coclick.spec.queries import literal
 
 # Text that is nested too deep has at least this many of one kind of bracket, and counting them is quick.
 HALF_DEPTH = MAX_JSON_DEPTH // 2 + 1

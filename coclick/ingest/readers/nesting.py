@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from coclick.engines.sql import literal
+from coclick.spec.queries import literal
 
 
 @dataclass(frozen=True, order=True)

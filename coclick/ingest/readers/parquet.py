@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import file_literal, identifier
+from coclick.engines.sql import file_literal
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.nesting import Field, fields
+from coclick.spec.queries import identifier
 
 
 class Parquet(Reader):

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coclick.engines.duckdb import Engine
-from coclick.engines.sql import literal
 from coclick.errors import CoclickError
 from coclick.ingest.files import LogFile, files_under
 from coclick.ingest.readers import open_file, reporting_errors
 from coclick.ingest.readers.json_objects import JsonObjects
+from coclick.spec.queries import literal
 from coclick.utils.progress import track
 
 RECORDS = re.compile(r"(?<!\.schema)\.(nd)?json", re.IGNORECASE)

@@ -1,0 +1,28 @@
+"""A date or a time, stored as epoch milliseconds. Models read its age. Without an offset, it is in UTC."""
+
+from datetime import UTC, date, datetime
+from numbers import Real
+from typing import Any
+
+from coclick.feature_types.base import FeatureType
+
+# Epoch numbers below this are seconds, as in the logs.
+MAX_SECONDS = 10**11
+
+
+class Date(FeatureType):
+    sql_type = "BIGINT"
+
+    def parse(self, cell: str, decimal_mark: str) -> str:
+        text = f"cell({cell})"
+        is_iso = rf"regexp_full_match({text}, '\d{{4}}[-/]\d\d?[-/]\d\d?([T ][\d:.]+)?')"
+        return f"CASE WHEN {is_iso} THEN epoch_ms(try_cast({text} AS TIMESTAMP)) ELSE epoch_ms(usual_time({text})) END"
+
+    def coerce(self, value: Any) -> int:
+        try:
+            if isinstance(value, Real):
+                return round(float(value) * (1000 if abs(float(value)) < MAX_SECONDS else 1))
+            time = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError("an ISO 8601 date or time, or epoch seconds or milliseconds") from None
+        return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)

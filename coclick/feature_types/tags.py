@@ -1,0 +1,27 @@
+"""A set of values, such as genres."""
+
+import re
+from typing import Any
+
+from coclick.feature_types import feature_type
+from coclick.feature_types.base import FeatureType
+
+# Not spaces, since a tag may be several words.
+SEPARATORS = "[|;,]"
+
+
+class Tags(FeatureType):
+    sql_type = "VARCHAR[]"
+
+    def parse(self, cell: str, decimal_mark: str) -> str:
+        text = f"cell({cell})"
+        parts = f"CASE WHEN {text}[1] IN ('[', '{{') THEN id_list({text}) ELSE regexp_split_to_array({text}, '{SEPARATORS}') END"
+        return f"nullif(list_sort(list_distinct([clean_text(tag) FOR tag IN {parts}])), [])"
+
+    def coerce(self, value: Any) -> list[str] | None:
+        parts = re.split(SEPARATORS, value) if isinstance(value, str) else value
+        try:
+            tags = {feature_type("categorical").coerce(part) for part in parts if part is not None}
+        except (TypeError, ValueError):
+            raise ValueError("a list of tags") from None
+        return sorted(tags - {None}) or None
