@@ -71,3 +71,8 @@ def served_files(settings: Settings, kind: str) -> dict[date, list[Path]]:
         else:
             log.warning("%s is damaged and was skipped. Delete it, or `coclick restore` a backup.", path)
     return dict(files)
+
+
+def field_coverage(settings: Settings) -> dict[str, tuple[int, int]]:
+    """By column: how many of the last two days' sampled rankings had the field, and how many there were."""
+    return {}

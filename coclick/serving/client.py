@@ -41,7 +41,14 @@ class Client:
         self._store = open_store(self.settings, self.settings.serving.store_timeout_seconds if patient else None)
         self._watcher, self._request_log = ReleaseWatcher(self._store, patient), RequestLogger(self._store)
 
-    def lookup(self, user: Id | None, items: Iterable[Id] = (), at: datetime | None = None) -> Lookup:
+    def lookup(
+        self,
+        user: Id | None,
+        items: Iterable[Id] = (),
+        at: datetime | None = None,
+        query: str | None = None,
+        request: Mapping[str, Any] | None = None,
+    ) -> Lookup:
         """A request's features, all from one release. `user` is None for a visitor with no id."""
         item_ids = _ids(items, "items")
         loaded, row = self._read(user, at)
@@ -60,6 +67,8 @@ class Client:
         at: datetime | None = None,
         request_id: Id | None = None,
         explain: bool = False,
+        request: Mapping[str, Any] | None = None,
+        item_fields: Mapping[str, Iterable[Any]] | None = None,
     ) -> Ranking:
         """A click probability for each item, in the order given.
 
@@ -88,9 +97,9 @@ class Client:
             ranking.explanations = [Explanation([], [], [], []) for _ in item_ids] if explain else None
         else:
             ranker = loaded.ranker(model)
-            request = ranker.request(row, item_ids, query, candidate_ids, at or _request_time(loaded, row))
-            ranking = Ranking(loaded.info(), model, ranker.position, item_ids, ranker.score(request))
-            ranking.explanations = ranker.explain(request) if explain else None
+            sample = ranker.request(row, item_ids, query, candidate_ids, at or _request_time(loaded, row))
+            ranking = Ranking(loaded.info(), model, ranker.position, item_ids, ranker.score(sample))
+            ranking.explanations = ranker.explain(sample) if explain else None
         ranking.degraded = is_anonymous or is_substitute
         if test and not is_substitute:
             ranking.ab_test = test.name

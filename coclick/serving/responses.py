@@ -1,6 +1,6 @@
 """The client's responses. dataclasses.asdict() of any of them is JSON-serialisable."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -62,7 +62,12 @@ class Ranking:
     model: str
     position: int | None  # the scores are for an item shown here; None if the model does not use position
     items: list[str]
-    scores: list[float]
+    scores: list[float]  # the click probability, or the objective's weighted sum of `probabilities`
     ab_test: str | None = None  # the test that chose the model
     explanations: list[Explanation] | None = None  # one for each item, on request
-    degraded: bool = False  # the store failed and the user was ranked as anonymous, or a damaged model was skipped
+    # The store failed, a damaged model was skipped, or the model has no head for an outcome of the objective.
+    degraded: bool = False
+    probabilities: dict[str, list[float]] = field(default_factory=dict)  # by "click" and each outcome's name
+    missing_fields: list[str] = field(default_factory=list)  # the model reads them, and the request lacks them
+    ignored_fields: list[str] = field(default_factory=list)  # the request has them, and the model does not read them
+    unknown_items: list[str] = field(default_factory=list)  # in neither the release nor a live item event
