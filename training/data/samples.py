@@ -86,8 +86,9 @@ class Chunk:
     rows: int
 
     def read(self, columns: list[str]) -> pa.Table:
+        """Those of the columns that the file has."""
         with pq.ParquetFile(self.path, read_dictionary=_id_lists(self.path)) as file:
-            pages = file.read_row_group(self.row_group, list(dict.fromkeys(["event_time", *columns])))
+            pages = file.read_row_group(self.row_group, _present(file.schema_arrow, ["event_time", *columns]))
         times = pages["event_time"]
         inside = pc.and_(pc.greater_equal(times, self.period.start), pc.less(times, self.period.end))
         return pages if pc.all(inside).as_py() else pages.filter(inside)
@@ -110,7 +111,19 @@ def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
 
 
 def read_items(paths: list[Path], columns: list[str] | None = None) -> pa.Table:
+    """Those of the columns that the files have."""
+    columns = columns and present_columns(paths, columns)
     return pa.concat_tables(pq.ParquetFile(path, read_dictionary=_id_lists(path)).read(columns) for path in paths)
+
+
+def present_columns(paths: list[Path], columns: list[str]) -> list[str]:
+    """The files of one partition share a schema. It lacks a feature that was declared after they were written."""
+    return _present(pq.read_schema(paths[0]), columns)
+
+
+def _present(schema: pa.Schema, columns: list[str]) -> list[str]:
+    names = set(schema.names)
+    return [column for column in dict.fromkeys(columns) if column in names]
 
 
 def _id_lists(path: Path) -> list[str]:
@@ -155,7 +168,7 @@ class SampleFolder:
     def item_batches(self, day: SampleDay, columns: list[str]) -> Iterator[pa.RecordBatch]:
         for path in self.item_paths(day):
             with pq.ParquetFile(path) as file:
-                yield from file.iter_batches(MAX_ITEMS_IN_MEMORY, columns=columns)
+                yield from file.iter_batches(MAX_ITEMS_IN_MEMORY, columns=_present(file.schema_arrow, columns))
 
     def for_model(self, name: str, seed: int | None = None, **network: object) -> "SampleFolder":
         """The same samples, for another model that starts from scratch, with some network settings changed."""

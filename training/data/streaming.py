@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from coclick.graph.subgraph import distinct_ids, read_item_rows, subgraph_ids
-from coclick.training.data.samples import ITEM_LISTS, MAX_ITEMS_IN_MEMORY, Chunk, SampleFolder
+from coclick.training.data.samples import ITEM_LISTS, MAX_ITEMS_IN_MEMORY, Chunk, SampleFolder, present_columns
 from coclick.training.encoding import COUNT_COLUMNS, Catalog, Pages, overall_ctr
 from coclick.training.model import Model
 from coclick.utils.prefetch import prefetch
@@ -22,6 +22,11 @@ CACHED_CATALOGS = 2
 class Stream:
     def __init__(self, folder: SampleFolder, model: Model) -> None:
         self.folder, self.model = folder, model
+        # A live model's input may have been removed or redefined since. Its column then holds another feature.
+        gone = [feature for feature in model.card.inputs if feature not in folder.manifest.inputs]
+        stale = {column for feature in gone for column in (feature.column, feature.reference_column)}
+        self.page_columns = [column for column in model.page_columns if column not in stale]
+        self.item_columns = [column for column in model.item_columns if column not in stale]
         self._catalogs: dict[object, Catalog] = {}
 
     def __call__(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
@@ -40,18 +45,18 @@ class Stream:
                     yield self._pages(chunk, self._catalogs[key]), self._catalogs[key]
 
     def _pages(self, chunk: Chunk, catalog: Catalog) -> Pages:
-        pages = chunk.read(self.model.page_columns)
+        pages = chunk.read(self.page_columns)
         terms = torch.from_numpy(self.folder.manifest.base_rates.time_terms(chunk.day.day, pages))
         return replace(self.model.pages(pages, catalog), time_terms=terms.float().to(self.model.device))
 
     def _full_catalog(self, run: list[Chunk]) -> Catalog:
-        return self.model.catalog(self.folder.items(run[0].day, self.model.item_columns))
+        return self.model.catalog(self.folder.items(run[0].day, self.item_columns))
 
     def _subgraph_catalog(self, run: list[Chunk]) -> Catalog:
         model, paths = self.model, self.folder.item_paths(run[0].day)
         included = _ids_in(run, [name for name in model.page_columns if name in ITEM_LISTS and name != "history"])
         ids = subgraph_ids(paths, included, _ids_in(run, ["history"]), model.depth, model.network.config.neighbors)
-        items = pa.concat_tables(read_item_rows(paths, ids, model.item_columns))
+        items = pa.concat_tables(read_item_rows(paths, ids, present_columns(paths, self.item_columns)))
         return model.catalog(items, subset=ids, ctr=overall_ctr(self.folder.item_batches(run[0].day, COUNT_COLUMNS)))
 
 
