@@ -39,6 +39,7 @@ class Batch:
     rows: Tensor  # [P, T] indices into Pages.shown
     positions: Tensor  # [P, T]
     labels: Tensor  # [P, T]
+    outcome_labels: Tensor  # [P, T, O]
     time_terms: Tensor  # [P]
     dropped_candidates: Tensor  # [P, C]
 
@@ -90,6 +91,7 @@ def gather_batch(pages: Pages, page_rows: Tensor, catalog: Catalog, with_co_clic
         rows=rows,
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),
+        outcome_labels=take(pages.outcome_labels, rows),
     )
 
 
@@ -122,13 +124,18 @@ def make_batches(pages: Pages, batch_rows: int, random: np.random.Generator | No
     return list(batches) if random is None else [batches[index] for index in random.permutation(len(batches))]
 
 
+def is_positive(rows: Pages | Batch) -> Tensor:
+    """Whether each row has a click or an outcome."""
+    return (rows.labels > 0) | (rows.outcome_labels > 0).any(-1)
+
+
 def downsample_negatives(pages: Pages, share: float, random: np.random.Generator) -> Pages:
-    """Keep every clicked row and a share of the rest."""
+    """Keep every positive row and a share of the rest."""
     drawn = torch.from_numpy(random.random(len(pages.labels)) < share).to(pages.labels.device)
-    kept = drawn | (pages.labels > 0)
+    kept = drawn | is_positive(pages)
     kept_before = torch.cat([pages.starts.new_zeros(1), kept.cumsum(0)])
     starts = kept_before[pages.starts]
-    rows = {name: getattr(pages, name)[kept] for name in ("shown", "positions", "labels")}
+    rows = {name: getattr(pages, name)[kept] for name in ("shown", "positions", "labels", "outcome_labels")}
     # A unique key for each (page, item) pair.
     page_keys = torch.arange(len(starts), device=starts.device) << 32
     dropped = (page_keys.repeat_interleave(pages.sizes) + pages.shown)[~kept]

@@ -1,7 +1,7 @@
 """Encodes features as tensors. Training and serving share this code, so their inputs cannot be skewed.
 
 Shapes: N items in the catalog, F fields of an item, K neighbours, P pages, R shown items over all the pages,
-S clicks of history, X items around a click, C candidates, G fields of a user, Q query terms.
+S clicks of history, X items around a click, C candidates, G fields of a user, Q query terms, O outcomes.
 """
 
 from collections.abc import Iterable
@@ -84,6 +84,7 @@ class Pages(Tensors):
     terms: Tensor  # [P, Q]
     # Only training sets these.
     time_terms: Tensor  # [P] what the day and the hour add to the logits
+    outcome_labels: Tensor  # [R, O] NaN where unknown
     dropped_candidates: Tensor  # [P, C] shown candidates whose rows negative downsampling dropped
 
 
@@ -126,7 +127,7 @@ def encode_catalog(
     )
 
 
-def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> Pages:
+def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary, outcomes: int) -> Pages:
     """Encode samples, or a request laid out like one. An input whose columns are absent is empty."""
 
     def id_lists(lists: pa.Array) -> np.ndarray:
@@ -168,6 +169,7 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary) -> P
         "user_bags": vocabulary.bags("user", pages),
         "terms": pad_sequences(vocabulary.rows_of("term", terms).astype(np.int32), term_counts, MAX_TERMS),
         "time_terms": np.zeros(len(pages), np.float32),
+        "outcome_labels": np.full((sizes.sum(), outcomes), np.nan, np.float32),
         "dropped_candidates": np.zeros(candidates.shape, bool),
     }
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}

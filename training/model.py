@@ -13,6 +13,7 @@ from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.training import encoding
 from coclick.training.batches import Batch, gather_batch, make_batches, narrow_batch
+from coclick.training.data.base_rates import logit
 from coclick.training.data.vocabulary import Vocabulary
 from coclick.training.model_card import VOCABULARY, WEIGHTS, ModelCard
 from coclick.training.models import build_network
@@ -36,6 +37,7 @@ class Model(nn.Module):
         config = card.training.network
         self.network = build_network(card.name, config)
         self.embeddings = Embeddings(vocabulary.rows, config.width)
+        self.network.extend(len(card.outcomes))
         inputs = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
         self.depth = config.depth if "neighbors" in inputs else 0
         self.page_columns = [
@@ -54,7 +56,9 @@ class Model(nn.Module):
         return encoding.encode_catalog(items, self.vocabulary, neighbors, subset, ctr).to(self.device)
 
     def pages(self, pages: pa.Table, catalog: encoding.Catalog) -> encoding.Pages:
-        encoded = encoding.encode_pages(pages.select(self.page_columns), catalog, self.vocabulary)
+        encoded = encoding.encode_pages(
+            pages.select(self.page_columns), catalog, self.vocabulary, len(self.card.outcomes)
+        )
         return encoded if self.device.type == "cpu" else encoded.to(self.device)
 
     def batch(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
@@ -75,27 +79,43 @@ class Model(nn.Module):
         return CatalogVectors(items, diffusion.diffuse_all(items, catalog.neighbors) if diffusion else None)
 
     def served_logits(self, pages: encoding.Pages, catalog: encoding.Catalog, cached: CatalogVectors) -> Tensor:
-        """[P, T], at a cost that does not grow with the catalog."""
+        """[H, P, T], at a cost that does not grow with the catalog."""
         batch = self.gather(pages, torch.arange(len(pages.sizes)), catalog)
-        return self.network(batch, self.vectors(batch, cached))
+        return self.network.logits(batch, self.vectors(batch, cached))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch, self.vectors(batch))
 
     @torch.no_grad()
-    def logits(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
-        """One for each shown item, in order."""
-        logits = torch.empty_like(pages.labels)
+    def all_logits(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
+        """[R, H]: for each shown item in order, the click's and then each outcome's."""
+        logits = pages.labels.new_empty(len(pages.labels), 1 + len(self.card.outcomes))
         for page_rows in make_batches(pages, SCORING_ROWS):
             batch = self.batch(pages, page_rows, catalog)
             shown = batch.targets != 0
-            logits[batch.rows[shown]] = self(batch)[shown]
+            logits[batch.rows[shown]] = self.network.logits(batch, self.vectors(batch)).movedim(0, 2)[shown]
         return logits
+
+    def logits(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
+        return self.all_logits(pages, catalog)[:, 0]
+
+    def outcome_logits(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
+        return self.all_logits(pages, catalog)[:, 1:]
 
     def logits_at_top(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
         """Logits as if every item were at the top of its page, which is what a server returns."""
-        at_top = torch.full_like(pages.positions, self.card.reference_position)
-        return self.logits(replace(pages, positions=at_top), catalog)
+        return self.logits(self._at_top(pages), catalog)
+
+    def outcome_logits_at_top(self, pages: encoding.Pages, catalog: encoding.Catalog) -> Tensor:
+        return self.outcome_logits(self._at_top(pages), catalog)
+
+    def _at_top(self, pages: encoding.Pages) -> encoding.Pages:
+        return replace(pages, positions=torch.full_like(pages.positions, self.card.reference_position))
+
+    def set_outcome_levels(self, rates: list[float]) -> None:
+        """Start each outcome's head at its overall rate."""
+        for head, level in zip(self.network.outcomes, logit(np.array(rates)), strict=True):
+            head.get_parameter("level").data.fill_(level)
 
     @torch.no_grad()
     def position_terms(self, positions: np.ndarray) -> np.ndarray:

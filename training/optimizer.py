@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.swa_utils import AveragedModel
 
-from coclick.training.batches import Batch
+from coclick.training.batches import Batch, is_positive
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
 from coclick.training.model import Model
 from coclick.training.models.base import CtrNetwork, Vectors
@@ -19,6 +19,7 @@ State = dict[str, Tensor]
 
 # The position bias must move far in few steps. Whatever it fails to learn is attributed to the items.
 POSITION_RATE_FACTOR = 10
+FAST_WEIGHTS = ("position_bias", "click_weights")
 # The saved weights are a moving average over about this many steps, which steadies the calibration.
 AVERAGED_STEPS = 100
 
@@ -31,10 +32,15 @@ class Loss(nn.Module):
         self.network, self.negative_share = network, negative_share
 
     def forward(self, batch: Batch, vectors: Vectors) -> Tensor:
-        logits = self.network(batch, vectors) + batch.time_terms[:, None]
+        logits = self.network.logits(batch, vectors).float()
         # Upweight the kept negatives to make up for the dropped ones, so the probabilities stay calibrated.
-        weights = (batch.targets != 0) * torch.where(batch.labels > 0, 1, 1 / self.negative_share)
-        loss = F.binary_cross_entropy_with_logits(logits.float(), batch.labels, weights, reduction="sum")
+        weights = (batch.targets != 0) * torch.where(is_positive(batch), 1, 1 / self.negative_share)
+        clicks = logits[0] + batch.time_terms[:, None]
+        loss = F.binary_cross_entropy_with_logits(clicks, batch.labels, weights, reduction="sum")
+        if len(logits) > 1:
+            labels = batch.outcome_labels.movedim(2, 0)
+            known = weights * ~labels.isnan()
+            loss = loss + F.binary_cross_entropy_with_logits(logits[1:], labels.nan_to_num(), known, reduction="sum")
         return loss + self.network.auxiliary_loss(batch, vectors)
 
 
@@ -59,8 +65,8 @@ class Optimizer:
         (loss * is_counted).backward()
         with torch.no_grad():
             rate = self.settings.learning_rate
-            self._adam([name for name in self.weights if name != "position_bias"], rate)
-            self._adam(["position_bias"], rate * POSITION_RATE_FACTOR)
+            self._adam([name for name in self.weights if not name.endswith(FAST_WEIGHTS)], rate)
+            self._adam([name for name in self.weights if name.endswith(FAST_WEIGHTS)], rate * POSITION_RATE_FACTOR)
             self.model.embeddings.step(self.settings.embedding_learning_rate, self.group)
             self.average.update_parameters(self.model.network)
 

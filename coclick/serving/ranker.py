@@ -1,5 +1,6 @@
 """Scoring a request, by formatting it as a sample and encoding it as training does."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from coclick.serving.responses import Explanation, Influence
+from coclick.spec.features import CLICK
 from coclick.spec.schemas import SCHEMAS, arrow_type
 from coclick.training.evaluation.explanations import influences
 from coclick.training.model import Model
@@ -32,7 +34,14 @@ class Ranker:
         self.score(self.request(user, ["a"], "a", ["a"], datetime.now(UTC)))
 
     def request(
-        self, user: dict[str, Any], items: list[str], query: str | None, candidates: list[str], at: datetime
+        self,
+        user: dict[str, Any],
+        items: list[str],
+        query: str | None,
+        candidates: list[str],
+        at: datetime,
+        values: Mapping[str, Any] | None = None,
+        new_items: pa.Table | None = None,
     ) -> dict[str, Any]:
         return {
             **user,
@@ -45,11 +54,12 @@ class Ranker:
         }
 
     @torch.inference_mode()
-    def score(self, request: dict[str, Any]) -> list[float]:
-        scores = []
+    def score(self, request: dict[str, Any]) -> dict[str, list[float]]:
+        scores: dict[str, list[float]] = {name: [] for name in (CLICK, *(each.name for each in self.card.outcomes))}
         for start in range(0, len(request["item_ids"]), SCORING_BATCH):
             part = {name: request[name][start : start + SCORING_BATCH] for name in ("item_ids", "positions", "labels")}
-            scores += self._logits(request | part).double().sigmoid().tolist()
+            for name, chances in zip(scores, self._logits(request | part).double().sigmoid().tolist(), strict=True):
+                scores[name] += chances
         return scores
 
     def explain(self, request: dict[str, Any]) -> list[Explanation]:
@@ -58,7 +68,7 @@ class Ranker:
             return []
         clicked = list(dict.fromkeys(request["history"]))
         with torch.inference_mode():
-            full, *ablated = (self._logits(_without_click(request, item)) for item in [None, *clicked])
+            full, *ablated = (self._logits(_without_click(request, item))[0] for item in [None, *clicked])
         explanations = []
         for slot, estimated in enumerate(influences(self.model, self._record_batch(request), self.catalog)):
             clicks = {item: float(full[slot] - logits[slot]) for item, logits in zip(clicked, ablated, strict=True)}
@@ -71,7 +81,7 @@ class Ranker:
 
     def _logits(self, request: dict[str, Any]) -> torch.Tensor:
         pages = self.model.pages(self._record_batch(request), self.catalog)
-        return self.model.served_logits(pages, self.catalog, self.vectors)[0]
+        return self.model.served_logits(pages, self.catalog, self.vectors)[:, 0]
 
 
 def _without_click(request: dict[str, Any], item: str | None) -> dict[str, Any]:

@@ -5,18 +5,17 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 import torch
 
-from coclick.serving.ranker import REQUEST
 from coclick.settings.learning import Network, Training
 from coclick.settings.tables import Features
+from coclick.spec.schemas import SCHEMAS, arrow_type
 from coclick.training.data.vocabulary import FieldValues, Vocabulary
 from coclick.training.model import Model
 from coclick.training.model_card import ModelCard
 from coclick.utils.arrow import Index
 
 ITEMS = [f"i{number}" for number in range(30)]
-SAMPLE = REQUEST.append(pa.field("earlier_items", REQUEST.field("context").type)).append(
-    pa.field("earlier_clicks", pa.list_(pa.list_(pa.bool_())))
-)
+COLUMNS = SCHEMAS["samples"] | {"earlier_items": "VARCHAR[][]", "earlier_clicks": "BOOLEAN[][]"}
+SAMPLE = pa.schema({name: arrow_type(kind) for name, kind in COLUMNS.items()})
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
 
 
@@ -56,8 +55,8 @@ def item_table(neighbors):
             "item_impressions": [count and 10 + 5 * count for count in clicks],
             "item_clicks": clicks,
             "item_ctr": [count and 0.05 + count / 200 for count in clicks],
-            "item_categories": pa.array([[]] * len(ids), REQUEST.field("user_categories").type),
-            "item_numbers": pa.array([[]] * len(ids), REQUEST.field("user_numbers").type),
+            "item_categories": pa.array([[]] * len(ids), SAMPLE.field("user_categories").type),
+            "item_numbers": pa.array([[]] * len(ids), SAMPLE.field("user_numbers").type),
         }
     )
 

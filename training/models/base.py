@@ -1,6 +1,7 @@
 """What every network shares: the query, user, item and statistical inputs, the final MLP, and position.
 
-Shapes: P pages, T shown items a page, S clicks of history, U distinct items, D width.
+Shapes: P pages, T shown items a page, S clicks of history, U distinct items, D width,
+H heads: the click's, then each outcome's.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from coclick.training.data.base_rates import LAST_POSITION
 from coclick.training.data.dense_features import PAGE_FEATURES, ROW_FEATURES
 from coclick.training.encoding import take
 from coclick.training.models.parts import mlp
+from coclick.training.nn.outcome_head import OutcomeHead
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,26 @@ class CtrNetwork(nn.Module):
         self.head = mlp([*widths, 1])
         # Added separately at the end, so that being shown first is not mistaken for being good.
         self.position_bias = nn.Parameter(torch.zeros(LAST_POSITION + 1))
+        self.outcomes = nn.ModuleList()
+
+    def extend(self, outcomes: int) -> None:
+        """Add the weights for what a home declares, so that a network's own __init__ need not know of it."""
+        self.outcomes.extend(OutcomeHead(self.from_row.out_features) for _ in range(outcomes))
 
     def forward(self, batch: Batch, x: Vectors) -> Tensor:
-        """Logits, [P, T]."""
-        return self.score(batch, x) + self.position_terms(batch.positions)
+        """The click's logits, [P, T]."""
+        return self.logits(batch, x)[0]
+
+    def logits(self, batch: Batch, x: Vectors) -> Tensor:
+        """[H, P, T]."""
+        scores = self.score(batch, x).expand(1 + len(self.outcomes), -1, -1)
+        position_terms = self.position_terms(batch.positions)
+        if not self.outcomes:
+            return scores + position_terms
+        click_terms = torch.stack([scores[0] - self.level, position_terms], dim=2)
+        positions = batch.positions if self.config.position else None
+        others = [head(score, click_terms, positions) for head, score in zip(self.outcomes, scores[1:], strict=True)]
+        return torch.stack([scores[0] + position_terms, *others])
 
     def position_terms(self, positions: Tensor) -> Tensor:
         if not self.config.position:
@@ -75,11 +93,14 @@ class CtrNetwork(nn.Module):
         return 0.0
 
     def predict(self, batch: Batch, per_page: list[Tensor], per_row: list[Tensor]) -> Tensor:
+        """Scores, [H, P, T]. A term of [P, T] that is added to them goes to every head."""
         dropout = partial(F.dropout, p=self.config.dropout, training=self.training and torch.is_grad_enabled())
         page = torch.cat([*map(dropout, per_page), batch.page_features], dim=1)
         row = torch.cat([*map(dropout, torch.broadcast_tensors(*per_row)), batch.row_features], dim=2)
         hidden = self.from_row(row).add_(self.from_page(page)[:, None])
-        return self.head(hidden.relu_().flatten(0, 1)).view(hidden.shape[:2])
+        rows = hidden.relu_().flatten(0, 1)
+        scores = [self.head(rows), *(outcome.get_submodule("tower")(rows) for outcome in self.outcomes)]
+        return torch.stack(scores).view(-1, *hidden.shape[:2])
 
     @property
     def level(self) -> Tensor:
