@@ -6,12 +6,16 @@ What makes a click here, and which input reveals it:
 - its price relative to the other candidates, and the request's preferred brand (the candidates);
 - the user's favourite style, which is common in their first niche (the neighbours' attributes) and which the shop
   favours on their pages (the context of earlier clicks).
+
+With `extras`, three more causes show only in what a home declares: the session's device, a relevance that the
+pre-ranker's score measures, and the item's tags. Some clicks then lead to an order, more often for a cheap item.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +32,26 @@ ADJECTIVES = ["best", "new", "cheap", "small", "large", "classic"]
 BRANDS, STYLES = 8, 6
 NICHE_ITEMS = 8
 USER_NICHES = 2
+# What each adds to a click's log-odds.
+DEVICES = {"ios": 0.7, "android": 0.0, "desktop": -0.7}
+TAGS = {"sale": 0.7, "bestseller": 0.5, "eco": 0.2, "gift idea": 0.0, "imported": -0.3, "refurbished": -0.8}
+# So that an order is within two days of its page.
+MAX_ORDER_DELAY = 2 * 86_400 - 120
+
+DECLARATIONS = """\
+[logs.page_views.request]
+categorical = ["device"]
+
+[logs.page_views.item]
+numeric = ["prerank_score"]
+
+[logs.items]
+tags = ["tags"]
+
+[outcomes.purchase]
+files = "orders"
+window_days = 2
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +68,9 @@ class Shop:
     night_logit_shift: float = 0  # added from 18:00 to 06:00
     # By the day's number from 1: a factor for its pages, and what is added to its log-odds.
     unusual_days: Mapping[int, tuple[float, float]] = field(default_factory=dict, repr=False)
+    extras: bool = field(default=False, repr=False)  # also log device, prerank_score, the items' tags and orders
+
+    declarations: ClassVar[str] = DECLARATIONS  # of the extras, for coclick.toml
 
     def write(self, logs: Path, last_day: date) -> None:
         """Write the logs of the days that end with `last_day`."""
@@ -58,6 +85,8 @@ class Shop:
             _save(clicks, logs / "clicks" / f"{day}.csv")
             _save(page_views, logs / "page_views" / f"{day}.csv")
             _save(candidates, logs / "candidates" / f"{day}.parquet")
+            if world.extras:
+                _save(world.extras.orders_on(day), logs / "orders" / f"{day}.csv")
 
 
 class _World:
@@ -78,6 +107,7 @@ class _World:
         self.user_niches = random.choice(self.niches, (shop.users, USER_NICHES), p=self.popularity)
         self.user_style = niche_style[self.user_niches[:, 0]]
         self.user_bias = random.normal(0, 0.4, shop.users)
+        self.extras = _Extras(shop, items) if shop.extras else None
 
     def item_table(self) -> pa.Table:
         return pa.table(
@@ -87,6 +117,7 @@ class _World:
                 "brand": _ids("brand-", self.brand),
                 "style": _ids("style-", self.style),
                 "price": np.round(30 * np.exp(self.log_price), 2),
+                **({"tags": self.extras.tags} if self.extras else {}),
             }
         )
 
@@ -121,6 +152,10 @@ class _World:
             + 1.2 * (self.brand[item] == brand[page])
             + 0.8 * (self.style[item] == self.user_style[viewer])
         )
+        fields: dict[str, np.ndarray] = {}
+        if self.extras:
+            fields, effect = self.extras.draw_fields(session[page], item)
+            logits += shop.signal * effect
         clicked = random.random(len(item)) < 1 / (1 + np.exp(-logits))
 
         seconds = seconds + int(datetime.combine(day, time(), UTC).timestamp())
@@ -132,7 +167,9 @@ class _World:
         click_times = _times(seconds[page] + 3 + 60 * slot // shop.page_items)
         clicks = shown.append_column("event_time", click_times).filter(clicked)
         page_columns = {"event_time": _times(seconds[page]), "position": slot + 1, "query": queries.take(page)}
-        for name, column in page_columns.items():
+        if self.extras:
+            self.extras.place_orders(clicks, self.log_price[item[clicked]])
+        for name, column in (page_columns | fields).items():
             shown = shown.append_column(name, pa.array(column))
         offsets = np.append(0, is_distinct.sum(1).cumsum()).astype(np.int32)
         lists = pa.ListArray.from_arrays(offsets, _ids("i", self.ids[candidates[is_distinct]]))
@@ -154,6 +191,35 @@ class _World:
         fit = matches_brand * 1 + (self.style[drawn] == self.user_style[user][:, None, None])
         candidates = np.sort(np.take_along_axis(drawn, fit.argmax(2)[..., None], 2)[..., 0], axis=1)
         return candidates, np.diff(candidates, prepend=-1) != 0
+
+
+class _Extras:
+    """It has its own random numbers, so that a shop shows the same pages with and without extras."""
+
+    def __init__(self, shop: Shop, items: int) -> None:
+        self.random = np.random.default_rng([shop.seed, 1])
+        has_tag = self.random.random((items, len(TAGS))) < 0.3
+        self.tags = ["|".join(np.array(list(TAGS))[row]) for row in has_tag]
+        self.tag_effect = has_tag @ np.array(list(TAGS.values()))
+        self.orders: list[pa.Table] = []
+
+    def draw_fields(self, session: np.ndarray, item: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Each impression's fields, and what they and its item's tags add to its log-odds."""
+        device = self.random.integers(len(DEVICES), size=session.max(initial=0) + 1)[session]
+        relevance = self.random.normal(0, 1, len(item))
+        fields = {"device": np.array(list(DEVICES))[device], "prerank_score": np.round(0.5 + 0.1 * relevance, 4)}
+        return fields, np.array(list(DEVICES.values()))[device] + 0.7 * relevance + self.tag_effect[item]
+
+    def place_orders(self, clicks: pa.Table, log_price: np.ndarray) -> None:
+        is_bought = self.random.random(len(clicks)) < 1 / (1 + np.exp(1.3 + 0.8 * log_price))
+        delay = (MAX_ORDER_DELAY * self.random.random(len(clicks)) ** 3).astype(np.int64)
+        orders = clicks.select(["user_id", "item_id"])
+        orders = orders.append_column("event_time", _times(clicks["event_time"].cast(pa.int64()).to_numpy() + delay))
+        self.orders.append(orders.append_column("value", [np.round(30 * np.exp(log_price), 2)]).filter(is_bought))
+
+    def orders_on(self, day: date) -> pa.Table:
+        orders = pa.concat_tables(self.orders)
+        return orders.filter(pc.equal(orders["event_time"].cast(pa.date32()), day)).sort_by("event_time")
 
 
 def _skewed(size: int, exponent: float) -> np.ndarray:
