@@ -23,6 +23,7 @@ from coclick.storage.ledger import Ledger, require_unused
 from coclick.storage.ledger_owner import LedgerOwner
 from coclick.storage.records import Partition
 from coclick.tables.builder import Builder, BuildPlan
+from coclick.tables.declarations import validate_declarations
 from coclick.utils.progress import log
 from coclick.utils.scratch import scratch_folder
 
@@ -60,6 +61,7 @@ class DryRun:
         yield from self.blocked(last)
 
     def build(self, last: date | None) -> Iterator[Action]:
+        validate_declarations(self.lake)
         yield from self._check_logs(steps.last_day_to_build(self.lake, last))
         plans = Builder(self.lake, usable_days(self.calendar)).preview()
         reasons = [(plan.table.name, _rebuild_reason(plan, current), plan.day) for plan, current in plans]

@@ -42,6 +42,7 @@ from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive, wait_until_finished
 from coclick.storage.records import TrainingRun, now
 from coclick.tables.builder import Builder, describe_damage, drop_unused_tables
+from coclick.tables.declarations import require_same_types, validate_declarations
 from coclick.utils.progress import StageTimer, log
 
 
@@ -72,8 +73,8 @@ def logs_have_arrived(settings: Settings, day: date, can_wait: bool) -> bool:
 def ingest(settings: Settings, days: list[date], reingest: Reingest = False) -> dict[str, int]:
     for day in days:
         _require_finished(settings, day)
-    if days:
-        refuse_expired(Lake(settings), days)
+    require_same_types(lake := Lake(settings))
+    refuse_expired(lake, days)
     return ingest_logs(settings, days, reingest, cluster_map(settings))
 
 
@@ -90,6 +91,7 @@ def build(settings: Settings, stages: Iterable[str], last: date | None = None) -
     """Build the stages for the usable days, and return the number of rows written."""
     with exclusive(settings, "build"):
         lake = Lake(settings)
+        validate_declarations(lake)
         builder = Builder(lake, usable_days(check_days(lake, last_day_to_build(lake, last))))
         # Later stages read earlier stages' tables, so repairing damage runs all stages in order.
         rows = sum(map(builder.build, STAGES if lake.damaged else stages))

@@ -78,5 +78,7 @@ def standalone_query(lake: Lake, table: Table, day: date, **overrides: str) -> s
         name: f"{literal(str(value))}::{SQL_TYPES[type(value)]}"
         for name, value in table.query_values(lake.settings, day).items()
     }
-    query = re.sub(r"\$(\w+)", lambda name: constants[name[1]], typed_query(table.gives, unsliced(table.query)))
+    query = re.sub(
+        r"\$(\w+)", lambda name: constants.get(name[1], name[0]), typed_query(table.gives, unsliced(table.query))
+    )
     return f"WITH {', '.join(f'{name} AS NOT MATERIALIZED ({text})' for name, text in sources.items())} {query}"

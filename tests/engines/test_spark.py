@@ -31,9 +31,11 @@ from coclick.tables.inputs import inputs_of
 from coclick.tables.runner import write_table
 from tests.conftest import LONG_TESTS
 from tests.pipeline.test_ranklens import LOGS as RANKLENS
+from tests.reference.declared import Logs
 from tests.support.homes import Home, march
 from tests.support.programs import require
 from tests.support.spark_servers import connect_server, standalone
+from tests.tables.test_declared import build as build_declared
 from tests.tables.test_rules import SETTINGS, build_random_logs
 
 pytestmark = pytest.mark.slow
@@ -89,6 +91,9 @@ generate_series(m, n); generate_series(n, m, -2); cardinality(MAP {'k': n}); {'a
 regexp_split_to_array(regexp_replace(lower(words), $unspaced, ' \1 ', 'g'), $separators)
 regexp_replace(words, '(\w)\s|[[:upper:]]{2,}|\.', '$\12\\', 'g'); row_number() OVER (ORDER BY s, id)
 rank() OVER (PARTITION BY g ORDER BY n DESC); dense_rank() OVER (ORDER BY n NULLS FIRST); lag(l) OVER (ORDER BY id)
+s || 'x' || words; hour("at"); isodow("at"); list_grade_up(l); list_select(l, [2, 1, 9])
+list_select(l, list_grade_up(l))
+map_extract_value(map(['a', 'Z'], [[n], [m]]), s); map_extract_value(CASE WHEN n > 0 THEN MAP {'a': 1} END, 'a')
 sum(n) OVER (ORDER BY g); list(s) OVER (ORDER BY id ROWS BETWEEN 1 PRECEDING AND 1 PRECEDING)
 """
 AGGREGATES = """
@@ -207,11 +212,21 @@ def test_the_example_gives_the_same_tables_and_release(home, tmp_path, empty_red
 def assert_tables_are_the_same(home, days, **overrides):
     """Rebuild on Spark each table that DuckDB has built, and compare the two."""
     lake, spark_lake = Lake(home.settings), Lake(on_spark(home, **overrides).settings)
-    for table in TABLES.values():
+    for table in lake.catalog.tables.values():
         for day in days:
             inputs = inputs_of(lake, table, day)
             expected, actual = write_table(lake, table, day, inputs), write_table(spark_lake, table, day, inputs)
             assert (actual.rows, actual.version) == (expected.rows, expected.version), (table.name, day)
+
+
+def test_declared_features_give_the_same_tables(home):
+    lake, day = Lake(build_declared(home, Logs.draw(Random(0))).settings), march(3)
+    spark = on_spark(Home(home.path / "other")).settings
+    spark_lake = Lake(lake.settings.model_copy(update={"engine": spark.engine, "spark": spark.spark}))
+    for table in (table for table in lake.catalog.tables.values() if table != TABLES.get(table.name)):
+        inputs = inputs_of(lake, table, day)
+        expected, actual = write_table(lake, table, day, inputs), write_table(spark_lake, table, day, inputs)
+        assert (actual.rows, actual.version) == (expected.rows, expected.version), table.name
 
 
 def test_random_logs_give_the_same_tables(home):

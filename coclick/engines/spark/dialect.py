@@ -21,6 +21,8 @@ SUPPORTED_NODES: dict[type[exp.Expr], str] = {
     **dict.fromkeys((exp.With, exp.GroupingSets, exp.Distinct, exp.Array, exp.Struct, exp.Tuple), "expressions"),
     **dict.fromkeys((exp.Anonymous, exp.Bracket, exp.Lambda, exp.Order), "this expressions"),
     **dict.fromkeys((exp.Alias, exp.Table, exp.Subquery), "this alias"),
+    exp.DPipe: "this expression safe",
+    exp.Map: "keys values",
     exp.Select: "with_ distinct expressions from_ joins where group having windows qualify order limit",
     exp.Union: "with_ this expression distinct order limit",
     exp.CTE: "this alias materialized",

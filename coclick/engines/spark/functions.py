@@ -51,6 +51,16 @@ SCALARS = {
     ("range", 3): _sequence("{0}", "{1} - bigint(sign({2}))", "{2}"),
     ("generate_series", 2): _sequence("{0}", "{1}", "1"),
     ("generate_series", 3): _sequence("{0}", "{1}", "{2}"),
+    # For text alone: DuckDB joins lists by other rules for NULL, and `substr` makes Spark refuse them.
+    ("||", 2): "concat(substr({0}, 1), {1})",
+    ("hour", 1): "hour({0})",
+    ("isodow", 1): "(weekday({0}) + 1)",
+    ("map", 2): "map_from_arrays({0}, {1})",
+    ("map_extract_value", 2): "try_element_at({0}, {1})",
+    ("list_grade_up", 1): (
+        "transform(array_sort(transform({0}, (_e, _i) -> struct(_e IS NULL, _e, _i + 1 AS i))), _e -> _e.i)"
+    ),
+    ("list_select", 2): "IF({0} IS NULL, NULL, transform({1}, _i -> IF(_i > 0, get({0}, int(_i) - 1), NULL)))",
     ("flatten", 1): "flatten(array_compact({0}))",
     ("list_concat", 2): "concat(coalesce({0}, array()), coalesce({1}, array()))",
     ("list_contains", 2): "(array_position({0}, {1}) > 0)",

@@ -209,12 +209,18 @@ class _Writer(SparkGenerator):
             return self._call("list_slice", node.this, index.this or "1", index.expression or "(-1)")
         return self._call("list_extract", node.this, index)
 
+    def _write_map(self, node: exp.Map) -> str:
+        return self._call("map", node.args["keys"], node.args["values"])
+
     def _write_tomap(self, node: exp.ToMap) -> str:
         pairs = [(pair.this, pair.expression) for pair in node.this.expressions]
         return f"map({', '.join(self.sql(part) for pair in pairs for part in pair)})"
 
     def _write_interval(self, interval: exp.Interval) -> str:
         return self._call("to_seconds", str(_seconds(interval)))
+
+    def _write_dpipe(self, node: exp.DPipe) -> str:
+        return self._call("||", node.left, node.right)
 
     def _write_div(self, node: exp.Div) -> str:
         return self._call("/", node.left, node.right)

@@ -88,7 +88,9 @@ def window_table(counter: Feature) -> Table:
         parameters=SMOOTHING,
         freezes=True,
         serves_next_day=True,
-        query=f"SELECT $day + 1 AS serves_day, $day_end AS valid_from, * FROM ({_windows(counter, 'true')}) ORDER BY key",
+        query=f"""
+            SELECT $day + 1 AS serves_day, $day_end AS valid_from, key, counter
+            FROM ({_windows(counter, "true")}) ORDER BY key""",
     )
 
 
@@ -96,12 +98,13 @@ def maps_by_user(counter: Feature, users: str) -> str:
     """A query for a counter by user, for the users that meet a condition: user_id, and a map from its other keys."""
     shown = counter.labels.index(f"impressions_{max(map(_days, counter.labels))}d") + 1
     return f"""
-        SELECT user_id, map([entry.key FOR entry IN entries], [entry.counter FOR entry IN entries]) AS {counter.counter_table}
+        SELECT user_id, map(list_select(keys, ranks), list_select(counters, ranks)) AS {counter.counter_table}
         FROM (
-            SELECT user_id, list_sort(list({{ 'key': key, 'counter': counter }})) AS entries
+            SELECT user_id, list(key) AS keys, list(counter) AS counters, list_grade_up(list(key)) AS ranks
             FROM (
                 SELECT * FROM ({_windows(counter, f"user_id IS NOT NULL AND {users}")})
-                QUALIFY row_number() OVER (PARTITION BY user_id ORDER BY counter[{shown}] DESC, key) <= {MAX_KEYS_PER_USER}
+                QUALIFY row_number() OVER (PARTITION BY user_id ORDER BY counter[{shown}] DESC, key)
+                    <= {MAX_KEYS_PER_USER}
             )
             GROUP BY user_id
         )"""

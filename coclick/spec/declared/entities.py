@@ -12,19 +12,16 @@ KEYS = {"item": "item_id", "user": "user_id"}
 def attributes_table(entity: str, attributes: list[Feature]) -> Table:
     """The snapshot, with the attributes of other types taken out of its two maps and parsed."""
     # A column's name is matched without its punctuation, as in ingest.
+    letters = r"regexp_replace(key, '[^\pL\pN]', '', 'g')"
     names = ", ".join(
-        rf"min(key) FILTER (regexp_replace(key, '[^\pL\pN]', '', 'g') = '{each.name.replace('_', '')}') AS {each.column}"
-        for each in attributes
+        f"min(key) FILTER ({letters} = '{each.name.replace('_', '')}') AS {each.column}" for each in attributes
     )
-    cells = ", ".join(
-        f"coalesce(categories[{each.column}], rtrim(rtrim(format('{{:f}}', numbers[{each.column}]), '0'), '.')) AS {each.column}"
-        for each in attributes
-    )
+    # One that was stored before it was declared may have been taken for a number.
+    cell = "coalesce(categories[{0}], rtrim(rtrim(printf('%f', numbers[{0}]), '0'), '.')) AS {0}"
+    cells = ", ".join(cell.format(each.column) for each in attributes)
     taken = f"[{', '.join(each.column for each in attributes)}]"
-    maps = ", ".join(
-        f"map_from_entries([entry FOR entry IN map_entries({name}) IF NOT list_contains({taken}, entry.key)]) AS {name}"
-        for name in ("categories", "numbers")
-    )
+    kept = "map_from_entries([entry FOR entry IN map_entries({0}) IF NOT list_contains({1}, entry.key)]) AS kept_{0}"
+    maps = ", ".join(kept.format(name, taken) for name in ("categories", "numbers"))
     parsed = ", ".join(f"{feature_type(each.type).parse(each.column, '.')} AS {each.column}" for each in attributes)
     return Table(
         name=f"{entity}_attributes",
@@ -38,7 +35,8 @@ def attributes_table(entity: str, attributes: list[Feature]) -> Table:
         query=f"""
             WITH keys AS (SELECT DISTINCT unnest(map_keys(categories) || map_keys(numbers)) AS key FROM {entity}s),
             cells AS (SELECT {KEYS[entity]}, {maps}, {cells} FROM {entity}s CROSS JOIN (SELECT {names} FROM keys))
-            SELECT {KEYS[entity]}, categories, numbers, {parsed} FROM cells ORDER BY {KEYS[entity]}""",
+            SELECT {KEYS[entity]}, kept_categories AS categories, kept_numbers AS numbers, {parsed}
+            FROM cells ORDER BY {KEYS[entity]}""",
     )
 
 

@@ -98,8 +98,9 @@ def _in_order(feature: Feature) -> str:
 
 
 def _logged_fields(log: str, fields: list[Feature]) -> str:
+    firsts = ", ".join(f"min_by({each.log_column}, logged.event_time) AS {each.column}" for each in fields)
     return f"""
-        SELECT request_id, item_id, {", ".join(f"min_by({each.log_column}, logged.event_time) AS {each.column}" for each in fields)}
+        SELECT request_id, item_id, {firsts}
         FROM {log} AS logged INNER JOIN base USING (request_id) WHERE {SAME_REQUEST}
         GROUP BY request_id, item_id"""
 
