@@ -5,7 +5,9 @@ from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
 from coclick.engines.duckdb import Engine
-from coclick.ingest.columns import LAYOUTS, Columns, normalize_name
+from coclick.ingest.columns import LAYOUTS, Columns, column_index, normalize_name
+from coclick.ingest.declaration_check import Unparsed, note_unparsed
+from coclick.ingest.declared import Reading, declared_columns, recipe_of
 from coclick.ingest.files import LogFile
 from coclick.ingest.parsing.numbers import ColumnProfile, decimal_marks, profile_columns
 from coclick.ingest.parsing.rows import LONG_ID, ROUNDED_ID
@@ -38,6 +40,8 @@ class AttributeIngest:
         self.settings = lake.settings
         self.log_settings: AttributeLog = getattr(self.settings.logs, log)
         (self.key,) = LAYOUTS[log].required
+        self.declared = declared_columns(lake.catalog, log)
+        self.unparsed: Unparsed = {}
 
     def effective_from(self, files: list[LogFile], newest_logged: date | None) -> date:
         """The day on which an undated snapshot takes effect: never one that has samples or has been served."""
@@ -63,14 +67,16 @@ class AttributeIngest:
             deliveries[number].duplicates -= rows
         return deliveries
 
-    def write(self, files: list[LogFile], day: date) -> tuple[Partition | None, list[Delivery]]:
+    def write(self, files: list[LogFile], day: date, is_dated: bool) -> tuple[Partition | None, list[Delivery]]:
         deliveries = self.stage(files)
         if not any(delivery.accepted for delivery in deliveries):
             # An export that failed must not wipe out every attribute.
             if self.lake.partitions[self.log]:
                 raise files[0].unreadable(f"it describes no {self.log}")
             return None, deliveries
-        return self.lake.write(self.engine, self.log, day, self.typed_query(files[0])), deliveries
+        partition = self.lake.write(self.engine, self.log, day, self.typed_query(files[0]))
+        partition.recipe = {"dated": is_dated, **recipe_of(self.declared)}
+        return partition, deliveries
 
     def typed_query(self, file: LogFile) -> str:
         """A query for the staged snapshot, its cells split into categories and numbers."""
@@ -91,9 +97,12 @@ class AttributeIngest:
             )"""
 
     def columns(self) -> list[ColumnProfile]:
-        """What each column of the staged snapshot holds."""
+        """What each column of the staged snapshot holds, except those that are declared as tags, text and so on."""
         cells = "SELECT unnest(map_keys(cells)) AS name, unnest(map_values(cells)) AS value FROM latest_rows"
-        return profile_columns(self.engine, cells)
+        declared = {normalize_name(column.origin) for column in self.declared}
+        names = self.engine.rows(f"SELECT DISTINCT name FROM ({cells})") if declared else []
+        skipped = ", ".join(literal(name) for (name,) in names if normalize_name(name) in declared)
+        return profile_columns(self.engine, f"FROM ({cells}) WHERE name NOT IN ({skipped})" if skipped else cells)
 
     def is_numeric(self, column: ColumnProfile) -> bool:
         """Whether a column is numeric, by the settings or else by its values."""
@@ -106,6 +115,7 @@ class AttributeIngest:
 
     def _stage(self, file: LogFile, number: int) -> Delivery:
         delivery = file.delivery()
+        delivery.declared = {column.key: None for column in self.declared}
         with read(self.engine, file, self.settings) as reader:
             if not reader.header:
                 return delivery
@@ -115,6 +125,7 @@ class AttributeIngest:
                 raise file.unreadable(f"the name of its column {name[:50]!r} has a NUL")
             cells = reader.cells(range(len(reader.header)))
             (records,) = self.engine.row(f"CREATE OR REPLACE TEMP TABLE records AS {cells}")
+            delivery.declared |= self._count_declared_cells(reader)
             key = Columns(self.settings, self.log).find(reader.header)[self.key]
             query = f"INSERT INTO attribute_rows {self._parse_query(reader, key, number)}"
             self.engine.run(query, heading=reader.header[key].strip())
@@ -125,6 +136,20 @@ class AttributeIngest:
         delivery.quarantined = len(rejected)
         (delivery.duplicates,) = self.engine.row(f"SELECT count(*) {file_rows} AND reason IS NULL")
         return delivery
+
+    def _count_declared_cells(self, reader: Reader) -> dict[str, int]:
+        counts = {}
+        for column in self.declared:
+            if (index := column_index(column.origin, reader.header)) is not None:
+                reading = Reading(
+                    *self.engine.row(f"""
+                    SELECT count(value), count(*) - count(value), min(text) FILTER (value IS NULL)
+                    FROM (SELECT cell(c{index}) AS text, {column.parse(f"c{index}")} AS value FROM records)
+                    WHERE value IS NOT NULL OR NOT is_missing(text)""")
+                )
+                note_unparsed(reader.file, column, reading, self.unparsed)
+                counts[column.key] = reading.parsed
+        return counts
 
     def _parse_query(self, reader: Reader, key: int, number: int) -> str:
         ignored = {"", *map(normalize_name, self.log_settings.ignore)}

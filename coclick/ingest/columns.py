@@ -7,10 +7,11 @@ from functools import lru_cache
 
 from coclick.errors import CoclickError
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import kind_of, section_of, settings_of
 from coclick.settings import Settings
 from coclick.settings.logs import EventLog
 
-MONEY = ("revenue", "order_value")
+MONEY = ("revenue", "order_value", "value")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Layout:
 
 LAYOUTS = {
     "clicks": Layout(
-        ("user_id", "item_id", "event_time"), ("request_id", "query", "clicked", *MONEY), omittable=("user_id",)
+        ("user_id", "item_id", "event_time"),
+        ("request_id", "query", "clicked", "revenue", "order_value"),
+        omittable=("user_id",),
     ),
     "page_views": Layout(
         ("request_id", "user_id", "event_time", "item_id", "position"),
@@ -41,6 +44,11 @@ LAYOUTS = {
     "items": Layout(("item_id",)),
     "users": Layout(("user_id",)),
 }
+OUTCOME_LAYOUT = Layout(("user_id", "item_id", "event_time"), ("request_id", "value"), omittable=("user_id",))
+
+
+def layout_of(log: str) -> Layout:
+    return OUTCOME_LAYOUT if kind_of(log) == "outcomes" else LAYOUTS[log]
 
 
 @lru_cache(maxsize=4096)
@@ -60,11 +68,11 @@ class Columns:
     """One log's columns under the names that the settings give them."""
 
     def __init__(self, settings: Settings, log: str) -> None:
-        self.log, self.layout = log, LAYOUTS[log]
-        log_settings = settings.logs.of(log)
+        self.section, self.layout = section_of(log), layout_of(log)
+        log_settings = settings_of(settings, log)
         for name in log_settings.columns.keys() - set(self.layout.names):
             raise CoclickError(
-                f"Unknown setting logs.{log}.columns.{name}. Its keys are Coclick's names for the columns "
+                f"Unknown setting {self.section}.columns.{name}. Its keys are Coclick's names for the columns "
                 f"({', '.join(self.layout.names)}), and its values are the file's."
             )
         self.source_names = {name: log_settings.columns.get(name, name) for name in self.layout.names}
@@ -94,8 +102,8 @@ class Columns:
             absent = f', or {name} = "" if there is none' if name in self.layout.omittable else ""
             raise file.unreadable(
                 f"it has no column {', '.join(self.source_names[name] or name for name in missing)} {header_note}",
-                f'If it has another name, set {name} = "that name" under [logs.{self.log}.columns]{absent}',
+                f'If it has another name, set {name} = "that name" under [{self.section}.columns]{absent}',
             )
         for name in self.where:
             if column_index(name, header) is None:
-                raise file.unreadable(f"it has no column {name} {header_note}", f"Fix logs.{self.log}.where")
+                raise file.unreadable(f"it has no column {name} {header_note}", f"Fix {self.section}.where")

@@ -1,23 +1,40 @@
 """Writing a day of an event log without its duplicates."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
 import pyarrow as pa
 
 from coclick.engines.duckdb import Engine
+from coclick.ingest.declared import DeclaredColumn, declared_columns
+from coclick.ingest.log_settings import kind_of
 from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Partition
 
-# Rows that sql/ingest/LOG.sql would merge share this hash. Rows that merely collide are not merged.
+# Rows that sql/ingest/LOG.sql would merge share these columns.
 KEYS = {
-    "clicks": "hash(request_id, user_id, event_time, item_id)",
-    "page_views": "hash(request_id, item_id)",
-    "candidates": "hash(request_id, item_id)",
+    "clicks": ("request_id", "user_id", "event_time", "item_id"),
+    "outcomes": ("request_id", "user_id", "event_time", "item_id"),
+    "page_views": ("request_id", "item_id"),
+    "candidates": ("request_id", "item_id"),
 }
 # How many hashes are sorted at a time, outside DuckDB's memory limit.
 HASHES_PER_PASS = 16_000_000
+
+
+def key_hash(log: str) -> str:
+    """It finds the rows that may be duplicates. Rows that merely collide are not merged."""
+    return f"hash({', '.join(KEYS[kind_of(log)])})"
+
+
+def join_declared(table: str, rows: str, log: str, columns: Sequence[DeclaredColumn]) -> str:
+    """A join that gives each row of `table` the merged columns of its duplicates in `rows`, as `declared`."""
+    keys = KEYS[kind_of(log)]
+    values = ", ".join(f"{column.merged(column.name)} AS {column.name}" for column in columns)
+    matches = " AND ".join(f"{table}.{key} IS NOT DISTINCT FROM declared.{key}" for key in keys)
+    return f"LEFT JOIN (SELECT {', '.join(keys)}, {values} FROM {rows} GROUP BY ALL) AS declared ON {matches}"
 
 
 def merge_day(engine: Engine, lake: Lake, log: str, day: date, rows: int) -> tuple[Partition, dict[int, int]]:
@@ -27,7 +44,11 @@ def merge_day(engine: Engine, lake: Lake, log: str, day: date, rows: int) -> tup
     """
     engine.register("repeated", pa.table({"key": _repeated_keys(engine, rows)}))
     engine.run("CREATE OR REPLACE TEMP TABLE repeats AS FROM delivered SEMI JOIN repeated USING (key)")
-    engine.run(f"CREATE OR REPLACE TEMP TABLE merged AS {query_text(f'ingest/{log}')}")
+    merged = query_text(f"ingest/{kind_of(log)}")
+    if declared := declared_columns(lake.catalog, log):
+        names = ", ".join(f"declared.{column.name}" for column in declared)
+        merged = f"SELECT kept.*, {names} FROM ({merged}) AS kept {join_declared('kept', 'repeats', log, declared)}"
+    engine.run(f"CREATE OR REPLACE TEMP TABLE merged AS {merged}")
     duplicates = engine.rows("""
         SELECT delivery, sum(rows)
         FROM (SELECT delivery, 1 AS rows FROM repeats UNION ALL SELECT delivery, -1 FROM merged)

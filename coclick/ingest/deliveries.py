@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from datetime import date
 
+from coclick.ingest.declared import declared_columns
 from coclick.ingest.files import LogFile
 from coclick.ingest.logged_days import first_day
+from coclick.spec.schemas import EVENT_LOGS
 from coclick.storage.lake import Lake
 from coclick.storage.records import Delivery
 
@@ -13,6 +15,7 @@ from coclick.storage.records import Delivery
 class Deliveries:
     def __init__(self, lake: Lake) -> None:
         self.first_day = first_day(lake)
+        self.catalog = lake.catalog
         self.by_stamp: dict[tuple[str, str, str], Delivery] = {}
         self.by_content: dict[tuple[str, str], Delivery] = {}
         self.by_file: dict[tuple[str, str], list[Delivery]] = defaultdict(list)  # before this run, oldest first
@@ -31,13 +34,33 @@ class Deliveries:
         if not (original := self.by_content.get((file.log, file.content))):
             return None
         record = original if original.file == file.name else file.delivery()
-        record.stamp, record.start = file.stamp, original.start
+        record.stamp, record.start, record.declared = file.stamp, original.start, original.declared
         self.new.append(record)
         return record
 
     def is_fully_read(self, delivery: Delivery | None) -> bool:
         """Whether a file was read, and not under a later logs.start that rejected rows which are now wanted."""
         return delivery is not None and not (delivery.start and delivery.start > self.first_day)
+
+    def of(self, log: str) -> list[Delivery]:
+        """A log's records, with this run's."""
+        earlier = (record for versions in self.by_file.values() for record in versions)
+        return [record for record in (*earlier, *self.new) if record.log == log]
+
+    def declared_keys(self, log: str) -> set[str]:
+        return {column.key for column in declared_columns(self.catalog, log)}
+
+    def set_declared(self, record: Delivery, declared: dict[str, int | None]) -> None:
+        record.declared = declared
+        self.new.insert(0, record)  # before any newer record of the same file
+
+    def forget_undeclared(self) -> None:
+        """A day that is written again loses the columns that are no longer declared, so they count as unread."""
+        for log in EVENT_LOGS:
+            keys = self.declared_keys(log)
+            for record in self.of(log):
+                if record.declared.keys() - keys:
+                    self.set_declared(record, {key: record.declared[key] for key in record.declared.keys() & keys})
 
     def rows_before(self, log: str, file: str, day: date) -> int:
         """How many rows of a day have been stored from a file of this name."""

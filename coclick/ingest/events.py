@@ -1,4 +1,4 @@
-"""Clicks, page views and candidates: staged file by file, then merged into the lake day by day."""
+"""Clicks, page views, candidates and outcomes: staged file by file, then merged into the lake day by day."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -6,9 +6,12 @@ from datetime import date
 
 from coclick.engines.duckdb import Engine
 from coclick.engines.parallel import ParallelMap
-from coclick.ingest.deduplication import KEYS, merge_day
+from coclick.ingest.declaration_check import Unparsed, note_unparsed
+from coclick.ingest.declared import recipe_of
+from coclick.ingest.deduplication import key_hash, merge_day
 from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import is_outcome_log
 from coclick.ingest.parsing.rows import BEFORE_START
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.rewrites import rewritten_rows
@@ -33,6 +36,8 @@ class EventIngest:
         self.engine, self.lake, self.quarantine, self.log, self.replaced = engine, lake, quarantine, log, replaced
         self.settings, self.history = lake.settings, history
         self.staging = Staging(engine, self.settings, log)
+        self.declared, self.numbered = self.staging.declared, 0
+        self.unparsed: Unparsed = {}
         self.deliveries: dict[int, Delivery] = {}
         self.staged: Counter[date] = Counter()  # the usable rows that are not written yet; a day may have none
         self.written: dict[date, Partition] = {}
@@ -43,8 +48,14 @@ class EventIngest:
         self, files: Sequence[LogFile], only_days: Mapping[str, set[date]], parallel_map: ParallelMap | None = None
     ) -> Iterator[list[Delivery]]:
         """Parse the files in batches. For a file named in `only_days`, keep just the rows of those days."""
+        numbered = dict(enumerate(files, self.numbered + 1))
+        self.numbered += len(files)
+        # An outcome's log must not stop the days. Its first files are an exception, since they test its settings.
+        is_optional = is_outcome_log(self.log) and not self.replaced and self.lake.partitions[self.log]
         with progress_bar(f"Reading {self.log}", sum(file.size for file in files)) as advance:
-            for batch in self.staging.add(dict(enumerate(files, len(self.deliveries) + 1)), parallel_map):
+            for batch in (
+                self.staging.add_readable(numbered) if is_optional else self.staging.add(numbered, parallel_map)
+            ):
                 for number, summary in batch.items():
                     self.deliveries[number] = self._record_delivery(number, summary, only_days.get(summary.file.name))
                     advance(summary.file.size)
@@ -60,6 +71,33 @@ class EventIngest:
         emptied = self.replaced & self.lake.partitions[self.log].keys() - self.written.keys()
         self._write(self.staged.keys() | emptied)
 
+    def record_readings(self, summary: FileSummary) -> dict[str, int | None]:
+        """Warn of a file's bad cells, and return its Delivery.declared."""
+        counts = {}
+        for column in self.declared:
+            reading = summary.readings.get(column.key)
+            note_unparsed(summary.file, column, reading, self.unparsed)
+            counts[column.key] = reading.parsed if reading else None
+        return counts
+
+    def has_stale_column(self, day: date) -> bool:
+        return bool(self._stale_columns(self.written.get(day) or self.lake.partitions[self.log][day]))
+
+    def expose_stored(self, partition: Partition | None) -> None:
+        """Define the view `stored`, with only the log's current columns."""
+        self.engine.expose("stored_files", self.log, self.lake.paths([partition] if partition else []))
+        stale = self._stale_columns(partition) if partition else []
+        columns = [
+            f"CASE WHEN false THEN {name} END AS {name}" if name in stale else name
+            for name in self.lake.catalog.schema(self.log)
+        ]
+        self.engine.run(f"CREATE OR REPLACE VIEW stored AS SELECT {', '.join(columns)} FROM stored_files")
+
+    def _stale_columns(self, partition: Partition) -> list[str]:
+        """The flags that were read from another column than the one that is declared now."""
+        written = partition.recipe.get("declared", {})
+        return [column.name for column in self.declared if written.get(column.name, column.key) != column.key]
+
     def _write(self, days: Iterable[date]) -> None:
         # What was read last is still in memory.
         for day in sorted(days, reverse=True):
@@ -73,15 +111,17 @@ class EventIngest:
         self.staging.clear()
 
     def _merge(self, day: date, previous: Partition | None) -> Partition:
-        self.engine.expose("stored", self.log, self.lake.paths([previous] if previous else []))
+        self.expose_stored(previous)
+        unread = "".join(f", {column.unread}" for column in self.declared)
         self.engine.run(f"""
             CREATE OR REPLACE TEMP VIEW delivered AS
-            SELECT * EXCLUDE (day), 0 AS delivery, {KEYS[self.log]} AS key FROM stored
+            SELECT *, 0 AS delivery, {key_hash(self.log)} AS key FROM stored
             UNION ALL BY NAME
-            SELECT * EXCLUDE (ordinal, reason, unread_time) FROM {self.staging.table}
-            WHERE reason IS NULL AND {self._day_filter(day)}""")
+            SELECT * EXCLUDE (ordinal, reason, unread_time{unread}) FROM {self.staging.table}
+            WHERE reason IS NULL AND {self.day_filter(day)}""")
         rows = self.staged[day] + (previous.rows if previous else 0)
         partition, duplicates = merge_day(self.engine, self.lake, self.log, day, rows)
+        partition.recipe = recipe_of(self.declared)
         for number, rows in duplicates.items():
             self.deliveries[number].accepted -= rows
             self.deliveries[number].duplicates += rows
@@ -105,7 +145,7 @@ class EventIngest:
         rejected = [(row, day or main_day) for row, day in summary.rejected]
         if only_days is not None:
             for day in days - only_days:
-                unwanted = f"{self.staging.table} WHERE delivery = {number} AND {self._day_filter(day)}"
+                unwanted = f"{self.staging.table} WHERE delivery = {number} AND {self.day_filter(day)}"
                 self.engine.run(f"DELETE FROM {unwanted}")
             days &= only_days
             rejected = [(row, day) for row, day in rejected if day in only_days]
@@ -122,19 +162,24 @@ class EventIngest:
         # The merge later moves rows that are not new from accepted to duplicates.
         delivery.accepted, delivery.quarantined = usable.total(), len(rejected)
         delivery.days = {str(day): rows for day, rows in usable.items()}
+        delivery.declared = self.record_readings(summary)
         if summary.rows[UNDATED, BEFORE_START]:
             delivery.start = self.settings.logs.start
         return delivery
 
     def _hold_if_rewritten(self, number: int, file: LogFile, day: date) -> bool:
-        rows = f"{self.staging.table} WHERE delivery = {number} AND reason IS NULL AND {self._day_filter(day)}"
+        rows = f"{self.staging.table} WHERE delivery = {number} AND reason IS NULL AND {self.day_filter(day)}"
         stored, before = self.lake.partitions[self.log].get(day), self.history.rows_before(self.log, file.name, day)
         if not stored or not (replaced := rewritten_rows(self.engine, self.lake, file, stored, before, rows)):
+            return False
+        if is_outcome_log(self.log):
+            advice = f"Both versions are kept; `coclick run --day {day} --reingest` keeps only the new one"
+            log.warning("%s has replaced %s of its rows for %s. %s.", file.name, f"{replaced:,}", day, advice)
             return False
         self.engine.run(f"DELETE FROM {rows}")
         self.rewrites.append(Rewrite(day, self.log, file.name, file.stamp, replaced))
         return True
 
-    def _day_filter(self, day: date) -> str:
+    def day_filter(self, day: date) -> str:
         start, end = self.settings.start_of(day), self.settings.end_of(day)
         return f"event_time >= TIMESTAMPTZ '{start}' AND event_time < TIMESTAMPTZ '{end}'"

@@ -17,6 +17,7 @@ from typing import ClassVar, Self
 
 from coclick.engines.parallel import ParallelMap, map_in_parallel
 from coclick.errors import CoclickError
+from coclick.ingest.log_settings import patterns_of
 from coclick.settings import Settings
 from coclick.storage.records import Delivery
 from coclick.utils.digest import digest
@@ -28,6 +29,7 @@ NOT_A_LOG = re.compile(
     r"|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|crc|md5|sha256|_copying_)|_\$folder\$|~)$",
     re.IGNORECASE,
 )
+NOTHING_STORED = "; nothing was stored."
 DATE = re.compile(r"(?<![0-9a-f])(20\d\d)[-_/]?([01]\d)[-_/]?([0-3]\d)(?![0-9a-f])")
 
 
@@ -95,7 +97,7 @@ class LogFile:
         return Delivery(log=self.log, file=self.name, content=content, stamp=stamp, start=None)
 
     def unreadable(self, cause: object, remedy: str = "Fix it or move it out of the logs") -> CoclickError:
-        return CoclickError(f"Cannot read {self.address}: {cause}. {remedy}, and run again; nothing was stored.")
+        return CoclickError(f"Cannot read {self.address}: {cause}. {remedy}, and run again{NOTHING_STORED}")
 
 
 @dataclass(kw_only=True)
@@ -125,7 +127,7 @@ class LogObject(LogFile):
 
 def find_files(settings: Settings, log: str, cache_dir: Path) -> list[LogFile]:
     """A log's files. Remote ones are downloaded to `cache_dir` when opened."""
-    root, patterns = settings.logs_path, settings.logs.patterns(log)
+    root, patterns = settings.logs_path, patterns_of(settings, log)
     return files_under(root, patterns, log) if isinstance(root, Path) else objects_under(root, patterns, log, cache_dir)
 
 

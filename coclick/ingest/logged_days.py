@@ -8,6 +8,8 @@ from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
 from coclick.utils.progress import pluralize
 
+# The logs whose rows make a day. No other log opens one.
+DAY_LOGS = ("clicks", "page_views")
 # Days beyond a gap are outliers if together they have under this share of an average day's rows.
 OUTLIER_SHARE = 0.1
 # After a shorter gap, a nearly empty last day is more likely the end of an outage.
@@ -35,9 +37,8 @@ def describe_outlier_days(lake: Lake) -> list[str]:
 
 
 def _rows_by_day(lake: Lake) -> dict[date, int]:
-    logs = ("clicks", "page_views")
-    days = sorted({day for log in logs for day in lake.partitions[log] if day >= first_day(lake)})
-    return {day: sum(partition.rows for log in logs for partition in lake.select(log, [day])) for day in days}
+    days = sorted({day for log in DAY_LOGS for day in lake.partitions[log] if day >= first_day(lake)})
+    return {day: sum(partition.rows for log in DAY_LOGS for partition in lake.select(log, [day])) for day in days}
 
 
 def _outliers(lake: Lake) -> dict[date, int]:

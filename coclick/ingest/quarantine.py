@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from coclick.engines.duckdb import Engine
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import OUTCOME_PREFIX
 from coclick.ingest.readers import Rejected
 from coclick.spec.schemas import UNDATED
 from coclick.storage.lake import Lake
@@ -42,4 +43,13 @@ class Quarantine:
         days = {day for (day,) in self.engine.rows("SELECT DISTINCT day FROM added")}
         days |= (replaced | ({UNDATED} if self.rereads else set())) & self.lake.partitions["quarantine"].keys()
         query = "SELECT * FROM (FROM kept UNION ALL FROM added) WHERE day = $day ORDER BY file, line, log"
-        return [self.lake.write(self.engine, "quarantine", day, query) for day in sorted(days)]
+        partitions = [self.lake.write(self.engine, "quarantine", day, query) for day in sorted(days)]
+        # An outcome's bad rows do not count against their day.
+        outcome_rows = dict(
+            self.engine.rows(f"""
+            SELECT day, count(*) FROM (FROM kept UNION ALL FROM added)
+            WHERE starts_with(log, '{OUTCOME_PREFIX}') GROUP BY day""")
+        )
+        for partition in partitions:
+            partition.recipe = {"outcome_rows": rows} if (rows := outcome_rows.get(partition.day)) else {}
+        return partitions

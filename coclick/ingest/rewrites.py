@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from coclick.engines.duckdb import Engine
 from coclick.errors import CoclickError
-from coclick.ingest.deduplication import KEYS
+from coclick.ingest.deduplication import key_hash
 from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.files import LogFile
 from coclick.storage.lake import Lake
@@ -26,7 +26,7 @@ def rewritten_rows(engine: Engine, lake: Lake, file: LogFile, stored: Partition,
     is_within = "true" if is_named else "event_time <= (SELECT max(event_time) FROM stored)"
     kept, added = engine.row(f"""
         SELECT count(*) FILTER (is_stored), count(*) FILTER (NOT is_stored AND {is_within})
-        FROM (SELECT event_time, key IN (SELECT {KEYS[file.log]} FROM stored) AS is_stored FROM {staged})""")
+        FROM (SELECT event_time, key IN (SELECT {key_hash(file.log)} FROM stored) AS is_stored FROM {staged})""")
     replaced = min(before - kept, added)
     return replaced if replaced >= REWRITTEN_SHARE * before else 0
 

@@ -8,11 +8,14 @@ from coclick.engines.duckdb import Engine, connect
 from coclick.engines.parallel import ParallelMap
 from coclick.errors import CoclickError
 from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.backfill import backfill
 from coclick.ingest.columns import LAYOUTS
+from coclick.ingest.declaration_check import Unparsed, require_declared_columns
 from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.events import EventIngest
 from coclick.ingest.files import LogFile, find_files, hash_all
-from coclick.ingest.logged_days import logged_days
+from coclick.ingest.log_settings import patterns_of, section_of
+from coclick.ingest.logged_days import DAY_LOGS, logged_days
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.repair import restore_from_logs
@@ -23,6 +26,7 @@ from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, LAKE_FORMAT
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Delivery, Fact, Partition, Rewrite
+from coclick.storage.snapshots import is_dated
 from coclick.utils.progress import StageTimer, log, pluralize
 from coclick.utils.scratch import scratch_folder
 
@@ -40,8 +44,8 @@ def ingest(
     """
     stage = StageTimer("ingest")
     with exclusive(settings, "ingest"), scratch_folder(settings.home) as cache_dir:
-        files = {name: find_files(settings, name, cache_dir) for name in LAYOUTS}
         lake = Lake(settings)
+        files = {name: find_files(settings, name, cache_dir) for name in (*LAYOUTS, *lake.catalog.outcome_logs)}
         restore_from_logs(lake, files, skip_days=set(days) if reingest else set())
         if reingest == "discard missing":
             lake.drop([lake.partitions[table][day] for table, day in lake.damaged if table in ATTRIBUTE_LOGS])
@@ -51,6 +55,7 @@ def ingest(
                 run.read_and_write(engine)
         else:
             run.require_named_days()
+            run.require_declared_columns()
         run.commit()
     outcomes = ("accepted", "duplicates", "quarantined")
     counts = {name: sum(getattr(delivery, name) for delivery in run.read) for name in outcomes}
@@ -74,6 +79,9 @@ class _Run:
         self.replaced = named_days if reingest else set()
         self.rewrites: list[Rewrite] = []
         self.deliveries = Deliveries(lake)
+        self.deliveries.forget_undeclared()
+        self.event_logs = [*EVENT_LOGS, *lake.catalog.outcome_logs]
+        self.unparsed: Unparsed = {}
         self.days = set(logged_days(lake)) - self.replaced
         self.partitions: list[Partition] = []
         self.read: list[Delivery] = []
@@ -84,21 +92,31 @@ class _Run:
                 f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
                 "or point logs.path at them."
             )
+        for name in lake.catalog.outcome_logs:
+            if not files[name] and not lake.partitions[name]:
+                patterns = ", ".join(patterns_of(self.settings, name))
+                log.warning(
+                    "%s.files matches nothing yet: %s in %s.", section_of(name), patterns, self.settings.logs_path
+                )
 
     def has_work(self) -> bool:
-        records = (self.deliveries.unchanged(file) for name in EVENT_LOGS for file in self.files[name])
-        is_read = all(map(self.deliveries.is_fully_read, records)) and not any(map(self._new_snapshots, ATTRIBUTE_LOGS))
-        return bool(self.replaced) or not is_read
+        for name in self.event_logs:
+            keys = self.deliveries.declared_keys(name)
+            for record in map(self.deliveries.unchanged, self.files[name]):
+                if not record or not self.deliveries.is_fully_read(record) or keys - record.declared.keys():
+                    return True
+        return bool(self.replaced) or any(map(self._new_snapshots, ATTRIBUTE_LOGS))
 
     def read_and_write(self, engine: Engine) -> None:
         define_parsers(engine, self.settings)
         quarantine = Quarantine(engine, self.lake)
         try:
-            for name in EVENT_LOGS:
+            for name in self.event_logs:
                 self._store_events(EventIngest(engine, self.lake, quarantine, name, self.replaced, self.deliveries))
             self.require_named_days()
             for name in ATTRIBUTE_LOGS:
                 self._store_attributes(AttributeIngest(engine, self.lake, quarantine, name))
+            self.require_declared_columns()
             self.partitions += quarantine.write(self.replaced)
         except BaseException:
             self.lake.discard(self.partitions)
@@ -113,9 +131,12 @@ class _Run:
                 + ". Deliver them and run again; nothing was stored."
             )
 
+    def require_declared_columns(self) -> None:
+        require_declared_columns(self.settings, self.deliveries, self.files, self.unparsed)
+
     def commit(self) -> None:
         changed = {(partition.table, partition.day): partition for partition in self.partitions}
-        for name in EVENT_LOGS:
+        for name in self.event_logs:
             for day in self.named_days:
                 partition = changed.get((name, day)) or self.lake.partitions[name].get(day)
                 if partition and partition.lineage_digest != partition.version:
@@ -136,31 +157,42 @@ class _Run:
 
     def _store_events(self, events: EventIngest) -> None:
         try:
-            self._read_events(events)
+            unfilled = self._read_events(events)
             read = list(events.deliveries.values())
             for stored in self.lake.select(events.log, self.replaced if self.reingest is True else ()):
                 require_source_files(self.lake, self.deliveries, stored, self.files[events.log], read)
             self.deliveries.replace_days(events.log, self.replaced, read)
             self.rewrites += events.rewrites
-            self.days |= events.staged.keys() | events.written.keys() if events.log != "candidates" else set()
+            self.days |= events.staged.keys() | events.written.keys() if events.log in DAY_LOGS else set()
             events.finish()
+            if unfilled:
+                stage = StageTimer("ingest")
+                backfill(events, unfilled, self.parallel_map)
+                stage.done(
+                    f"looked for newly declared columns in {pluralize(len(unfilled), 'earlier file')} of {events.log}"
+                )
+            self.unparsed |= events.unparsed
         finally:
             self.partitions += events.written.values()
         if events.expired:
             rows = f"{pluralize(events.expired, 'row')} of {events.log}"
             log.warning("Skipped %s from before %s: retention has removed those days.", rows, self.lake.horizon)
 
-    def _read_events(self, events: EventIngest) -> None:
+    def _read_events(self, events: EventIngest) -> list[tuple[LogFile, Delivery]]:
+        """Returns the files that were read before, but not for every declared column, with their records."""
         files = self.files[events.log]
         changed = [file for file in files if not self.deliveries.unchanged(file)]
         hash_all(files if self.replaced else changed, self.parallel_map)
         # Copies wait until their original has been read, and are then recognised as repeats.
         originals = {file.content: file.name for file in reversed(changed)}
         copies = {file.name: file for file in changed if originals[file.content] != file.name}
-        self._stage(events, [file for file in files if file.name not in copies])
-        self._stage(events, list(copies.values()))
+        seen = self._stage(events, [file for file in files if file.name not in copies])
+        seen += self._stage(events, list(copies.values()))
+        keys = self.deliveries.declared_keys(events.log)
+        return [(file, record) for file, record in seen if keys - record.declared.keys()]
 
-    def _stage(self, events: EventIngest, files: list[LogFile]) -> None:
+    def _stage(self, events: EventIngest, files: list[LogFile]) -> list[tuple[LogFile, Delivery]]:
+        """Returns the files that keep their records."""
         earlier = {file.name: self.deliveries.unchanged(file) or self.deliveries.record_if_seen(file) for file in files}
         only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_fully_read(record)}
         wanted = [file for file in files if self.replaced or file.name not in only]
@@ -174,25 +206,36 @@ class _Run:
                     delivery.duplicates -= record.accepted
                 self.deliveries.add(delivery)
             events.flush_if_full()
+        return [(file, record) for file in files if file.name in only and (record := earlier[file.name])]
 
     def _new_snapshots(self, name: str) -> dict[date | None, list[LogFile]]:
         # Of the snapshots before the horizon, retention keeps the one that is still in effect.
         oldest = max((day for day in self.lake.partitions[name] if day < self.lake.horizon), default=date.min)
+        keys = self.deliveries.declared_keys(name)
+
+        def is_read(file: LogFile) -> bool:
+            record = self.deliveries.unchanged(file)
+            return record is not None and record.declared.keys() == keys
+
         return {
             day: files
             for day, files in by_snapshot(self.files[name]).items()
-            if (day or date.max) >= oldest and (self.replaced or not all(map(self.deliveries.unchanged, files)))
+            if (day or date.max) >= oldest and (self.replaced or not all(map(is_read, files)))
         }
 
     def _store_attributes(self, attributes: AttributeIngest) -> None:
         for day, files in self._new_snapshots(attributes.log).items():
             newest = max(filter(self.settings.is_finished, self.days), default=None)
-            partition, deliveries = attributes.write(files, day or attributes.effective_from(files, newest))
-            self.read += deliveries
+            # A snapshot whose files have not changed is read for its new types, and keeps the days that it serves.
+            is_retyped = not self.replaced and all(map(self.deliveries.unchanged, files))
+            undated = [each.day for each in self.lake.select(attributes.log) if is_retyped and not is_dated(each)]
+            effective = day or max(undated, default=None) or attributes.effective_from(files, newest)
+            partition, deliveries = attributes.write(files, effective, is_dated=bool(day))
+            self.unparsed |= attributes.unparsed
+            self.read += [] if is_retyped else deliveries
             self.deliveries.new += deliveries
             latest = self.lake.select(attributes.log)[-1:]
             if partition and not day and latest and latest[0].version == partition.version:
                 self.lake.discard([partition])
             elif partition:
-                partition.recipe = {"dated": bool(day)}
                 self.partitions.append(partition)

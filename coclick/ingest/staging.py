@@ -11,7 +11,9 @@ from pathlib import Path
 from coclick.engines.duckdb import Engine, connect
 from coclick.engines.parallel import ParallelMap, map_in_parallel
 from coclick.engines.sql import file_literal
-from coclick.ingest.files import LogFile
+from coclick.errors import CoclickError
+from coclick.ingest.declared import Reading, declared_columns
+from coclick.ingest.files import NOTHING_STORED, LogFile
 from coclick.ingest.parsing import times
 from coclick.ingest.parsing.rows import BEFORE_START, BLANK, IN_THE_FUTURE, UNREADABLE_TIME, ParsedFile, parse_batch
 from coclick.ingest.parsing.times import define_parsers
@@ -19,6 +21,7 @@ from coclick.ingest.readers import Rejected, read, reporting_errors
 from coclick.settings import Settings
 from coclick.spec.queries import literal
 from coclick.spec.schemas import UNDATED
+from coclick.utils.progress import log as logger
 
 # Staged rows fill whatever DuckDB is given before they spill, so room is left for the rest of the process.
 MEMORY_SHARE = 0.6
@@ -43,6 +46,7 @@ class FileSummary:
     rejected: list[tuple[Rejected, date | None]] = field(default_factory=list)
     ends_mid_line: bool = False
     float_id: str | None = None  # such as user_id = 7.0
+    readings: dict[str, Reading] = field(default_factory=dict)  # by the key of each declared column that it has
 
     @property
     def days(self) -> Counter[date]:
@@ -56,6 +60,7 @@ class FileSummary:
 class Staging:
     def __init__(self, engine: Engine, settings: Settings, log: str) -> None:
         self.engine, self.settings, self.log, self.table = engine, settings, log, f"staged_{log}"
+        self.declared = declared_columns(engine.catalog, log)
         self.clear()
 
     def clear(self) -> None:
@@ -64,6 +69,7 @@ class Staging:
             CREATE OR REPLACE TEMP TABLE {self.table} AS
             SELECT * EXCLUDE (day), 0 AS delivery,
                 0::UBIGINT AS key, 0 AS ordinal, '' AS reason, '' AS unread_time
+                {"".join(f", '' AS {column.unread}" for column in self.declared)}
             FROM no_rows""")
 
     def add(self, files: Batch, parallel_map: ParallelMap | None = None) -> Iterator[dict[int, FileSummary]]:
@@ -78,6 +84,19 @@ class Staging:
             self.engine.run(f"INSERT INTO {self.table} FROM {rows}")
             path.unlink()
             yield parsed
+
+    def add_readable(self, files: Batch) -> Iterator[dict[int, FileSummary]]:
+        """Like add(), but a file that cannot be read is left out with a warning."""
+        for batch in _batches(files):
+            try:
+                yield self.parse(batch)
+            except CoclickError as error:
+                self.engine.run(f"DELETE FROM {self.table} WHERE delivery BETWEEN {min(batch)} AND {max(batch)}")
+                if len(batch) == 1:
+                    logger.warning("%s. Until then its rows are left out.", str(error).removesuffix(NOTHING_STORED))
+                else:
+                    for number, file in batch.items():
+                        yield from self.add_readable({number: file})
 
     def parse(self, batch: Batch) -> dict[int, FileSummary]:
         parsed = self._parse(batch)
@@ -103,15 +122,27 @@ class Staging:
             summary.ends_mid_line = file.ends_mid_line
             if file.has_malformed or any(reason for _, reason in summary.rows):
                 self._find_rejected(file, summary, min(first_rows[number], default=0), is_open=len(batch) == 1)
+            summary.readings = {column.key: Reading() for column in file.declared}
+        self._count_declared_cells(summaries)
         return summaries
+
+    def _count_declared_cells(self, summaries: dict[int, FileSummary]) -> None:
+        for column in self.declared:
+            for number, *reading in self.engine.rows(f"""
+                    SELECT delivery, count_if(text = ''), count_if(text <> ''), min(nullif(text, ''))
+                    FROM (SELECT delivery, reason, {column.unread} AS text FROM {self.table})
+                    WHERE delivery BETWEEN {min(summaries)} AND {max(summaries)} AND reason IS NULL AND text IS NOT NULL
+                    GROUP BY delivery"""):
+                summaries[number].readings[column.key] = Reading(*reading)
 
     def _float_ids(self, rows: list[int]) -> list[tuple[int, str]]:
         """Ids such as 7.0. pandas and spreadsheets convert an entire column, so each file's first row is enough."""
         listed = ", ".join(map(str, rows)) or "NULL"
+        ids = "COLUMNS('^(item|user|request)_id$')"
         return self.engine.rows(rf"""
             SELECT delivery, name || ' = ' || id FROM (
-                UNPIVOT (SELECT delivery, COLUMNS('_id$') FROM {self.table} WHERE rowid IN ({listed}))
-                ON COLUMNS('_id$') INTO NAME name VALUE id
+                UNPIVOT (SELECT delivery, {ids} FROM {self.table} WHERE rowid IN ({listed}))
+                ON {ids} INTO NAME name VALUE id
             )
             WHERE regexp_full_match(id, '\d+\.0')""")
 

@@ -60,6 +60,8 @@ class Delivery(Record):
     quarantined: Mapped[int] = mapped_column(default=0)
     read_at: Mapped[datetime] = mapped_column(default_factory=now)
     days: Mapped[dict[str, int]] = mapped_column(default_factory=dict)  # its usable rows on each day
+    # The declared columns that it was read for: how many of its cells were parsed, or None if it lacks the column.
+    declared: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
 
 
 class Rewrite(Record):

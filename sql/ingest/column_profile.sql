@@ -9,7 +9,7 @@ classified AS (
         bare_number(value) AS bare,
         number(value, '.') IS NOT NULL AS is_number,
         is_number AND NOT is_ambiguous(bare) AS is_clear,
-        NOT is_number AND NOT regexp_full_match(lower(value), 'n/?a|nan|null|none|\\n|-|-?inf|#[a-z/0]+[!?]?') AS is_text
+        NOT is_number AND NOT is_missing(value) AS is_text
     FROM value_counts
 )
 

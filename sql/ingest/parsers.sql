@@ -115,6 +115,22 @@ CASE
     ELSE try_cast(text AS VARCHAR[])
 END;
 
+-- One value for each of a row's `size` items, or NULL. A value may itself be a list, or contain another separator.
+CREATE MACRO value_list(text, size) AS
+list_filter(
+    CASE
+        WHEN text[1] NOT IN ('[', '{') THEN [string_split(text, mark) FOR mark IN ['|', ';', ',', ' ']]
+        WHEN NOT regexp_full_match(text, '\[([^"\[\]{}]|"([^"\\]|\\.)*"|\[([^"\[\]{}]|"([^"\\]|\\.)*")*\])*\]') THEN [id_list(text)]
+        WHEN json_valid(text) THEN [[json_id(entry) FOR entry IN json_extract(text, '$[*]')]]
+        ELSE [try_cast(text AS VARCHAR[])]
+    END,
+    lambda entries: len(entries) = size
+)[1];
+
+-- The usual ways to write that there is no value.
+CREATE MACRO is_missing(text) AS
+regexp_full_match(lower(text), 'n/?a|nan|null|none|\\n|-|-?inf|#[a-z/0]+[!?]?|\[\]|\{\}');
+
 -- Strips a currency sign and the spaces or apostrophes that group thousands, and moves a minus to the front.
 CREATE MACRO bare_number(text) AS
 CASE

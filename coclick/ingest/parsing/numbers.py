@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from coclick.engines.duckdb import Engine
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import section_of
 from coclick.spec.queries import query_text
 from coclick.utils.progress import log, pluralize
 
@@ -40,7 +41,7 @@ def decimal_marks(columns: list[ColumnProfile], file: LogFile, setting: str | No
         if len(possible) != 1 and ambiguous:
             raise file.unreadable(
                 f"the mark in {column.name} = {ambiguous} could be for decimals or thousands",
-                f'Set logs.{file.log}.decimal_mark to "." or ","',
+                f'Set {section_of(file.log)}.decimal_mark to "." or ","',
             )
         marks[column.name] = max(possible, default=".")
     return marks

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
+from typing import cast
 
 from coclick.engines.duckdb import Engine
-from coclick.ingest.columns import LAYOUTS, MONEY, Columns, column_index
-from coclick.ingest.deduplication import KEYS
+from coclick.ingest.columns import MONEY, Columns, column_index, layout_of
+from coclick.ingest.declared import DeclaredColumn, declared_columns
+from coclick.ingest.deduplication import key_hash
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import kind_of, settings_of
 from coclick.ingest.parsing.numbers import decimal_marks, profile_columns
 from coclick.ingest.parsing.times import parsed_time
 from coclick.ingest.readers import Reader, Rejected, read
@@ -15,7 +19,6 @@ from coclick.settings import Settings
 from coclick.settings.logs import EventLog
 from coclick.spec import limits
 from coclick.spec.queries import literal
-from coclick.spec.schemas import SCHEMAS
 
 LONGEST_LISTS = {"page_views": limits.MAX_PAGE_ITEMS, "candidates": limits.MAX_CANDIDATES}
 
@@ -47,6 +50,7 @@ RULES_BY_LOG = {
         "user_id is empty": "user_id IS NULL AND request_id IS NULL",
         "clicked is neither yes nor no": "clicked IS NULL",
     },
+    "outcomes": {"user_id is empty": "user_id IS NULL AND request_id IS NULL"},
     "page_views": {
         "request_id is empty": "request_id IS NULL",
         "position is not a whole number from 0 up": "coalesce(position < 0, true)",
@@ -64,13 +68,15 @@ LISTED = """
     SELECT *, cell(entry) AS item_id, rank AS position, CASE WHEN rank IS NOT NULL THEN '' END AS position_text
     FROM (
         SELECT * EXCLUDE (given, listed), unnest(listed) AS entry,
-            CASE WHEN given IS NOT NULL THEN generate_subscripts(listed, 1) END AS rank
+            CASE WHEN given IS NOT NULL THEN generate_subscripts(listed, 1) END AS rank{entries}
         FROM (
             SELECT *, len(given) > {longest} AS too_many,
                 CASE WHEN too_many IS false THEN given ELSE [NULL] END AS listed
             FROM (SELECT * EXCLUDE (items_text), id_list(items_text) AS given FROM requests)
         )
     )"""
+# Profiling a number is slow, and those that plainly have a decimal point all show the same.
+PLAIN_DECIMAL = r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))"
 
 
 class ParsedFile:
@@ -79,9 +85,14 @@ class ParsedFile:
     def __init__(self, engine: Engine, settings: Settings, reader: Reader, delivery: int) -> None:
         self.engine, self.settings, self.reader, self.delivery = engine, settings, reader, delivery
         self.log = reader.file.log
-        self.log_settings: EventLog = getattr(settings.logs, self.log)
+        self.log_settings = cast(EventLog, settings_of(settings, self.log))
         self.time_format = self.log_settings.time_format or settings.logs.time_format
         self.indexes = Columns(settings, self.log).find(reader.header)
+        self.declared = []  # those that the file has
+        for column in declared_columns(engine.catalog, self.log):
+            if (index := column_index(column.origin, reader.header)) is not None:
+                self.indexes[column.name] = index
+                self.declared.append(column)
         self.where = {column_index(name, reader.header): value for name, value in self.log_settings.where.items()}
         self.is_listed = "item_id" not in self.indexes
         self.ends_mid_line = reader.ends_mid_line()
@@ -123,12 +134,43 @@ class ParsedFile:
         return f"FROM ({records}) WHERE wanted AND {is_click}"
 
     def _decimal_marks(self) -> dict[str, str]:
-        if not (money := [name for name in MONEY if name in self.indexes]):
+        money = [name for name in MONEY if name in self.indexes]
+        fields = {column.origin: column for column in self.declared if column.type == "numeric"}
+        if not money and not fields:
             return {}
+        lists = {name: f"[{self._cell(name)}]" for name in money}
+        for origin, column in fields.items():
+            texts = self._entries(column, f"id_list({self._cell('item_ids')})") or f"[{column.name}_cell]"
+            lists[origin] = f"[regexp_replace(cell(text), '^{PLAIN_DECIMAL}$', '0.5') FOR text IN {texts}]"
         cells = f"""
-            SELECT unnest({money}) AS name, unnest([{", ".join(map(self._cell, money))}]) AS value
-            {self._wanted(self.cells())}"""
-        return decimal_marks(profile_columns(self.engine, cells), self.reader.file, self.log_settings.decimal_mark)
+            SELECT name, unnest(texts) AS value FROM (
+                SELECT unnest([{", ".join(map(literal, lists))}]) AS name,
+                    unnest([{", ".join(lists.values())}]) AS texts
+                {self._wanted(self.cells())}
+            )"""
+        # A field's bad cells are reported with those of the other declared columns.
+        profiles = [
+            replace(each, example=None) if each.name in fields else each for each in profile_columns(self.engine, cells)
+        ]
+        return decimal_marks(profiles, self.reader.file, self.log_settings.decimal_mark)
+
+    def _entries(self, column: DeclaredColumn, items: str) -> str | None:
+        """The cell's list of texts, if it has one for each of the row's items."""
+        return f"value_list({self._cell(column.name)}, len({items}))" if self.is_listed and column.is_per_item else None
+
+    def _declared_values(self) -> dict[str, str]:
+        values = {}
+        for column in self.declared:
+            text = whole = self._cell(column.name)
+            if self.is_listed and column.is_per_item:
+                text = f"{column.name}_entry"
+                whole = f"CASE WHEN {column.name}_aligned THEN {text} ELSE {whole} END"
+            values[column.name] = column.parse(text, self.marks.get(column.origin, "."))
+            values[column.unread] = f"""CASE
+                WHEN {text} IS NOT NULL AND {column.name} IS NOT NULL THEN ''
+                WHEN NOT is_missing({whole}) THEN nullif(left({whole}, 100), '')
+            END"""
+        return values
 
     def rows(self, records: str) -> str:
         """A query for the typed rows of a query like cells() that also has an `ordinal`."""
@@ -137,7 +179,11 @@ class ParsedFile:
         if self.log == "page_views" and "request_id" not in indexes:
             request = "user_id || '@' || epoch_us(event_time)"  # what one user saw at one instant is a page
         money = [f"number({cell(name)}, '{marks[name]}')" if name in marks else "NULL" for name in MONEY]
-        cases = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in (RULES | RULES_BY_LOG[self.log]).items())
+        rules = RULES | RULES_BY_LOG[kind_of(self.log)]
+        cases = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in rules.items())
+        declared = {column.name for column in declared_columns(self.engine.catalog, self.log)}
+        values = {name: name for name in self.engine.catalog.schema(self.log) if name not in declared}
+        values |= self._declared_values()
         return f"""
             WITH texts AS (
                 SELECT delivery, ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
@@ -146,16 +192,26 @@ class ParsedFile:
                     {cell("position") if "position" in indexes else cell("rank")} AS raw_position,
                     yes_or_no({cell("clicked")}) AS clicked, yes_or_no({cell("context_only")}) AS context_only,
                     {", ".join(f"{value} AS {name}" for name, value in zip(MONEY, money, strict=True))}
+                    {"".join(f", {column.name}_cell" for column in self.declared)}
                 FROM ({source})
             ), timed AS (
                 SELECT *, {parsed_time("time_text", self.time_format)} AS event_time FROM texts
             ), requests AS (
                 SELECT *, {request} AS request_id, {"request_id" not in indexes} AS find_page_by_time FROM timed
             )
-            SELECT delivery, ordinal, {", ".join(SCHEMAS[self.log])}, {KEYS[self.log]} AS key,
+            SELECT delivery, ordinal, {", ".join(f"{value} AS {name}" for name, value in values.items())},
+                {key_hash(self.log)} AS key,
                 CASE {cases} END AS reason,
                 CASE WHEN event_time IS NULL THEN left(time_text, 100) END AS unread_time
-            FROM ({LISTED.format(longest=LONGEST_LISTS[self.log]) if self.is_listed else self._single_item()})"""
+            FROM ({self._listed_items() if self.is_listed else self._single_item()})"""
+
+    def _listed_items(self) -> str:
+        entries = "".join(
+            f", unnest({texts}) AS {column.name}_entry, {texts} IS NOT NULL AS {column.name}_aligned"
+            for column in self.declared
+            if (texts := self._entries(column, "listed"))
+        )
+        return LISTED.format(longest=LONGEST_LISTS[self.log], entries=entries)
 
     def _single_item(self) -> str:
         """The query for `requests` that each have one item."""
@@ -175,7 +231,9 @@ def parse_batch(engine: Engine, settings: Settings, files: dict[int, LogFile], t
 
     A row's `ordinal` numbers its record across the batch. It is NULL for a single file with one row per record.
     """
-    columns = ", ".join(f"{name}_cell VARCHAR" for name in LAYOUTS[files[min(files)].log].names)
+    log = files[min(files)].log
+    names = [*layout_of(log).names, *(column.name for column in declared_columns(engine.catalog, log))]
+    columns = ", ".join(f"{name}_cell VARCHAR" for name in names)
     engine.run(f"CREATE OR REPLACE TEMP TABLE records (delivery INTEGER, {columns}, wanted BOOLEAN)")
     parsed, files_by_query, records = {}, defaultdict(list), 0
     for number, file in files.items():

@@ -11,6 +11,7 @@ import duckdb
 from coclick.engines.duckdb import Engine
 from coclick.ingest.columns import Columns
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import section_of, settings_of
 from coclick.ingest.readers.base import Reader, Rejected
 from coclick.ingest.readers.delimited import Delimited
 from coclick.ingest.readers.json_objects import JsonArray, JsonLines
@@ -25,7 +26,7 @@ __all__ = ["Reader", "Rejected", "open_file", "read", "reporting_errors"]
 def read(engine: Engine, file: LogFile, settings: Settings) -> Iterator[Reader]:
     """Open a file that has its log's columns, or none at all."""
     columns = Columns(settings, file.log)
-    encoding = settings.logs.of(file.log).encoding or settings.logs.encoding
+    encoding = settings_of(settings, file.log).encoding or settings.logs.encoding
     with reporting_errors(file, encoding):
         reader = open_file(engine, file, encoding, columns.find)
         if reader.header:
@@ -39,7 +40,7 @@ def reporting_errors(file: LogFile, encoding: str = "utf-8") -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        remedy = f"Set logs.encoding, or logs.{file.log}.encoding for this log alone, or save it as UTF-8"
+        remedy = f"Set logs.encoding, or {section_of(file.log)}.encoding for this log alone, or save it as UTF-8"
         raise file.unreadable(f"it is not {encoding} text", remedy) from None
     except (OSError, csv.Error, duckdb.InvalidInputException, duckdb.IOException) as error:
         raise file.unreadable(str(error).splitlines()[0].rstrip(". ")) from None
