@@ -106,7 +106,12 @@ def _day_from_check(lake: Lake, check: LogCheck, acceptance: Acceptance | None) 
 
 
 def row_counts(lake: Lake, day: date) -> dict[str, int]:
-    return {log: partition.rows for log in (*EVENT_LOGS, "quarantine") for partition in lake.select(log, [day])}
+    """Without an outcome log's quarantined rows, so that declaring one undoes no acceptance."""
+    return {
+        log: partition.rows - partition.recipe.get("outcome_rows", 0)
+        for log in (*EVENT_LOGS, "quarantine")
+        for partition in lake.select(log, [day])
+    }
 
 
 def check_days(lake: Lake, through: date | None = None) -> list[Day]:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from coclick.checks.bounds import MIN_COUNT, Bound, lower_bound, noise_margin
 from coclick.checks.data_docs import write_index, write_page
+from coclick.checks.declared_coverage import clicks_with_declared_attributes, coverage_bounds, coverage_counts
 from coclick.checks.expectations import validate
 from coclick.engines.configured import TableEngine, connect_for_tables
 from coclick.settings import Settings
@@ -37,7 +38,12 @@ def check_features(lake: Lake, day: date, live_day: date | None, live_items: pa.
         if settings.checks.features:
             engine.local.run(f"CREATE VIEW user_features AS {user_features.query_for_days(lake, [day])}")
         (profile,) = engine.arrow(query_text("checks/features")).to_pylist()
+        profile |= coverage_counts(engine.local, lake, day, live_day)
+        # Declaring an attribute's type moves it out of the maps that the query counts.
+        described = max(profile["clicks_with_attributes"], clicks_with_declared_attributes(profile, lake))
+        profile["clicks_with_attributes"] = described
         bounds = coverage(profile, settings) + churn(profile, settings, (day - live_day).days if live_day else 0)
+        bounds += coverage_bounds(profile, lake)
         unmet, results = validate(engine.local, "features", profile, bounds, settings.checks.features)
     failures = list(unmet.values())
     write_page(settings, day, "features", failures, results)

@@ -15,6 +15,7 @@ from coclick.checks.bounds import (
 )
 from coclick.checks.data_docs import write_page
 from coclick.checks.expectations import validate
+from coclick.checks.fields import DECLARED_LATER, declared_fields, declared_later, fill_bounds, fill_counts
 from coclick.checks.labels import label_bounds
 from coclick.engines.configured import connect_for_tables
 from coclick.settings.checks import Checks
@@ -52,14 +53,21 @@ def is_current(lake: Lake, check: LogCheck) -> bool:
 def check_day(lake: Lake, day: date, earlier: list[LogCheck]) -> LogCheck:
     """Check a day against the earlier ones that passed or were accepted."""
     settings, limits = lake.settings, lake.settings.checks
+    fields, exempt = declared_fields(lake), declared_later(lake, day)
     with connect_for_tables(settings) as engine:
         for view, partitions in _input_partitions(lake, day).items():
             engine.expose(view, view.removeprefix("earlier_"), lake.paths(partitions))
         (profile,) = engine.arrow(query_text("checks/logs"), **_parameters(lake)).to_pylist()
+        profile |= fill_counts(engine.local, fields, **_parameters(lake))
         bounds = [Bound(log, f"it has no {log}", min_value=1) for log in _required_logs(lake, day, earlier)]
         bounds += validity_bounds(profile, limits) + volume_bounds(day, profile, earlier, limits)
         bounds += drift_bounds(profile, earlier, limits) + label_bounds(profile, earlier, settings)
+        bounds += fill_bounds(
+            profile, earlier, [each for each in fields if each.column not in exempt], limits.min_filled
+        )
         unmet, results = validate(engine.local, "logs", profile, bounds, limits.logs)
+    if exempt:
+        profile[DECLARED_LATER] = exempt
     failures = list(unmet.values())
     write_page(settings, day, "logs", failures, results)
     return LogCheck(day=day, inputs=_inputs(lake, day), profile=profile, failures=failures, unmet=list(unmet))
@@ -126,7 +134,8 @@ def _median_rows(earlier: list[LogCheck], log: str) -> float:
 def _inputs(lake: Lake, day: date) -> str:
     versions = [partition.version for partitions in _input_partitions(lake, day).values() for partition in partitions]
     limits = lake.settings.checks.model_dump(exclude=OTHER_SETTINGS)
-    return digest(query_text("checks/logs"), limits, _parameters(lake), versions)
+    fields = sorted(field.log_column for field in declared_fields(lake))
+    return digest(query_text("checks/logs"), limits, _parameters(lake), versions, *fields)
 
 
 def _parameters(lake: Lake) -> dict[str, int]:
