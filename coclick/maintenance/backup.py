@@ -77,7 +77,8 @@ def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
     # List files from the ledger snapshot, because an ingest may have committed more since.
     lake = Lake(settings, snapshot)
     partitions = [partition for table in lake.partitions for partition in lake.select(table)]
-    paths = [home / SETTINGS_FILE, *lake.paths(partitions)]
+    edited = [home / SETTINGS_FILE, *filter(Path.is_file, settings.features_path.rglob("[!.]*"))]
+    paths = [*edited, *lake.paths(partitions)]
     expected = {
         f"lake/{name}": Checksum(*fields) for partition in partitions for name, fields in partition.checksums.items()
     }
@@ -95,7 +96,8 @@ def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
     paths += [path for name in IRREPLACEABLE_FOLDERS for path in (home / name).rglob("[!.]*") if path.is_file()]
     for path in set(paths):
         (link := folder / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
-        link.hardlink_to(path.resolve()) if path.name != SETTINGS_FILE else shutil.copy2(path, link)
+        # An editor may change a file in place, and so its links too.
+        shutil.copy2(path, link) if path in edited else link.hardlink_to(path.resolve())
     if (home / EVENTS).exists():
         copy_sqlite(home / EVENTS, folder / EVENTS)
     shutil.rmtree(folder / "locks", ignore_errors=True)
@@ -110,6 +112,8 @@ def restore(source: Path, home: Path) -> bool:
     if not (home / SETTINGS_FILE).exists():
         _copy(source / SETTINGS_FILE, home / SETTINGS_FILE)
     settings = Settings.load(home)
+    # Like its settings, a home's own SQL features are newer than the backup's.
+    has_features = settings.features_path.exists()
     with ExitStack() as locks, scratch_folder(settings.home) as draft:
         for lock in [*LOCKS, "release"]:
             locks.enter_context(exclusive(settings, lock))
@@ -119,6 +123,7 @@ def restore(source: Path, home: Path) -> bool:
         # Nothing is deleted, so servers keep serving their loaded release.
         for name, checksum in track(list(manifest.files.items()), "Restoring"):
             is_preserved = name in (SETTINGS_FILE, LEDGER_FILE) or (name == EVENTS and (home / name).exists())
+            is_preserved |= has_features and (settings.home / name).is_relative_to(settings.features_path)
             if not is_preserved and not checksum.matches_content(home / name):
                 _copy(source / name, home / name)
         shutil.rmtree(home / "training", ignore_errors=True)

@@ -1,6 +1,8 @@
 """Removing expired days, generations and models, and leftovers of killed runs. Anything still needed is kept."""
 
+import math
 import shutil
+from collections import defaultdict
 from contextlib import suppress
 from datetime import date, timedelta
 
@@ -12,8 +14,10 @@ from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manager import manage_releases
 from coclick.release.manifest import Release, model_folder
 from coclick.release.state import ReleaseState
+from coclick.retraining.sample_export import training_days
 from coclick.settings import Settings
 from coclick.spec.schemas import EVENT_LOGS, REDACTED, UNDATED
+from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Acceptance, Fact, FeatureCheck, LogCheck, Partition, Rewrite, TrainingRun
@@ -45,27 +49,38 @@ def apply_retention(settings: Settings) -> dict[str, int]:
     return {f"{noun}s_removed": number for noun, number in removed.items()}
 
 
-def days_kept(settings: Settings) -> int | None:
+def days_kept(lake: Lake) -> int | None:
     """At least enough days to rebuild every day that training reads or late events may change."""
-    needed = _days_in_use(settings) + settings.graph.days + DAYS_BEFORE_WINDOW
+    settings = lake.settings
+    window = max([settings.graph.days, *(max(counter.days) for counter in settings.features.counters.values())])
+    needed = _days_in_use(lake) + window + DAYS_BEFORE_WINDOW
     return settings.retention.lake_days and max(settings.retention.lake_days, needed)
 
 
-def _days_in_use(settings: Settings) -> int:
-    return max(settings.training.days, settings.logs.late_days + 1)
+def _days_in_use(lake: Lake) -> int:
+    """An outcome reaches back to the pages of its window, and of one more day where the clocks change."""
+    outcome_days = max((each.window_days + 1 for each in lake.catalog.outcomes if each.window_days), default=0)
+    return max(training_days(lake), lake.settings.logs.late_days + 1) + outcome_days
 
 
 def _working_set(lake: Lake) -> list[Partition]:
     """The partitions that a nightly run reads."""
     settings, newest = lake.settings, max(lake.partitions["samples"], default=date.min)
     open_days = settings.logs.late_days + DAYS_BEFORE_WINDOW
-    days = dict.fromkeys([*EVENT_LOGS, "neighbors", "visitors"], open_days)
-    days |= dict.fromkeys(["samples", "item_features"], _days_in_use(settings) + 1)
+    days: dict[str, float] = defaultdict(lambda: settings.graph.days + open_days)
+    days |= dict.fromkeys([*EVENT_LOGS, "neighbors", "visitors"], open_days)
+    outcomes = [outcome.table for outcome in lake.catalog.outcomes]
+    days |= dict.fromkeys(["samples", "item_features", *outcomes], _days_in_use(lake) + 1)
+    for reader in lake.catalog.tables.values():
+        built_in = TABLES[reader.name].reads if reader.name in TABLES else {}
+        for name in reader.reads.keys() - built_in.keys():
+            reach = math.inf if reader.reads[name] == "all" else -reader.offsets(name, settings).start
+            days[name] = max(days[name], open_days + reach)
     return [
         partition
         for table in lake.partitions
         for partition in lake.select(table)
-        if table in SNAPSHOTS or (newest - partition.day).days < days.get(table, settings.graph.days + open_days)
+        if table in SNAPSHOTS or (newest - partition.day).days < days[table]
     ]
 
 
@@ -80,7 +95,7 @@ def refuse_expired(lake: Lake, days: list[date]) -> None:
 
 def _expire_days(lake: Lake, last: Release | None) -> int:
     settings, built = lake.settings, lake.partitions["samples"]
-    if not (kept := days_kept(settings)) or not built:
+    if not (kept := days_kept(lake)) or not built:
         return 0
     newest = min(max(built), last.day if last else date.max)
     horizon = max(lake.horizon, newest - timedelta(days=kept - 1))

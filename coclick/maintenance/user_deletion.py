@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from coclick.engines.duckdb import Engine, connect
 from coclick.errors import CoclickError
+from coclick.maintenance.private_values import IS_ERASED, private_counter_keys
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.monitoring.request_logs import KINDS, collect, served_folder
 from coclick.online import open_store
@@ -19,21 +20,22 @@ from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manager import ReleaseManager, manage_releases
 from coclick.release.manifest import model_folder
 from coclick.settings import Settings
-from coclick.spec.schemas import SCHEMAS
+from coclick.spec.features import Feature
+from coclick.spec.schemas import SCHEMAS, is_ingested
 from coclick.storage.forgotten import LOGS_WITH_USERS, Forgotten
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
+from coclick.tables.declarations import require_same_types
 from coclick.training.model_card import VOCABULARY, WEIGHTS, is_model_readable
 from coclick.utils.checksums import is_readable
+from coclick.utils.digest import digest
 from coclick.utils.files import atomic_write
 from coclick.utils.progress import track
 from coclick.utils.scratch import clear_scratch
 
 # In the order that all steps acquire them, which avoids deadlock. The release lock comes last.
 LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build"]
-USER_COLUMNS = {table: "user_id" for table, columns in SCHEMAS.items() if "user_id" in columns}
-USER_COLUMNS["counts"] = "CASE WHEN entity = 'user' THEN id END"
 
 
 def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
@@ -42,6 +44,7 @@ def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
     if not all(users):
         raise CoclickError("A user's id cannot be empty.")
     with manage_releases(settings) as releases:
+        require_same_types(releases.lake)  # the lake's files are rewritten with the declared types
         releases.reconcile()
     return erase_users(settings, users)
 
@@ -52,9 +55,10 @@ def forgotten_but_stored(lake: Lake) -> list[str]:
         return []
     with connect(lake.settings) as engine:
         lake.forgotten_users.register(engine)
-        for table in LOGS_WITH_USERS:
+        logs = [*LOGS_WITH_USERS, *(table for table in lake.partitions if table.startswith("log_"))]
+        for table in logs:
             lake.expose(engine, table)
-        users = " UNION ".join(f"SELECT user_id FROM {table}" for table in LOGS_WITH_USERS)
+        users = " UNION ".join(f"SELECT user_id FROM {table}" for table in logs)
         return [user for (user,) in engine.rows(f"FROM ({users}) WHERE sha256(user_id) IN (FROM forgotten)")]
 
 
@@ -71,7 +75,9 @@ def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
             _discard_damaged_models(releases)
             models = _erase_from_models(engine, lake, users)
             releases.renew_checksums()
-            rows = _erase_from_lake(engine, lake)
+            _drop_outdated_tables(lake)
+            keys = private_counter_keys(engine, lake)
+            rows = _erase_from_lake(engine, lake, keys)
         _erase_from_serving(lake, releases.store, users)
     clear_scratch(settings.home)
     for page in settings.home.glob("data_docs/*.*.html"):
@@ -119,10 +125,35 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
     return erased
 
 
-def _erase_from_lake(engine: Engine, lake: Lake) -> int:
+def _drop_outdated_tables(lake: Lake) -> None:
+    """Nothing says which columns a removed or changed declaration had. The next run would replace its tables anyway."""
+    queries = {name: digest(table.query) for name, table in lake.catalog.tables.items()}
+    declared = [table for table in lake.partitions if table not in SCHEMAS and not is_ingested(table)]
+    lake.drop([each for table in declared for each in lake.select(table) if each.recipe["query"] != queries.get(table)])
+
+
+def _conditions(engine: Engine, lake: Lake, keys: dict[Feature, list[str]]) -> dict[str, str]:
+    """For each table, which of its rows are the users'."""
+    conditions = {"counts": "entity = 'user' AND id IN (FROM erased)"}
+    for counter, private in keys.items():
+        engine.register(f"keys_{counter.name}", pa.table({"key": pa.array(private, pa.string())}))
+        for table in (f"counts_{counter.name}", counter.counter_table):
+            conditions[table] = f"key IN (FROM keys_{counter.name})"
+    if lake.partitions["page_fields"]:
+        lake.expose(engine, "pages")
+        engine.run(f"CREATE TABLE their_pages AS SELECT request_id, page_day FROM pages WHERE {IS_ERASED}")
+        conditions["page_fields"] = (
+            "EXISTS (FROM their_pages WHERE request_id = stored.request_id AND page_day = stored.page_day)"
+        )
+    # These come last, since a rerun finds the rows above through them.
+    tables = [table for table, partitions in lake.partitions.items() if partitions]
+    return conditions | {table: IS_ERASED for table in tables if "user_id" in lake.catalog.schema(table)}
+
+
+def _erase_from_lake(engine: Engine, lake: Lake, keys: dict[Feature, list[str]]) -> int:
     """Tables built from the erased rows become stale, as they do after late events."""
-    rows = 0
-    for partition in track([part for table in [*USER_COLUMNS, "quarantine"] for part in lake.select(table)], "Erasing"):
+    rows, conditions = 0, _conditions(engine, lake, keys)
+    for partition in track([part for table in [*conditions, "quarantine"] for part in lake.select(table)], "Erasing"):
         lake.expose(engine, partition.table, [partition.day], view="stored")
         if partition.table == "quarantine":
             is_erased = "false"  # lake.write() blanks the records that mention them
@@ -130,7 +161,7 @@ def _erase_from_lake(engine: Engine, lake: Lake) -> int:
                 lake.forgotten_users.is_named_in(record or "") for (record,) in engine.rows("SELECT record FROM stored")
             )
         else:
-            is_erased = f"coalesce({USER_COLUMNS[partition.table]} IN (FROM erased), false)"
+            is_erased = f"coalesce({conditions[partition.table]}, false)"
             (matches,) = engine.row(f"SELECT count(*) FROM stored WHERE {is_erased}")
         if matches:
             kept = lake.write(engine, partition.table, partition.day, f"FROM stored WHERE NOT {is_erased}")

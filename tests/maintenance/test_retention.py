@@ -1,5 +1,6 @@
 """Retention, and forgetting a user."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pyarrow.parquet as pq
@@ -7,11 +8,15 @@ import pytest
 import redis
 
 from coclick import Client, CoclickError
+from coclick.maintenance.backup import backup, restore
+from coclick.maintenance.retention import _working_set, days_kept
 from coclick.maintenance.user_deletion import forget
 from coclick.pipeline import steps
 from coclick.pipeline.steps import rollback
 from coclick.release.manifest import model_folder
 from coclick.storage.forgotten import ERASED, Forgotten, ForgottenUsers
+from coclick.storage.lake import Lake
+from coclick.storage.records import Partition
 from coclick.utils.scratch import clear_scratch, scratch_folder
 from tests.conftest import QUICK, SMALL_SHOP
 from tests.support.homes import Home, march
@@ -46,6 +51,34 @@ def test_old_days_expire_and_the_rest_match_a_full_lake(home, tmp_path):
         home.run(days=[march(8)])
     with pytest.raises(CoclickError, match=r"graph\.days"):
         home.configure(**SHORT | {"graph__days": 7}).run()
+
+
+def test_retention_keeps_the_longest_counter_and_outcome_window(home, tmp_path):
+    declared = {"features__counters__sold__by": ["item_id"], "features__counters__sold__days": [4]}
+    declared |= {"outcomes__purchase__files": "orders", "outcomes__purchase__window_days": 1}
+    home.configure(**SHORT, **declared, retention__lake_days=1)
+    # Training's 8 days, the outcome's 2, the counter's 4, and 3 before those.
+    assert days_kept(Lake(home.settings)) == 17
+
+    (home.path / "features").mkdir()
+    (home.path / "features" / "ranked.sql").write_text("SELECT item_id, count(*) AS n FROM candidates GROUP BY ALL")
+    home.configure(**SHORT, **declared | {"features__counters__sold__days": [20]})
+    lake = Lake(home.settings)
+    for table in ("samples", "counts_sold", "outcome_purchase", "candidates", "clicks"):
+        lake.partitions[table] = {march(day): Partition(table, march(day), [], 0, "", "") for day in range(1, 31)}
+    kept = Counter(partition.table for partition in _working_set(lake))
+    assert kept == {"samples": 11, "counts_sold": 22, "outcome_purchase": 11, "candidates": 30, "clicks": 3}
+
+
+def test_a_backup_has_the_sql_features_and_a_restore_keeps_newer_ones(home, tmp_path):
+    (query := home.path / "features" / "seen.sql").parent.mkdir()
+    query.write_text(first := "SELECT item_id, count(*) AS seen FROM page_views GROUP BY ALL")
+    home.write_day(1)
+    backup(home.run().settings, tmp_path / "backup")
+    query.write_text(second := f"{first} HAVING seen > 1")
+    for target, expected in ((home.path, second), (tmp_path / "new", first)):
+        restore(tmp_path / "backup", target)
+        assert (target / "features" / "seen.sql").read_text() == expected
 
 
 LENIENT_GATE = {"gate__margin": 1, "gate__ranking_margin": 1}
