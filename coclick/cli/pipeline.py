@@ -6,13 +6,12 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
+from coclick.cli.terminal import DAY, AsJson, Home, load_settings, print_json, print_table
 from coclick.errors import CoclickError
 from coclick.utils.times import days_between
 
 app = typer.Typer()
 
-DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
 SHOWN_DAYS = 14
 NONE_LIVE = "No release is live."
 
@@ -60,15 +59,23 @@ def run(
 
 @app.command()
 def accept(
-    day: Annotated[datetime, typer.Argument(help="The failed, missing or held day.", **DAY)],
-    reason: Annotated[str, typer.Option(help="Why the day is acceptable. Recorded in the ledger.")],
+    reason: Annotated[str, typer.Option(help="Why it is acceptable. Recorded in the ledger.")],
+    day: Annotated[datetime | None, typer.Argument(help="The failed, missing or held day.", **DAY)] = None,
     last: Annotated[datetime | None, typer.Option("--to", help="The last day of a range.", **DAY)] = None,
+    field: Annotated[str | None, typer.Option(metavar="NAME", help="A field that holds training.")] = None,
     home: Home = None,
 ) -> None:
-    """Let the next run continue past a day that has no logs, or whose logs or features failed their checks."""
-    from coclick.checks.calendar import accept as accept_days
+    """Let the next run continue past a missing or failed day, or train on a field that seems to leak the label."""
+    if bool(day) == bool(field) or (field and last):
+        raise CoclickError("Give either a day or --field.")
+    if field:
+        from coclick.retraining.field_leaks import accept_field
 
-    accept_days(load_settings(home), _days(day, last or day), reason)
+        accept_field(load_settings(home), field, reason)
+    else:
+        from coclick.checks.calendar import accept as accept_days
+
+        accept_days(load_settings(home), _days(day, last or day), reason)
     print("Accepted. Next: coclick run")
 
 
@@ -112,7 +119,7 @@ def status(
 def _print_status(state: dict[str, Any]) -> None:
     from coclick.monitoring.summary import describe_parity
 
-    columns = ["day", "state", "clicks", "page_views", "quarantined", "orphan_clicks", "bots"]
+    columns = ["day", "state", "clicks", "page_views", *state["outcome_logs"], "quarantined", "orphan_clicks", "bots"]
     recent = state["days"][-SHOWN_DAYS:]
     days = [day for day in state["days"] if day in recent or day["state"] != "built"]
     rows: list[list[Any]] = []
@@ -131,6 +138,8 @@ def _print_status(state: dict[str, Any]) -> None:
         print(note)
     for training_run in state["training"]:
         print(f"{training_run['model']} of {training_run['day']}: {training_run['state']}{_scores(training_run)}")
+        for name, outcome in training_run["outcomes"].items():
+            print(f"  {name}: {_outcome_line(outcome)}")
         if training_run["fresh_because"] and training_run["state"] != "skipped":
             print(f"  trained from scratch: {training_run['fresh_because']}")
         for reason in training_run["reasons"]:
@@ -158,7 +167,6 @@ def _duration(minutes: float) -> str:
 
 
 def _days(first: datetime | None, last: datetime | None) -> list[date]:
-
     if not first or not last:
         return []
     if first > last:
@@ -170,6 +178,17 @@ def _release_line(release: dict[str, Any], answering: str) -> str:
     others = " and ".join(name for name in release["models"] if name != answering)
     models = f"{answering} answers" + (f", and {others} on request" if others else "")
     return f"Live: release {release['id']}, features of {release['day']}; {models}."
+
+
+def _outcome_line(outcome: dict[str, Any]) -> str:
+    scores = [
+        f"{label} {outcome[name]:.3f}"
+        for name, label in {"auc": "AUC", "log_loss": "log loss", "calibration": "calibration"}.items()
+        if outcome[name] is not None
+    ]
+    return (
+        f"{outcome['positives']:,} of {outcome['rows']:,} held-out impressions; {outcome['note'] or ', '.join(scores)}"
+    )
 
 
 def _scores(run: dict[str, Any]) -> str:

@@ -1,25 +1,44 @@
 """Commands that read the lake and the live release."""
 
+import csv
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from coclick.cli.terminal import AsJson, Home, load_settings, print_json, print_table
+from coclick.errors import CoclickError
 
 app = typer.Typer()
 
 User = Annotated[str, typer.Option(help="The user's id.")]
 Items = Annotated[str, typer.Option(help="Comma-separated item ids.")]
+Query = Annotated[str | None, typer.Option(help="What the user searched for.")]
+Request = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A request field. Repeatable.")]
+ItemFields = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=V1,V2", help="An item field, with a value for each item. Repeatable.")
+]
 
 SHOWN_ROWS = 1000
 
 
 @app.command()
-def sql(query: Annotated[str, typer.Argument(help="One SELECT.")], as_json: AsJson = False, home: Home = None) -> None:
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT.")],
+    as_json: AsJson = False,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every row to a .parquet or .csv.")] = None,
+    home: Home = None,
+) -> None:
     """Query the lake: clicks, page_views, candidates, quarantine, neighbors, samples and more."""
-    from coclick.tables.query import query_lake
+    from coclick.tables.query import query_lake, write_query
 
+    if output and as_json:
+        raise CoclickError("Give either --json or --output.")
+    if output:
+        write_query(load_settings(home), query, output)
+        print(f"Wrote {output}.")
+        return
     result = query_lake(load_settings(home), query, None if as_json else SHOWN_ROWS + 1)
     if as_json:
         print_json(result.to_pylist(maps_as_pydicts="lossy"), indent=None)
@@ -31,18 +50,21 @@ def sql(query: Annotated[str, typer.Argument(help="One SELECT.")], as_json: AsJs
 
 
 @app.command()
-def lookup(user: User, items: Items = "", home: Home = None) -> None:
+def lookup(user: User, items: Items = "", query: Query = None, request: Request = None, home: Home = None) -> None:
     """Print a request's online features as JSON."""
     from coclick import Client
 
-    print_json(asdict(Client(home).lookup(user, _split(items))))
+    fields = _by_name("--request", request)
+    print_json(asdict(Client(home).lookup(user, _split(items), query=query, request=fields)))
 
 
 @app.command()
 def rank(
     user: User,
     items: Items,
-    query: Annotated[str | None, typer.Option(help="What the user searched for.")] = None,
+    query: Query = None,
+    request: Request = None,
+    item_field: ItemFields = None,
     candidates: Annotated[str | None, typer.Option(help="The request's candidates. Default: the items.")] = None,
     model: Annotated[str | None, typer.Option(help="Default: serving.model, else the best live one.")] = None,
     explain: Annotated[bool, typer.Option("--explain", help="List the items that influenced each score most.")] = False,
@@ -52,7 +74,28 @@ def rank(
     from coclick import Client
 
     candidate_ids = None if candidates is None else _split(candidates)
-    print_json(asdict(Client(home).rank(user, _split(items), query, candidate_ids, model, explain=explain)))
+    fields = _by_name("--request", request)
+    # Read as CSV, so that a quoted value can hold commas.
+    item_fields = {
+        name: [value or None for value in next(csv.reader([" ".join(values.splitlines())])) or [""]]
+        for name, values in _by_name("--item-field", item_field).items()
+    }
+    ranking = Client(home).rank(
+        user, _split(items), query, candidate_ids, model, explain=explain, request=fields, item_fields=item_fields
+    )
+    print_json(asdict(ranking))
+
+
+def _by_name(option: str, assignments: list[str] | None) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for assignment in assignments or ():
+        name, equals, value = assignment.partition("=")
+        if not (name and equals):
+            raise CoclickError(f"{option} takes NAME=VALUE, and not {assignment!r}.")
+        if name in values:
+            raise CoclickError(f"{option} names {name} twice. Give each field once.")
+        values[name] = value
+    return values
 
 
 def _split(ids: str) -> list[str]:

@@ -16,6 +16,7 @@ Home = Annotated[
     Path | None, typer.Option(help="The folder with coclick.toml. Default: COCLICK_HOME, else the current folder.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
 
 
 def load_settings(home: Path | None) -> "Settings":

@@ -8,6 +8,7 @@ from typing import Any
 
 from coclick.errors import CoclickError
 from coclick.model_inputs import ITEM_CTR
+from coclick.monitoring.live_models import unsent_fields
 from coclick.monitoring.summary import parity_failure
 from coclick.release.manifest import Release
 from coclick.serving.client import Client
@@ -58,6 +59,10 @@ def _serving_problems(settings: Settings, release: Release) -> Iterator[str]:
                 yield f"{model} returns NaN or infinite scores. Run `coclick run --full-retrain`."
         except CoclickError as error:
             yield str(error)
+    try:
+        yield from unsent_fields(settings, release)
+    except CoclickError as error:
+        yield str(error)
 
 
 def _model_problem(settings: Settings, release: Release, status: dict[str, Any]) -> str | None:

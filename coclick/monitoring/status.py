@@ -6,7 +6,7 @@ from typing import Any
 from coclick.checks.calendar import Day, blocking_feature_check, calendar, describe_hold, first_blocked, usable_days
 from coclick.errors import CoclickError, Unavailable
 from coclick.ingest.logged_days import describe_outlier_days
-from coclick.monitoring.summary import parity, release_delays
+from coclick.monitoring.summary import outcome_figures, parity, release_delays
 from coclick.online import open_store
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manager import is_restorable
@@ -19,14 +19,17 @@ from coclick.storage.lake import Lake
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Acceptance, Delivery, FeatureCheck, Rewrite, TrainingRun, now
 from coclick.tables.builder import Builder, describe_damage
+from coclick.tables.declarations import require_attributes, require_same_types
 from coclick.tables.leaks import describe_leaks
 
 
 def status(settings: Settings) -> dict[str, Any]:
     lake = Lake(settings)
-    days = calendar(lake)
+    # A day's state depends on the declarations, so none is shown while one of them is wrong.
+    wrong = _wrong_declaration(lake)
+    days, outcome_logs = ([], []) if wrong else (calendar(lake), lake.catalog.outcome_logs)
     usable = usable_days(days)
-    stale = Builder(lake, usable).stale_days()
+    stale = Builder(lake, usable).stale_days() if usable else set()
     blocker = first_blocked(days)
     held = blocking_feature_check(lake, days)
     reasons = {check.day: check.accepted_because for check in lake.ledger.all(FeatureCheck)}
@@ -52,7 +55,7 @@ def status(settings: Settings) -> dict[str, Any]:
             "state": state,
             "accepted": day.state == "accepted",
             "accepted_because": reasons.get(day.day),
-            **{log: rows(log) for log in EVENT_LOGS},
+            **{log: rows(log) for log in (*EVENT_LOGS, *outcome_logs)},
             "quarantined": rows("quarantine"),
             "orphan_clicks": profile and profile["clicks_by_request"] - profile["joined_clicks"],
             "bots": rows("bots"),
@@ -77,20 +80,21 @@ def status(settings: Settings) -> dict[str, Any]:
     described = [describe(day) for day in days]
     return {
         "home": str(settings.home),
-        "blocked": refusal or next((day["problem"] for day in described if day["problem"]), outage),
+        "blocked": refusal or wrong or next((day["problem"] for day in described if day["problem"]), outage),
         "damaged": damage,
         "stale": None if outage or refusal else _staleness(settings, release),
         "outage": outage,
-        "notes": describe_outlier_days(lake) + describe_leaks(lake),
+        "notes": [] if wrong else describe_outlier_days(lake) + describe_leaks(lake),
+        "outcome_logs": outcome_logs,
         "days": described,
         "rows": {
             log: {
                 outcome: sum(getattr(delivery, outcome) for delivery in deliveries if delivery.log == log)
                 for outcome in ("accepted", "duplicates", "quarantined")
             }
-            for log in (*EVENT_LOGS, *ATTRIBUTE_LOGS)
+            for log in (*EVENT_LOGS, *ATTRIBUTE_LOGS, *outcome_logs)
         },
-        "training": [run.summary() for run in latest.values()],
+        "training": [run.summary() | {"outcomes": outcome_figures(run)} for run in latest.values()],
         "release": release and release.model_dump(mode="json"),
         "answering": release and release.choose_model(settings.serving.model),
         "ages": ages(lake, release) if release else {},
@@ -121,6 +125,16 @@ def describe_releases(settings: Settings) -> list[dict[str, Any]]:
         | {"models": [model.id for model in release.models.values()], "state": describe(release)}
         for release in state.history
     ]
+
+
+def _wrong_declaration(lake: Lake) -> str | None:
+    try:
+        require_same_types(lake)
+        if not lake.damaged:
+            require_attributes(lake)
+    except CoclickError as error:
+        return str(error)
+    return None
 
 
 def _staleness(settings: Settings, release: Release | None) -> str | None:

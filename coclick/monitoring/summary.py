@@ -6,7 +6,7 @@ from typing import Any
 
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.records import PastRelease
+from coclick.storage.records import SUMMARY_METRICS, PastRelease, TrainingRun
 from coclick.utils.checksums import is_readable
 
 SHOWN_DAYS = 14
@@ -29,6 +29,19 @@ def release_delays(lake: Lake) -> list[dict[str, Any]]:
         {"day": day, "release": first[day].id, "minutes_after_midnight": round(delay.total_seconds() / 60, 1)}
         for day, delay in sorted(delays.items())[-SHOWN_DAYS:]
     ]
+
+
+def outcome_figures(run: TrainingRun) -> dict[str, dict[str, Any]]:
+    """The gate's figures for each outcome, named as in `TrainingRun.summary`. The baseline is a constant."""
+    return {
+        name: {key: figures.get(key) for key in ("rows", "positives", "note")}
+        | {
+            prefix + metric: (figures.get(role, {}).get(metric) or {}).get("value")
+            for role, prefix in {"new": "", "baseline": "baseline_"}.items()
+            for metric in (*SUMMARY_METRICS, "calibration")
+        }
+        for name, figures in run.metrics.get("outcomes", {}).items()
+    }
 
 
 def parity_failure(verdict: dict[str, Any], settings: Settings) -> str | None:

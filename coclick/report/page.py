@@ -27,6 +27,8 @@ def render(settings: Settings, item: str | None = None, request: str | None = No
         notes=state["notes"],
         blocked=state["blocked"],
         days=state["days"][-sections.SHOWN_DAYS :],
+        outcome_logs=state["outcome_logs"],
+        features=sections.features(lake, release),
         graph=sections.graph_health(lake),
         neighborhood=sections.neighborhood(lake, item),
         metrics=sections.metrics_over_days(runs),

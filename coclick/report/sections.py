@@ -12,6 +12,7 @@ from coclick.monitoring.ab_tests import ab_tests
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manifest import Release, model_folder
 from coclick.report import charts, tables
+from coclick.report.feature_summary import summarize
 from coclick.retraining.experiments import saved_experiments
 from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
@@ -19,6 +20,14 @@ from coclick.storage.records import TrainingRun
 
 SHOWN_DAYS = 30
 SHOWN_CLICKS = 8
+
+
+def features(lake: Lake, release: Release | None) -> dict[str, Any]:
+    measured = summarize(lake, release)
+    return {
+        "tables": [tables.feature_table(measured), tables.outcome_table(measured)],
+        "caption": tables.feature_caption(measured),
+    }
 
 
 def graph_health(lake: Lake) -> dict[str, Any] | None:
@@ -80,9 +89,10 @@ def verdict(run: TrainingRun) -> dict[str, Any]:
         for name, part in slices.items()
         if name.startswith("history") and (gain := part["new - baseline"]["auc"])
     }
+    outcomes = [tables.outcome_gate_table(run.metrics["outcomes"])] if run.metrics.get("outcomes") else []
     return {
         "run": run,
-        "tables": [tables.overall_table(run.metrics, run.model), tables.slice_table(slices)],
+        "tables": [tables.overall_table(run.metrics, run.model), tables.slice_table(slices), *outcomes],
         "charts": [charts.calibration(curves), charts.gain_by_history(gains)],
     }
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from coclick.model_inputs import ITEM_CTR
 from coclick.training.evaluation.metrics import METRIC_NAMES
+from coclick.utils.progress import pluralize
 
 Table = tuple[list[str], list[list[Any]]]
 
@@ -70,6 +71,63 @@ def overall_table(metrics: dict[str, Any], model: str) -> Table:
         for metric, name in METRIC_NAMES.items()
     ]
     return ["", *columns], rows
+
+
+def outcome_gate_table(outcomes: dict[str, Any]) -> Table:
+    roles = [role for role in ROLES if any(figures.get(role) for figures in outcomes.values())]
+    rows = [
+        [
+            f"{name}: {METRIC_NAMES[metric] if metric else figures['note']}",
+            figures["rows"],
+            figures["positives"],
+            *(with_interval((figures.get(role) or {}).get(metric), signed=" - " in role) for role in roles),
+        ]
+        for name, figures in outcomes.items()
+        for metric in (("auc", "log_loss", "calibration") if "new" in figures else [None])
+    ]
+    labels = ROLES | {"baseline": "A constant", "new - baseline": "New minus a constant"}
+    return ["Outcome", "Rows", "Positives", *(labels[role] for role in roles)], rows
+
+
+def feature_table(summary: dict[str, Any]) -> Table:
+    rows = [
+        [
+            *(feature[key] for key in ("name", "entity", "type", "source")),
+            _formatted(feature["coverage"], ".1%"),
+            _formatted(feature["drift"], ".2f"),
+            ", ".join(feature["models"]),
+        ]
+        for feature in summary["features"]
+    ]
+    return ["Feature", "Entity", "Type", "Source", "Coverage", "Drift", "Read by"], rows
+
+
+def outcome_table(summary: dict[str, Any]) -> Table:
+    def window(minutes: int) -> str:
+        return pluralize(minutes // 1440, "day") if minutes >= 1440 else pluralize(minutes, "minute")
+
+    rows = [
+        [
+            *(outcome["name"], outcome["source"], window(outcome["window_minutes"])),
+            *(outcome["impressions"], outcome["positives"], _formatted(outcome["rate"], ".2%")),
+            ", ".join(outcome["models"]),
+        ]
+        for outcome in summary["outcomes"]
+    ]
+    return ["Outcome", "Source", "Window", "Impressions", "Positives", "Rate", "Predicted by"], rows
+
+
+def feature_caption(summary: dict[str, Any]) -> str:
+    if not summary["day"]:
+        return "No day has samples yet, so nothing is measured."
+    return (
+        f"Coverage is the share of the impressions of {summary['day']} that have the feature. Drift, from 0 to 1, "
+        "compares that day with the week before. Rates are of the last week whose labels are known."
+    )
+
+
+def _formatted(value: float | None, spec: str) -> str:
+    return "" if value is None else format(value, spec)
 
 
 def slice_table(slices: dict[str, Any]) -> Table:
