@@ -8,7 +8,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from benchmarks import declared_cost, declared_signals, gate, ingest, interfaces, memory, planted, ranklens, real_logs, soak
+from benchmarks import (
+    declared_cost,
+    declared_signals,
+    gate,
+    ingest,
+    interfaces,
+    memory,
+    planted,
+    ranklens,
+    real_logs,
+    soak,
+)
 from benchmarks.nights import cases as nights
 from benchmarks.scale import cases as scale
 from benchmarks.shops import LARGE, RESULTS, SMALL, built_home, last_days, rewritten_copy

@@ -11,6 +11,7 @@ from feast.repo_config import FeastConfigBaseModel
 
 from coclick.online.base import OnlineStore
 from coclick.online.bulk_write import write_files
+from coclick.spec.feature_views import View
 
 
 class BulkEngineConfig(FeastConfigBaseModel):
@@ -24,11 +25,11 @@ class BulkEngine(ComputeEngine):
         tasks: list[MaterializationTask],
         *,
         store: OnlineStore,
+        views: dict[str, View],
         files: Sequence[Path],
         generation: str,
         advance: Callable[[float], None],
     ) -> list[LocalMaterializationJob]:
-        views = [task.feature_view.name for task in tasks]
         write_files(store, files, views, generation, advance)
         return [LocalMaterializationJob(f"{view}-{generation}", MaterializationJobStatus.SUCCEEDED) for view in views]
 

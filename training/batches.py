@@ -4,6 +4,7 @@ Shapes: U distinct items, P pages, T shown items a page; the rest as in encoding
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from torch import Tensor
 
 from coclick.training.data.dense_features import page_features, row_features
 from coclick.training.encoding import PADDING, Catalog, Pages, take
+from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.inputs.tensors import Inputs
 
 ITEM_TENSORS = ("history", "context", "candidates", "earlier_items")
 PAGE_TENSORS = (*ITEM_TENSORS, "user_bags", "terms", "ages", "earlier_clicks", "time_terms", "dropped_candidates")
@@ -42,6 +45,11 @@ class Batch:
     outcome_labels: Tensor  # [P, T, O]
     time_terms: Tensor  # [P]
     dropped_candidates: Tensor  # [P, C]
+    inputs: Inputs  # the declared features, by column
+    is_padded: bool = False  # to a fixed shape, which a network must then not make depend on the values
+    # What the inputs add to the MLP's first layer, [P, hidden] and [P, T, hidden]. CtrNetwork sets them.
+    page_terms: Tensor | None = None
+    row_terms: Tensor | None = None
 
 
 class Numbering:
@@ -71,15 +79,21 @@ class Numbering:
         return take(self.numbers, rows).long()
 
 
-def gather_batch(pages: Pages, page_rows: Tensor, catalog: Catalog, with_co_clicks: bool) -> Batch:
+def gather_batch(
+    pages: Pages, page_rows: Tensor, catalog: Catalog, encoder: InputEncoder, with_co_clicks: bool
+) -> Batch:
     """A batch that keeps the catalog's item numbers. A server uses it as is, having embedded every item."""
     sizes = take(pages.sizes, page_rows)[:, None]
     slots = torch.arange(int(sizes.max()), device=sizes.device)
     is_shown = slots < sizes
     rows = (take(pages.starts, page_rows)[:, None] + slots) * is_shown
     targets = take(pages.shown, rows) * is_shown
-    by_page = {name: take(getattr(pages, name), page_rows) for name in PAGE_TENSORS}
+    by_page: dict[str, Any] = {name: take(getattr(pages, name), page_rows) for name in PAGE_TENSORS}
     history = by_page["history"]
+    row_inputs = pages.row_inputs.map(partial(take, rows=rows))
+    if encoder.content.owners or catalog.content.tokens:
+        shown, clicked = (catalog.content.map(partial(take, rows=items)) for items in (targets, history))
+        row_inputs = encoder.with_content(row_inputs, shown, clicked)
     return Batch(
         **by_page,
         item_bags=catalog.bags,
@@ -92,6 +106,7 @@ def gather_batch(pages: Pages, page_rows: Tensor, catalog: Catalog, with_co_clic
         positions=take(pages.positions, rows),
         labels=take(pages.labels, rows),
         outcome_labels=take(pages.outcome_labels, rows),
+        inputs=Inputs(encoder, pages.page_inputs.map(partial(take, rows=page_rows)), row_inputs, catalog.content),
     )
 
 
@@ -105,6 +120,7 @@ def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Ten
     numbering.add(reached, batch.targets, batch.context, batch.candidates, batch.earlier_items)
     rows = torch.cat(numbering.added)
     renumbered: dict[str, Any] = {name: numbering(getattr(batch, name)) for name in ("targets", *ITEM_TENSORS)}
+    renumbered["inputs"] = replace(batch.inputs, content=catalog.content.map(partial(take, rows=rows)))
     graph = take(numbering.numbers, torch.cat(neighbors))
     return replace(batch, **renumbered, item_bags=take(catalog.bags, rows), reach=reach, neighbors=graph), rows
 
@@ -144,5 +160,6 @@ def downsample_negatives(pages: Pages, share: float, random: np.random.Generator
         starts=starts,
         sizes=kept_before[pages.starts + pages.sizes] - starts,
         dropped_candidates=torch.isin(page_keys[:, None] + pages.candidates, dropped),
+        row_inputs=pages.row_inputs.map(lambda values: values[kept]),
         **rows,
     )

@@ -17,6 +17,9 @@ from torch import Tensor
 from coclick.graph.terms import query_terms
 from coclick.training.data.base_rates import logit
 from coclick.training.data.vocabulary import Vocabulary
+from coclick.training.inputs.columns import Columns, TableColumns
+from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.inputs.tensors import Encoded
 from coclick.utils.arrow import Column, Index, as_array, factorize, list_lengths, pad_sequences, to_floats
 
 PADDING, UNKNOWN = 0, 1
@@ -45,7 +48,7 @@ class Tensors:
 
     def to(self, device: torch.device) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
-        moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
+        moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor | Encoded)}
         return replace(self, **moved)  # type: ignore[type-var]
 
 
@@ -58,6 +61,8 @@ class Catalog(Tensors):
     bags: Tensor  # [N, F] rows of the embedding table
     statistics: Tensor  # [N, STATISTICS]
     neighbors: Tensor  # [N, K] rows of the catalog
+    content: Encoded  # [N] tags, text and vectors
+    numbers: dict[str, np.ndarray]  # [N, any] of the other declared features, by column
 
     def find(self, ids: Column) -> np.ndarray:
         return self.index.find(ids) + UNKNOWN + 1
@@ -82,6 +87,8 @@ class Pages(Tensors):
     user_bags: Tensor  # [P, G]
     user_statistics: Tensor  # [P, STATISTICS]
     terms: Tensor  # [P, Q]
+    page_inputs: Encoded  # [P]
+    row_inputs: Encoded  # [R]
     # Only training sets these.
     time_terms: Tensor  # [P] what the day and the hour add to the logits
     outcome_labels: Tensor  # [R, O] NaN where unknown
@@ -96,7 +103,12 @@ def overall_ctr(items: Iterable[pa.Table | pa.RecordBatch]) -> float:
 
 
 def encode_catalog(
-    items: pa.Table, vocabulary: Vocabulary, neighbors: int, subset: pa.Array | None, ctr: float | None
+    items: pa.Table,
+    vocabulary: Vocabulary,
+    inputs: InputEncoder,
+    neighbors: int,
+    subset: pa.Array | None,
+    ctr: float | None,
 ) -> Catalog:
     """Encode all of a day's items, or a `subset`. A subset cannot give the overall `ctr`, so pass that too."""
     ctr = overall_ctr([items]) if ctr is None else ctr
@@ -105,12 +117,23 @@ def encode_catalog(
     if subset is not None:
         known = known.take(pc.index_in(subset, known).drop_null().sort())
     only_known = known.filter(pc.invert(pc.is_in(known, as_array(items["item_id"]))))
+    return encode_items(items, only_known, vocabulary, inputs, neighbors, ctr)
+
+
+def encode_items(
+    items: pa.Table, only_known: pa.Array, vocabulary: Vocabulary, inputs: InputEncoder, neighbors: int, ctr: float
+) -> Catalog:
+    """A catalog of these items, followed by the ids that have only a vector."""
     index = Index(pa.concat_arrays([as_array(items["item_id"]), only_known]))
     blanks = [pa.table({"item_id": ids}) for ids in (pa.nulls(2, pa.string()), only_known)]
-    rows = pa.concat_tables([blanks[0], items.select(ITEM_COLUMNS), blanks[1]], promote_options="default")
+    columns = [*ITEM_COLUMNS, *(name for name in inputs.item_columns if name in items.column_names)]
+    rows = pa.concat_tables([blanks[0], items.select(columns), blanks[1]], promote_options="default")
 
     bags = vocabulary.bags("item", rows)
     bags[PADDING] = 0
+    content, numbers = inputs.encode_items(TableColumns(rows))
+    for tokens in content.tokens.values():
+        tokens[PADDING] = 0
     table = np.zeros((len(rows), 1), np.int32)
     if neighbors:
         # A chunk at a time, since the ids of all the lists may exceed an Arrow array's limit of 2 GiB.
@@ -124,10 +147,14 @@ def encode_catalog(
         bags=torch.from_numpy(bags),
         statistics=_statistics("item", rows, ctr),
         neighbors=torch.from_numpy(table),
+        content=content,
+        numbers=numbers,
     )
 
 
-def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary, outcomes: int) -> Pages:
+def encode_pages(
+    pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary, inputs: InputEncoder, columns: Columns, outcomes: int
+) -> Pages:
     """Encode samples, or a request laid out like one. An input whose columns are absent is empty."""
 
     def id_lists(lists: pa.Array) -> np.ndarray:
@@ -135,8 +162,8 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary, outc
 
     shown, history = as_array(pages["item_ids"]), as_array(pages["history"])
     sizes, clicks = list_lengths(shown).astype(np.int64), list_lengths(history)
-    now = np.repeat(as_array(pages["event_time"]).cast(pa.int64()).to_numpy() // 1000, clicks)
-    ages = (now - as_array(pages["history_times"]).flatten().to_numpy()) / 1000
+    times = as_array(pages["event_time"]).cast(pa.int64()).to_numpy() // 1000
+    ages = (times.repeat(clicks) - as_array(pages["history_times"]).flatten().to_numpy()) / 1000
 
     context = np.zeros((len(pages), int(clicks.max(initial=1)), 1), np.int32)
     if "context" in pages.column_names:
@@ -173,7 +200,10 @@ def encode_pages(pages: pa.Table, catalog: Catalog, vocabulary: Vocabulary, outc
         "dropped_candidates": np.zeros(candidates.shape, bool),
     }
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    return Pages(**tensors, user_statistics=_statistics("user", pages, catalog.overall_ctr))
+    item_numbers = {column: numbers[arrays["shown"]] for column, numbers in catalog.numbers.items()}
+    page_inputs, row_inputs = inputs.encode_pages(columns, times, sizes, item_numbers)
+    statistics = _statistics("user", pages, catalog.overall_ctr)
+    return Pages(**tensors, user_statistics=statistics, page_inputs=page_inputs, row_inputs=row_inputs)
 
 
 def _statistics(entity: str, table: pa.Table, base_ctr: float) -> Tensor:

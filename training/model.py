@@ -13,12 +13,15 @@ from coclick.errors import CoclickError
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.training import encoding
 from coclick.training.batches import Batch, gather_batch, make_batches, narrow_batch
-from coclick.training.data.base_rates import logit
 from coclick.training.data.vocabulary import Vocabulary
+from coclick.training.inputs.columns import Columns, TableColumns
+from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.inputs.tensors import Encoded
 from coclick.training.model_card import VOCABULARY, WEIGHTS, ModelCard
 from coclick.training.models import build_network
 from coclick.training.models.base import CatalogVectors, Vectors
 from coclick.training.nn.embeddings import Embeddings
+from coclick.training.padding import pad_batch
 from coclick.utils.files import atomic_write
 
 SCORING_ROWS = 2048
@@ -37,15 +40,17 @@ class Model(nn.Module):
         config = card.training.network
         self.network = build_network(card.name, config)
         self.embeddings = Embeddings(vocabulary.rows, config.width)
-        self.network.extend(len(card.outcomes))
+        self.encoder = InputEncoder(card.inputs, vocabulary, card.timezone)
+        self.network.extend(self.encoder, len(card.outcomes))
         inputs = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
         self.depth = config.depth if "neighbors" in inputs else 0
-        self.page_columns = [
+        self.built_in_columns = [
             "event_time",
             *encoding.PAGE_COLUMNS,
             *(column for name in sorted(inputs) for column in encoding.INPUT_COLUMNS[name]),
         ]
-        self.item_columns = [*encoding.ITEM_COLUMNS, "neighbors"] if self.depth else encoding.ITEM_COLUMNS
+        self.page_columns = [*self.built_in_columns, *self.encoder.page_columns]
+        self.item_columns = [*encoding.ITEM_COLUMNS, *["neighbors"] * bool(self.depth), *self.encoder.item_columns]
 
     @property
     def device(self) -> torch.device:
@@ -53,28 +58,41 @@ class Model(nn.Module):
 
     def catalog(self, items: pa.Table, subset: pa.Array | None = None, ctr: float | None = None) -> encoding.Catalog:
         neighbors = self.card.training.network.neighbors if self.depth else 0
-        return encoding.encode_catalog(items, self.vocabulary, neighbors, subset, ctr).to(self.device)
+        return encoding.encode_catalog(items, self.vocabulary, self.encoder, neighbors, subset, ctr).to(self.device)
 
-    def pages(self, pages: pa.Table, catalog: encoding.Catalog) -> encoding.Pages:
-        encoded = encoding.encode_pages(
-            pages.select(self.page_columns), catalog, self.vocabulary, len(self.card.outcomes)
-        )
+    def pages(self, pages: pa.Table, catalog: encoding.Catalog, columns: Columns | None = None) -> encoding.Pages:
+        """The declared features' values are in the same table, unless `columns` has them."""
+        built_in, columns = pages.select(self.built_in_columns), columns or TableColumns(pages)
+        outcomes = len(self.card.outcomes)
+        encoded = encoding.encode_pages(built_in, catalog, self.vocabulary, self.encoder, columns, outcomes)
         return encoded if self.device.type == "cpu" else encoded.to(self.device)
 
-    def batch(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
-        return narrow_batch(self.gather(pages, page_rows, catalog), catalog, self.depth)[0]
+    def batch(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog, padded: bool = False) -> Batch:
+        """On a GPU it is always padded to a fixed shape. On a CPU that would only add work."""
+        batch = narrow_batch(self.gather(pages, page_rows, catalog), catalog, self.depth)[0]
+        return pad_batch(batch) if padded or self.device.type == "cuda" else batch
 
     def gather(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
-        return gather_batch(pages, page_rows, catalog, self.depth > 0 and self.network.config.co_clicks)
+        return gather_batch(pages, page_rows, catalog, self.encoder, self.depth > 0 and self.network.config.co_clicks)
 
     def vectors(self, batch: Batch, cached: CatalogVectors | None = None) -> Vectors:
-        items, diffused = cached or (self.embeddings(batch.item_bags), None)
+        items, diffused = cached or (self.item_vectors(batch.item_bags, batch.inputs.content), None)
         query = self.embeddings(batch.terms) / (batch.terms != 0).sum(1, keepdim=True).clamp(min=1)
-        return Vectors(items, encoding.take(items, batch.targets), self.embeddings(batch.user_bags), query, diffused)
+        tokens = batch.inputs.page.tokens | batch.inputs.row.tokens
+        inputs = {column: self.embeddings.pooled(rows) for column, rows in tokens.items()}
+        user = self.embeddings(batch.user_bags)
+        return Vectors(items, encoding.take(items, batch.targets), user, query, diffused, inputs)
+
+    def item_vectors(self, bags: Tensor, content: Encoded) -> Tensor:
+        """The sum of the vectors of each item's id, attributes and content."""
+        vectors = sum(map(self.embeddings.pooled, content.tokens.values()), self.embeddings(bags))
+        if "content" in self.network.inputs:
+            vectors = vectors + self.network.inputs["content"](Encoded(content.dense, {}), {})
+        return vectors
 
     @torch.no_grad()
     def catalog_vectors(self, catalog: encoding.Catalog) -> CatalogVectors:
-        items = self.embeddings(catalog.bags)
+        items = self.item_vectors(catalog.bags, catalog.content)
         diffusion = getattr(self.network, "diffusion", None)
         return CatalogVectors(items, diffusion.diffuse_all(items, catalog.neighbors) if diffusion else None)
 
@@ -111,11 +129,6 @@ class Model(nn.Module):
 
     def _at_top(self, pages: encoding.Pages) -> encoding.Pages:
         return replace(pages, positions=torch.full_like(pages.positions, self.card.reference_position))
-
-    def set_outcome_levels(self, rates: list[float]) -> None:
-        """Start each outcome's head at its overall rate."""
-        for head, level in zip(self.network.outcomes, logit(np.array(rates)), strict=True):
-            head.get_parameter("level").data.fill_(level)
 
     @torch.no_grad()
     def position_terms(self, positions: np.ndarray) -> np.ndarray:

@@ -36,6 +36,7 @@ class ModelCard(BaseModel):
     days: list[date]
     # The watermark: no page from this time on was used for training or validation.
     seen_until: datetime
+    outcomes_seen_until: dict[str, datetime] = {}  # likewise for each outcome's labels
     has_candidates: bool
     # The position that ranking scores are for: the top of a page, however the logs number it.
     reference_position: int

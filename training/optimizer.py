@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -36,11 +37,9 @@ class Loss(nn.Module):
         # Upweight the kept negatives to make up for the dropped ones, so the probabilities stay calibrated.
         weights = (batch.targets != 0) * torch.where(is_positive(batch), 1, 1 / self.negative_share)
         clicks = logits[0] + batch.time_terms[:, None]
-        loss = F.binary_cross_entropy_with_logits(clicks, batch.labels, weights, reduction="sum")
+        loss = _cross_entropy(clicks, batch.labels, weights)
         if len(logits) > 1:
-            labels = batch.outcome_labels.movedim(2, 0)
-            known = weights * ~labels.isnan()
-            loss = loss + F.binary_cross_entropy_with_logits(logits[1:], labels.nan_to_num(), known, reduction="sum")
+            loss = loss + _cross_entropy(logits[1:], batch.outcome_labels.movedim(2, 0), weights)
         return loss + self.network.auxiliary_loss(batch, vectors)
 
 
@@ -60,6 +59,7 @@ class Optimizer:
 
     def step(self, batch: Batch, is_counted: bool = True) -> None:
         """A rank with an empty shard must still join the step, so it passes a batch that is not counted."""
+        batch = replace(batch, inputs=batch.inputs.drop_fields())
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
             loss = self.loss(batch, self.model.vectors(batch))
         (loss * is_counted).backward()
@@ -105,6 +105,11 @@ class Optimizer:
         )  # fmt: skip
         for weight in weights:
             weight.grad = None
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """A label that is NaN is not known, and is left out."""
+    return F.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), weights * ~labels.isnan(), reduction="sum")
 
 
 def _moving_average(averages: Any, weights: Any, steps: Tensor | int) -> None:

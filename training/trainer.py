@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,15 @@ from safetensors.torch import load_file, save_file
 
 from coclick.errors import CoclickError
 from coclick.training.batches import downsample_negatives, make_batches
+from coclick.training.data.base_rates import logit
 from coclick.training.data.build_vocabulary import SampleSummary, build_vocabulary
-from coclick.training.data.samples import REPLAYED_ROWS, Chunk, SampleFolder
+from coclick.training.data.samples import REPLAYED_ROWS, Chunk, SampleFolder, union, within
 from coclick.training.data.streaming import Stream
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
 from coclick.training.model import Model, choose_device
 from coclick.training.model_card import ModelCard
 from coclick.training.optimizer import Optimizer, State
+from coclick.training.outcome_levels import fit_levels, outcome_levels
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import atomic_write
 from coclick.utils.progress import log, progress_bar
@@ -60,6 +63,7 @@ def train(folder: SampleFolder, destination: Path, group: ProcessGroup = SINGLE_
         with atomic_write(destination / OPTIMIZER_FILE) as temporary:
             save_file(optimizer.adam_state(), temporary)
         with optimizer.averaged():
+            fit_levels(trainer.stream)
             model.save(destination)
         trainer.checkpoint.unlink(missing_ok=True)
     return model.card
@@ -73,12 +77,16 @@ def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple
     torch.empty(31 << 20, dtype=torch.uint8)
     parent = Model.load(parent_folder) if parent_folder else None
     summary = build_vocabulary(folder, learned, parent.vocabulary if parent else None)
+    seen_by_parent = parent.card.outcomes_seen_until if parent else {}
+    newly_seen = {name: split.learned[-1].end for name, split in manifest.outcome_splits.items() if split.learned}
     card = ModelCard(
         name=manifest.model,
         training=manifest.training,
         features=manifest.features,
-        inputs=manifest.inputs,
-        outcomes=manifest.outcomes,
+        # The parent's weights are in the order of its own declarations.
+        inputs=parent.card.inputs if parent else manifest.inputs,
+        outcomes=parent.card.outcomes if parent else manifest.outcomes,
+        outcomes_seen_until=seen_by_parent | newly_seen,
         timezone=manifest.timezone,
         days=sorted({chunk.day.day for chunk in folder.chunks(learned)}),
         fresh_on=parent.card.fresh_on if parent else manifest.days[-1].day,
@@ -97,6 +105,9 @@ def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple
         model.embeddings.inherit(parent.embeddings, parent.vocabulary, model.vocabulary)
     else:
         model.network.level.fill_(math.log((summary.clicks + 1) / (summary.rows - summary.clicks + 1)))
+    for name, level in outcome_levels(model).items():
+        if name not in seen_by_parent:
+            level.fill_(float(logit(np.array(manifest.outcome_splits[name].rate))))
     optimizer = Optimizer(model.to(device), group)
     # Without its optimiser's state, a warm start only takes a few steps longer to settle.
     if parent_folder and is_readable(parent_folder / OPTIMIZER_FILE):
@@ -110,11 +121,16 @@ def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
     """The chunks of each epoch. A warm start goes over its new pages once, and then over some earlier ones.
 
     On dense logs one pass leaves a model well behind several epochs from scratch, and replay closes the gap.
+    Before the new pages come those whose outcomes have become known since the parent learned their clicks.
     """
     settings, split = folder.manifest.training, folder.manifest.split
     if not is_warm:
         return [folder.chunks(split.training)] * settings.epochs
-    epochs, earlier = [folder.chunks(split.training)], folder.chunks(split.earlier)
+    unlearned = union(period for outcome in folder.manifest.outcome_splits.values() for period in outcome.learned)
+    closed = [
+        replace(each, has_click_labels=False) for each in folder.chunks(*within(unlearned, end=split.training.start))
+    ]
+    epochs, earlier = [closed + folder.chunks(split.training)], folder.chunks(split.earlier)
     if folder.manifest.replays and earlier:
         order = np.random.default_rng([settings.seed, folder.manifest.days[-1].day.toordinal()]).permutation(
             len(earlier)
@@ -130,6 +146,7 @@ class Trainer:
         self.group, self.stream = optimizer.group, Stream(folder, self.model)
         self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
+        self.outcome_splits = folder.manifest.outcome_splits
         self.batch_rows = min(self.settings.batch_rows, max(MIN_BATCH_ROWS, rows // TARGET_STEPS))
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
         self.state = TrainState()
@@ -156,9 +173,13 @@ class Trainer:
         random = np.random.default_rng(seed)
         days = (list(day) for _, day in itertools.groupby(chunks, key=lambda chunk: chunk.day.day))
         order = [day[index] for day in days for index in random.permutation(len(day))]
+        is_replay = self.model.card.warm_started and self.state.epoch > 1
+        labelled = {
+            name: split.before_holdout if is_replay else split.learned for name, split in self.outcome_splits.items()
+        }
         with progress_bar(description, 100 * len(order)) as advance:
             advance(100 * self.state.chunk)
-            for pages, catalog in self.stream(order[self.state.chunk :]):
+            for pages, catalog in self.stream(order[self.state.chunk :], labelled):
                 self.state.chunk += 1
                 random = np.random.default_rng([*seed, self.state.chunk])
                 torch.manual_seed(int(random.integers(2**62)) + self.group.rank)  # for dropout
@@ -169,7 +190,7 @@ class Trainer:
                     shard = self.group.shard(ids)
                     self.optimizer.step(self.model.batch(pages, shard if len(shard) else ids, catalog), len(shard) > 0)
                     advance(100 / len(batches))
-                if self.model.card.warm_started and self.state.epoch > 1:
+                if is_replay or not order[self.state.chunk - 1].has_click_labels:
                     self.state.replayed_rows += len(pages.labels)
                 else:
                     self.state.rows += len(pages.labels)

@@ -16,6 +16,7 @@ app = typer.Typer()
 NewHome = Annotated[Path, typer.Argument(metavar="DIR", help="The home to create.")]
 Timezone = Annotated[str, typer.Option(help="The time zone that defines days, such as Europe/Berlin.")]
 SHOWN_COLUMNS = 8
+DEMO_COUNTER = '\n[features.counters.user_by_brand]\nby = ["user_id", "item.brand"]\ndays = [1, 7]\n\n'
 
 
 @app.command()
@@ -27,7 +28,7 @@ def demo(
     """Simulate a shop's logs in a new home, and run everything on them."""
     from coclick import Client
     from coclick.onboarding.create_home import create_home
-    from coclick.onboarding.simulation import SIMULATED_NOTE, Shop
+    from coclick.onboarding.simulation import FIELDS_AND_OUTCOME, SIMULATED_NOTE, Shop
     from coclick.pipeline.plan import Plan
     from coclick.settings import SETTINGS_FILE, Settings
     from coclick.utils.progress import StageTimer
@@ -38,9 +39,9 @@ def demo(
     if not (folder / SETTINGS_FILE).exists():
         stage = StageTimer("simulate")
         sizes = {name: round(scale * getattr(Shop, name)) for name in ("items", "users", "pages_per_day")}
-        shop = Shop(**sizes, days=days)
+        shop = Shop(**sizes, days=days, extras=True)
         shop.write(note.parent, last_day=(datetime.now(UTC) - timedelta(days=1, hours=1)).date())
-        create_home(folder, note.parent)
+        create_home(folder, note.parent, declarations=FIELDS_AND_OUTCOME + DEMO_COUNTER)
         stage.done(f"a simulated shop: {days} days of {shop.pages_per_day:,} pages, {shop.items:,} items")
     Plan(Settings.load(folder)).run()
 
@@ -52,7 +53,8 @@ Release {features.release.id} is live, on simulated logs. Try:
   export COCLICK_HOME={shlex.quote(str(folder.resolve()))}
   coclick status
   coclick lookup --user u1 --items {items}
-  coclick rank --user u1 --items {items} --query "new shoes"
+  coclick rank --user u1 --items {items} --query "new shoes" --request device=ios
+  coclick features
   coclick report
   coclick sql "SELECT * FROM neighbors ORDER BY weight DESC LIMIT 5"
 
@@ -69,7 +71,7 @@ def init(
 ) -> None:
     """Inspect your logs and write a matching coclick.toml."""
     from coclick.onboarding.create_home import create_home
-    from coclick.onboarding.settings_file import assignments
+    from coclick.onboarding.settings_file import as_comments, assignments
     from coclick.settings import SETTINGS_FILE
     from coclick.utils.progress import pluralize
 
@@ -82,6 +84,7 @@ def init(
             header = list({name: None for row in rows for name in row})[:SHOWN_COLUMNS]
             print_table(header, [[row.get(name) for name in header] for row in rows])
         print()
+    print(as_comments(findings.unused), end="")
     print(*findings.notes, f"Wrote {folder / SETTINGS_FILE}.", sep="\n")
     if findings.problems:
         raise CoclickError(

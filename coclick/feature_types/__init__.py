@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from coclick.feature_types.base import FeatureType
 
-TYPE_NAMES = [module.name for module in iter_modules(__path__) if module.name != "base"]
+TYPE_NAMES = [module.name for module in iter_modules(__path__) if module.name != "base" and module.name[0] != "_"]
 # A counter is declared by its keys, and not by naming a column.
 COLUMN_TYPES = [name for name in TYPE_NAMES if name != "counter"]
 

@@ -4,13 +4,16 @@ from datetime import UTC, date, datetime
 from numbers import Real
 from typing import Any
 
-from coclick.feature_types.base import FeatureType
+import numpy as np
+
+from coclick.feature_types.numeric import Numeric
 
 # Epoch numbers below this are seconds, as in the logs.
 MAX_SECONDS = 10**11
+HOUR = 3_600_000
 
 
-class Date(FeatureType):
+class Date(Numeric):
     sql_type = "BIGINT"
 
     def parse(self, cell: str, decimal_mark: str) -> str:
@@ -26,3 +29,7 @@ class Date(FeatureType):
         except (TypeError, ValueError, OverflowError):
             raise ValueError("an ISO 8601 date or time, or epoch seconds or milliseconds") from None
         return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
+
+    def measure(self, numbers: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The logarithm of its age in hours, which is negative for a date in the future."""
+        return np.arcsinh((times[:, None] - numbers) / HOUR)

@@ -29,10 +29,9 @@ def unsent_fields(settings: Settings, release: Release) -> Iterator[str]:
     fields = dict.fromkeys(feature for card in cards.values() for feature in card.inputs if feature.is_field)
     if not fields or not (checks := Ledger(settings).all(LogCheck, LogCheck.day == release.day)):
         return
-    coverage = field_coverage(settings)
+    coverage, rankings = field_coverage(settings)
     for field in fields:
-        sent, rankings = coverage.get(field.column, (0, 0))
-        share = filled_share(checks[0].profile, field)
+        sent, share = coverage[field.column], filled_share(checks[0].profile, field)
         if share * rankings >= MIN_LOOKUPS and sent < settings.checks.min_filled * share * rankings:
             readers = " and ".join(name for name, card in cards.items() if field in card.inputs)
             yield (

@@ -14,12 +14,12 @@ import pyarrow as pa
 from coclick.engines.duckdb import Engine, connect
 from coclick.engines.slices import unsliced
 from coclick.engines.sql import file_literal
-from coclick.monitoring.request_logs import served_files, served_folder
+from coclick.monitoring.request_logs import KINDS, served_files, served_folder
 from coclick.serving.request_log import fingerprints
 from coclick.serving.responses import Lookup, Profile, ReleaseInfo
-from coclick.spec.feature_views import VIEWS
-from coclick.spec.queries import query_text
-from coclick.spec.tables import TABLES
+from coclick.spec.feature_views import VIEWS, shared_counters
+from coclick.spec.features import TIME_FEATURES
+from coclick.spec.queries import literal, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import Generation, PastRelease
 from coclick.tables.user_features import days_with_features, features_version, query_for_users
@@ -52,7 +52,7 @@ def _check_day(lake: Lake, day: date, files: list[Path], has_clicks: bool) -> di
     unchanged = {stored.id for stored in generations if stored.inputs == features_version(lake, stored.day)}
     current = {release.id for release in lake.ledger.all(PastRelease, PastRelease.generation.in_(unchanged))}
     with connect(lake.settings) as engine:
-        distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}])"
+        distinct = f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(file_literal, files))}], union_by_name = true)"
         sampled = engine.arrow(f"FROM ({distinct}) ORDER BY hash(event_time) LIMIT {MAX_CHECKED}")
         groups = defaultdict(list)
         for served in sampled.to_pylist(maps_as_pydicts="strict"):
@@ -88,7 +88,14 @@ def _recompute(
     def neighbors(ids: Iterator[str]) -> dict[str, list[str]]:
         return {item: neighbor_ids or [] for item, (neighbor_ids,) in items(ids, ("neighbors",)).items()}
 
-    profiles = items(chain(*(served["items"] for served in lookups)), VIEWS["item_profile"].features)
+    def profile(item: str) -> Profile:
+        expected = Profile.of(item, *profiles[item][: len(built_in)])
+        for feature, value in zip(declared, profiles[item][len(built_in) :], strict=True):
+            expected.add(feature, value)
+        return expected
+
+    built_in, declared = VIEWS["item_profile"].features, [f for f in lake.catalog.features if f.entity == "item"]
+    profiles = items(chain(*(served["items"] for served in lookups)), (*built_in, *(f.column for f in declared)))
     graph = neighbors(chain(*(user["history"] for user in users)))
     graph |= neighbors(chain(profiles, *graph.values()))
     for served, user in zip(lookups, users, strict=True):
@@ -97,21 +104,34 @@ def _recompute(
             EMPTY_LOOKUP,
             user=Profile.of(served["user_id"], *map(user.get, VIEWS["user_profile"].features)),
             **{name: user[name] for name in VIEWS["user_behaviour"].features},
-            items=[Profile.of(item, *profiles[item]) for item in served["items"]],
+            items=list(map(profile, served["items"])),
             neighbors={item: graph[item] for item in graph_items},
         )
+        expected.add(lake.catalog.features, user)
         yield fingerprints(expected)
 
 
 def _users_as_sampled(
     engine: Engine, lake: Lake, release_day: date, day: date, lookups: list[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """Each lookup's user features, from running the samples query with the lookup as a page."""
-    columns = {name: [served[name] for served in lookups] for name in ("user_id", "event_time")}
-    engine.register("lookups", pa.table({**columns, "number": range(len(lookups))}))
+    """Each lookup's user features and counters, from running the samples query with the lookup as a page."""
+    table = pa.Table.from_pylist(lookups, KINDS["lookups"])
+    engine.register("lookups", table.append_column("number", [range(len(lookups))]))
     lake.expose(engine, "behaviour", shifted(release_day, range(1, (day - release_day).days + 1)), "later_clicks")
-    lake.expose(engine, "candidates", [])
+    for log in ("page_views", "candidates"):
+        lake.expose(engine, log, [])
+    for counter in shared_counters(lake.catalog.features):
+        lake.expose(engine, counter.counter_table, [release_day])
     engine.run(f"CREATE OR REPLACE TABLE visitors AS {query_for_users(lake, release_day, 'FROM lookups')}")
-    samples = TABLES["samples"]
+    fields = ", ".join(
+        f"try_cast(keys[{literal(f'request.{field.name}')}] AS {field.sql_type}) AS {field.column}"
+        for field in (*TIME_FEATURES, *lake.catalog.features)
+        if field.entity == "request" and not field.by
+    )
+    samples = lake.catalog.tables["samples"]
+    query = f"""
+        {query_text("monitoring/lookups_as_samples")},
+        page_fields AS (SELECT day, page_day, query, request_id, {fields} FROM pages)
+        SELECT * FROM ({samples.query}) ORDER BY request_id::INTEGER"""
     values = samples.query_values(lake.settings, day) | {"freshness": lookups[0]["freshness"]}
-    return engine.arrow(unsliced(query_text("monitoring/lookups_as_samples")), **values).to_pylist()
+    return engine.arrow(unsliced(query), **values).to_pylist()

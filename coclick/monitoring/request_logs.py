@@ -2,8 +2,9 @@
 
 import hashlib
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import date
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,10 @@ TEXT = pa.string()
 _COMMON = {"event_time": pa.timestamp("us", "UTC"), "user_id": TEXT, "release": TEXT, "release_day": TEXT}
 KINDS = {
     "lookups": pa.schema(
-        _COMMON | {"freshness": TEXT, "items": pa.list_(TEXT), "fingerprints": pa.map_(TEXT, pa.int32())}
+        _COMMON
+        | {"freshness": TEXT, "items": pa.list_(TEXT), "fingerprints": pa.map_(TEXT, pa.int32())}
+        # The parts of counters' keys that the request gave, and for a ranking the declared fields that it was sent.
+        | {"keys": pa.map_(TEXT, TEXT), "fields": pa.list_(TEXT)}
     ),
     "answers": pa.schema(_COMMON | {"test": TEXT, "arm": TEXT, "model": TEXT, "request_id": TEXT}),
 }
@@ -73,6 +77,9 @@ def served_files(settings: Settings, kind: str) -> dict[date, list[Path]]:
     return dict(files)
 
 
-def field_coverage(settings: Settings) -> dict[str, tuple[int, int]]:
-    """By column: how many of the last two days' sampled rankings had the field, and how many there were."""
-    return {}
+def field_coverage(settings: Settings) -> tuple[Counter[str], int]:
+    """How many of the last two days' sampled rankings had each field, by its column, and how many there were."""
+    paths = [path for files in list(served_files(settings, "lookups").values())[-2:] for path in files]
+    columns = (column for path in paths for column in pq.ParquetFile(path).read(["fields"]).columns)
+    rankings = [fields for column in columns for fields in column.drop_null().to_pylist()]
+    return Counter(chain(*rankings)), len(rankings)

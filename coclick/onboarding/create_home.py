@@ -12,13 +12,18 @@ from coclick.onboarding.discovery import FileGroups, discover
 from coclick.onboarding.file_group import FileGroup
 from coclick.onboarding.findings import Findings
 from coclick.onboarding.proposal import propose
-from coclick.onboarding.settings_file import load_draft, require_no_home, write_settings
+from coclick.onboarding.settings_file import as_comments, load_draft, require_no_home, write_settings
 from coclick.onboarding.trial import try_out
 from coclick.settings import Settings
 
 
-def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **log_options: str | None) -> Findings:
-    """Write coclick.toml for a folder of logs, one file or a URL. `log_options` are keys of [logs]."""
+def create_home(
+    folder: Path, logs: Path | str, timezone: str = "UTC", declarations: str = "", **log_options: str | None
+) -> Findings:
+    """Write coclick.toml for a folder of logs, one file or a URL. `log_options` are keys of [logs].
+
+    Without `declarations`, it lists the unused columns as comments.
+    """
     folder = folder.expanduser().resolve()
     require_no_home(folder)
     with tempfile.TemporaryDirectory() as name:
@@ -40,7 +45,7 @@ def create_home(folder: Path, logs: Path | str, timezone: str = "UTC", **log_opt
             try_out(engine, draft_settings(), findings, cache_dir=draft)
     if isinstance(root, Path) and root.is_relative_to(folder):
         findings.logs["path"] = str(root.relative_to(folder))
-    write_settings(folder, timezone, findings.logs)
+    write_settings(folder, timezone, findings.logs, declarations=declarations or as_comments(findings.unused))
     return findings
 
 

@@ -20,6 +20,7 @@ class FileGroup:
         self.hint = hinted_log(pattern.split("/")[-1])
         self.files = [file for file in files if file.size]
         self.values: dict[str, set[str]] = {}  # by column, with "" for an empty cell
+        self.rows: list[dict[str, str]] = []  # of the last file that was sampled
         for file in self.files[:1] + self.files[1:][-1:]:  # the last may have more columns
             self._sample(file)
         columns = known_columns(list(self.values))
@@ -73,10 +74,13 @@ class FileGroup:
         with suppress(CoclickError), reporting_errors(file, self.encoding):
             reader = open_file(self.engine, file, self.encoding, known_columns)
             if header := reader.header[:SAMPLED_COLUMNS]:
-                lists = ", ".join(f"list(DISTINCT coalesce(cell(c{index}), ''))" for index in range(len(header)))
-                rows = f"FROM ({reader.cells(range(len(header)))}) LIMIT {SAMPLED_ROWS}"
-                for name, values in zip(header, self.engine.row(f"SELECT {lists} FROM ({rows})"), strict=True):
-                    self.values.setdefault(name, set()).update(values or ())
+                cells = ", ".join(f"coalesce(cell(c{index}), '')" for index in range(len(header)))
+                rows = self.engine.rows(
+                    f"SELECT {cells} FROM ({reader.cells(range(len(header)))}) LIMIT {SAMPLED_ROWS}"
+                )
+                self.rows = [dict(zip(header, row, strict=True)) for row in rows]
+                for index, name in enumerate(header):
+                    self.values.setdefault(name, set()).update(row[index] for row in rows)
 
     def _detect_time_column(self, taken: set[str]) -> str | None:
         """The one column that holds times, whatever it is called."""

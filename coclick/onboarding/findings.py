@@ -9,5 +9,6 @@ class Findings:
     logs: dict[str, Any]  # the settings under [logs]
     files: dict[str, int] = field(default_factory=dict)  # how many each log has
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # each log's first rows, as parsed
+    unused: dict[str, dict[str, Any]] = field(default_factory=dict)  # sections that would use the other columns
     notes: list[str] = field(default_factory=list)  # what was assumed, and what is left out
     problems: list[str] = field(default_factory=list)  # what must be fixed before a first run

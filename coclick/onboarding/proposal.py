@@ -6,6 +6,7 @@ from coclick.ingest.columns import LAYOUTS, normalize_name
 from coclick.onboarding.file_group import FileGroup
 from coclick.onboarding.findings import Findings
 from coclick.onboarding.synonyms import ID_COLUMNS
+from coclick.onboarding.unused_columns import outcome_log, unused_fields
 
 ASSUMPTIONS = {
     "request_id": "what one user saw at one instant is treated as a page",
@@ -22,8 +23,13 @@ def propose(groups: list[FileGroup], findings: Findings) -> None:
     columns_by_log = {log: set(matches[0].columns(log)) for log, matches in by_log.items()}
     _declare_absent_columns(columns_by_log, findings)
     _note_missing_inputs(columns_by_log, findings)
-    if unused := [group.pattern for group in groups if not any(group in matches for matches in by_log.values())]:
-        findings.notes.append(f"Not used: {', '.join(unused[:10])}. To use one, name it as `files` under its log.")
+    for log in [log for log in ("page_views", "candidates") if log in by_log]:
+        findings.unused |= unused_fields(log, by_log[log][0])
+    if unused := [group for group in groups if not any(group in matches for matches in by_log.values())][:10]:
+        patterns = ", ".join(group.pattern for group in unused)
+        findings.notes.append(f"Not used: {patterns}. To use one, name it as `files` under its log.")
+    for group in (group for group in unused if group.is_events and not group.hint and "page_views" in by_log):
+        findings.unused |= outcome_log(group)
 
 
 def _choose(log: str, groups: list[FileGroup]) -> list[FileGroup]:

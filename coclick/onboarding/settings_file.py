@@ -12,6 +12,7 @@ from coclick.errors import CoclickError
 from coclick.settings import SETTINGS_FILE, Settings
 
 TEMPLATE = Template((files(__package__) / "template.toml").read_text(encoding="utf-8"))
+UNUSED = "Not used yet. Switch on a field only if servers know it before they rank: see docs/features.md.\n"
 
 
 def require_no_home(folder: Path) -> None:
@@ -19,7 +20,9 @@ def require_no_home(folder: Path) -> None:
         raise CoclickError(f"{folder} is a home already. Edit its {SETTINGS_FILE}, or name another folder.")
 
 
-def write_settings(folder: Path, timezone: str, logs: dict[str, Any], features: dict[str, Any] | None = None) -> None:
+def write_settings(
+    folder: Path, timezone: str, logs: dict[str, Any], features: dict[str, Any] | None = None, declarations: str = ""
+) -> None:
     """`logs` holds the keys of [logs], and a dict for each log that has settings of its own."""
     keys = {key: value for key, value in logs.items() if not isinstance(value, dict)}
     tables = []
@@ -29,7 +32,10 @@ def write_settings(folder: Path, timezone: str, logs: dict[str, Any], features: 
             tables += [f"[logs.{log}]\n{assignments(options)}\n"] if options else []
             tables += [f"[logs.{log}.columns]\n{assignments(log_settings.get('columns', {}))}\n"]
     text = TEMPLATE.substitute(
-        timezone=_value(timezone), logs=assignments(keys), tables="".join(tables), features=assignments(features or {})
+        timezone=_value(timezone),
+        logs=assignments(keys),
+        tables="".join([*tables, declarations]),
+        features=assignments(features or {}),
     )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / SETTINGS_FILE).write_text(text, encoding="utf-8")
@@ -41,6 +47,11 @@ def load_draft(folder: Path) -> Settings:
         return Settings.load(folder)
     except CoclickError as error:
         raise CoclickError(str(error).replace(str(folder.resolve() / SETTINGS_FILE), "the option")) from None
+
+
+def as_comments(sections: dict[str, dict[str, Any]]) -> str:
+    text = "".join(f"[{heading}]\n{assignments(keys)}" for heading, keys in sections.items())
+    return "".join(f"# {line}\n" for line in (UNUSED + text).split("\n")[:-1]) + "\n" if sections else ""
 
 
 def assignments(table: dict[str, Any], end: str = "\n") -> str:

@@ -38,15 +38,12 @@ TAGS = {"sale": 0.7, "bestseller": 0.5, "eco": 0.2, "gift idea": 0.0, "imported"
 # So that an order is within two days of its page.
 MAX_ORDER_DELAY = 2 * 86_400 - 120
 
-DECLARATIONS = """\
+FIELDS_AND_OUTCOME = """\
 [logs.page_views.request]
 categorical = ["device"]
 
 [logs.page_views.item]
 numeric = ["prerank_score"]
-
-[logs.items]
-tags = ["tags"]
 
 [outcomes.purchase]
 files = "orders"
@@ -70,7 +67,9 @@ class Shop:
     unusual_days: Mapping[int, tuple[float, float]] = field(default_factory=dict, repr=False)
     extras: bool = field(default=False, repr=False)  # also log device, prerank_score, the items' tags and orders
 
-    declarations: ClassVar[str] = DECLARATIONS  # of the extras, for coclick.toml
+    declarations: ClassVar[str] = (
+        FIELDS_AND_OUTCOME + '[logs.items]\ntags = ["tags"]\n'
+    )  # of the extras, for coclick.toml
 
     def write(self, logs: Path, last_day: date) -> None:
         """Write the logs of the days that end with `last_day`."""

@@ -13,14 +13,18 @@ from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.events import EventIngest
 from coclick.ingest.files import LogFile, find_files
 from coclick.ingest.quarantine import Quarantine
+from coclick.onboarding.column_types import recognise
 from coclick.onboarding.findings import Findings
 from coclick.settings import Settings
+from coclick.spec.catalog import BUILT_IN_COLUMNS
+from coclick.spec.features import identifier_of
 from coclick.spec.schemas import EVENT_LOGS
 from coclick.storage.lake import Lake
 from coclick.utils.progress import pluralize
 
 SHOWN_ROWS = 3
 FIRST_DAYS = 14
+SAMPLED_ATTRIBUTES = 1000
 
 
 def try_out(engine: Engine, settings: Settings, findings: Findings, cache_dir: Path) -> None:
@@ -61,15 +65,30 @@ def _earliest(files: list[LogFile]) -> list[LogFile]:
 def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings: Findings) -> None:
     snapshot = list(by_snapshot(files).values())[-1]
     attributes.stage(snapshot)
-    for column in attributes.columns():
-        is_numeric = attributes.is_numeric(column)
-        findings.logs[attributes.log].setdefault("numeric" if is_numeric else "categorical", []).append(column.name)
+    findings.logs[attributes.log] |= attribute_types(attributes)
     rows = attributes.engine.run(f"""
         FROM ({attributes.typed_query(snapshot[0])}) ORDER BY {attributes.key} LIMIT {SHOWN_ROWS}""")
     findings.rows[attributes.log] = [
         {attributes.key: row[attributes.key], **row["categories"], **row["numbers"]}
         for row in rows.to_arrow_table().to_pylist(maps_as_pydicts="strict")
     ]
+
+
+def attribute_types(attributes: AttributeIngest) -> dict[str, list[str]]:
+    """The staged snapshot's columns, by type."""
+    rows = f"FROM latest_rows ORDER BY hash(id) LIMIT {SAMPLED_ATTRIBUTES}"
+    entries = f"SELECT unnest(map_keys(cells)) AS name, unnest(map_values(cells)) AS value FROM ({rows})"
+    samples = dict(
+        attributes.engine.rows(f"SELECT name, list(value) FROM ({entries}) WHERE NOT is_missing(value) GROUP BY name")
+    )
+    types: dict[str, list[str]] = {}
+    for column in attributes.columns():
+        plain = "numeric" if attributes.is_numeric(column) else "categorical"
+        is_free = f"{attributes.log[:-1]}_{identifier_of(column.name)}" not in BUILT_IN_COLUMNS
+        types.setdefault((is_free and recognise(column.name, samples.get(column.name, []))) or plain, []).append(
+            column.name
+        )
+    return types
 
 
 def _first_real_day(counts: Counter[date]) -> date:

@@ -5,24 +5,27 @@ need not have it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from coclick.online import feast_encoding
 from coclick.settings import Settings
-from coclick.spec.feature_views import LIVE, VIEWS
+from coclick.spec.feature_views import LIVE, VIEWS, View, views_on
+from coclick.spec.features import KEY_SEPARATOR
 
-USER_VIEWS = [name for name, view in VIEWS.items() if view.table == "user_features"]
-USER_KEYS = VIEWS[USER_VIEWS[0]].keys
-GENERATION_KEYS = sorted({view.keys for view in VIEWS.values() if "generation" in view.keys})
+USER_VIEWS = views_on("user_features")
+USER_KEYS = VIEWS["user_profile"].keys
 POINTER_KEY = feast_encoding.key_prefix(VIEWS["release"].keys, *LIVE.values())
 
 # A click's page is from the same day or the day before.
 PAGE_TTL = timedelta(days=2)
+# Long enough for a new item to reach a release, even if a few runs fail.
+ITEM_TTL = timedelta(days=7)
 # Past this the oldest are dropped, so that a stopped pipeline cannot fill the store.
 MAX_LOG_BATCHES = 1_000_000
 
@@ -32,15 +35,23 @@ class Rows:
     """Encoded entities: their keys and, for each view, a column for each of its features."""
 
     keys: pa.Array
-    values: dict[str, list[pa.Array]]
+    values: dict[str, dict[str, pa.Array]]
     generation: str | None = None
 
     @classmethod
-    def encode(cls, batch: pa.RecordBatch, views: Sequence[str], generation: str) -> "Rows":
-        names = VIEWS[views[0]].keys
-        values = {view: [feast_encoding.encode_values(batch[name]) for name in VIEWS[view].features] for view in views}
-        keys = feast_encoding.encode_keys(feast_encoding.key_prefix(names, generation), batch[names[1]])
-        return cls(keys, values, generation)
+    def encode(cls, batch: pa.RecordBatch, views: Mapping[str, View], generation: str) -> "Rows":
+        """From the rows of a table that the views share."""
+        columns, first = dict(zip(batch.column_names, batch.columns, strict=True)), next(iter(views.values()))
+        if first.key_parts:
+            parts = pc.split_pattern(batch["key"], KEY_SEPARATOR, max_splits=len(first.key_parts) - 1)
+            columns = {name: pc.list_element(parts, slot) for slot, name in enumerate(first.key_parts)}
+            columns |= dict.fromkeys(first.features, batch["counter"])
+        values = {
+            name: {feature: feast_encoding.encode_values(columns[feature]) for feature in view.features}
+            for name, view in views.items()
+        }
+        prefix = feast_encoding.key_prefix(first.keys, generation)
+        return cls(feast_encoding.encode_keys(prefix, *map(columns.get, first.keys[1:])), values, generation)
 
     @classmethod
     def empty(cls, generation: str) -> "Rows":
@@ -66,8 +77,11 @@ class KeyValueStore(StorePart, ABC):
         """The `online_store` section of feature_store.yaml."""
 
     @abstractmethod
-    def read(self, user_key: bytes | None = None) -> tuple[dict[str, bytes], bytes | None]:
-        """A user's encoded features, if one is named, and the encoded manifest. The manifest is never read first."""
+    def read(self, user_key: bytes | None, views: Mapping[str, View]) -> tuple[dict[str, bytes], bytes | None]:
+        """A user's encoded features, if one is named, and the encoded manifest. The manifest is never read first.
+
+        `views` are the user's views, with the features that the key's generation has.
+        """
 
     @abstractmethod
     def write(self, batches: Iterable[Rows]) -> None:
@@ -82,7 +96,7 @@ class KeyValueStore(StorePart, ABC):
 
     @abstractmethod
     def delete_generation(self, generation: str) -> None:
-        """Its rows share a key prefix, since `generation` sorts first in a key."""
+        """From every view. A key has its names, the first of which is `generation`, and then its values."""
 
     @abstractmethod
     def delete_users(self, users: Sequence[str]) -> None:
@@ -100,7 +114,10 @@ class KeyValueStore(StorePart, ABC):
 
 
 class LiveClickStore(StorePart, ABC):
-    """Clicks and pages as servers send them, and the users whose clicks are dropped. Times are epoch microseconds."""
+    """Clicks, pages and new items as servers send them, and the users whose clicks are dropped.
+
+    Times are epoch microseconds.
+    """
 
     @abstractmethod
     def add(self, clicks: Sequence[tuple[str, int, bytes]], keep: int) -> None:
@@ -122,6 +139,13 @@ class LiveClickStore(StorePart, ABC):
 
     @abstractmethod
     def pages(self, request_ids: Sequence[str]) -> list[bytes | None]: ...
+
+    @abstractmethod
+    def add_items(self, attributes: dict[str, bytes]) -> None:
+        """By item id, for ITEM_TTL."""
+
+    @abstractmethod
+    def items(self, item_ids: Sequence[str]) -> dict[str, bytes]: ...
 
     @abstractmethod
     def add_forgotten(self, digests: dict[str, int]) -> None:
@@ -152,10 +176,10 @@ class OnlineStore:
 
     def pointer(self) -> bytes | None:
         """The live release's manifest, still encoded."""
-        return self.features.read()[1]
+        return self.features.read(None, {})[1]
 
-    def read_user(self, generation: str, user: str) -> tuple[dict[str, bytes], bytes | None]:
-        return self.features.read(feast_encoding.key_prefix(USER_KEYS, generation, user))
+    def read_user(self, generation: str, user: str, views: Mapping[str, View]) -> tuple[dict[str, bytes], bytes | None]:
+        return self.features.read(feast_encoding.key_prefix(USER_KEYS, generation, user), views)
 
     def delete_users(self, users: Sequence[str]) -> None:
         self.features.delete_users(users)

@@ -10,11 +10,13 @@ import pyarrow.parquet as pq
 from coclick.online import open_store
 from coclick.online.base import OnlineStore, Rows
 from coclick.settings import Settings
-from coclick.spec.feature_views import VIEWS
+from coclick.spec.feature_views import View
 from coclick.utils.network import is_loopback_url
 from coclick.utils.prefetch import prefetch
 
 BATCH_ROWS = 4096
+# A row with a counter by user can be a hundred times as large as one without.
+LARGE_ROWS_PER_BATCH = 1024
 ROW_GROUPS_PER_TASK = 4
 
 
@@ -24,7 +26,7 @@ class Part(NamedTuple):
 
 
 def write_files(
-    store: OnlineStore, files: Sequence[Path], views: list[str], generation: str, advance: Callable[[float], None]
+    store: OnlineStore, files: Sequence[Path], views: dict[str, View], generation: str, advance: Callable[[float], None]
 ) -> None:
     """Write views that share the table in `files`, in one pass over it."""
     if not executors_reach_store(store.settings):
@@ -48,16 +50,23 @@ def executors_reach_store(settings: Settings) -> bool:
     return settings.spark.is_on_this_machine or not is_loopback_url(settings.online_store.get_secret_value())
 
 
-def _write_part(settings: Settings, views: list[str], generation: str, part: Part) -> float:
+def _write_part(settings: Settings, views: dict[str, View], generation: str, part: Part) -> float:
     written: list[float] = []
     open_store(settings).features.write(prefetch(_encode([part], views, generation, written.append)))
     return sum(written)
 
 
-def _encode(parts: list[Part], views: list[str], generation: str, advance: Callable[[float], None]) -> Iterator[Rows]:
-    columns = [VIEWS[views[0]].keys[1], *(feature for view in views for feature in VIEWS[view].features)]
+def _encode(
+    parts: list[Part], views: dict[str, View], generation: str, advance: Callable[[float], None]
+) -> Iterator[Rows]:
+    first, features = (
+        next(iter(views.values())),
+        {n: kind for view in views.values() for n, kind in view.features.items()},
+    )
+    columns = ["key", "counter"] if first.key_parts else [first.keys[1], *features]
+    batch_rows = LARGE_ROWS_PER_BATCH if any(kind.endswith("[])") for kind in features.values()) else BATCH_ROWS
     for path, row_groups in parts:
         with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            for batch in file.iter_batches(BATCH_ROWS, row_groups, columns, use_threads=False):
+            for batch in file.iter_batches(batch_rows, row_groups, columns, use_threads=False):
                 yield Rows.encode(batch, views, generation)
                 advance(len(batch))

@@ -1,6 +1,7 @@
 """Feast's keys and protobuf values as bytes, encoded an Arrow column at a time. Tests compare them with Feast's."""
 
 import struct
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,13 @@ def entity_id_of(key: bytes, names: bytes) -> str:
     return key[len(names) + generation_size + 16 :].decode(errors="replace")
 
 
-def encode_keys(prefix: bytes, ids: pa.Array) -> pa.Array:
-    """The keys that end with each of the ids."""
-    sizes = _fixed_width(pc.binary_length(ids).to_numpy().astype("<u4"))
-    return concat_bytes(prefix + struct.pack("<I", KEY_STRING), sizes, ids.cast(pa.binary()))
+def encode_keys(prefix: bytes, *columns: pa.Array) -> pa.Array:
+    """The keys that end with each row's values."""
+    parts: list[pa.Array | bytes] = [prefix]
+    for texts in columns:
+        sizes = _fixed_width(pc.binary_length(texts).to_numpy().astype("<u4"))
+        parts += [struct.pack("<I", KEY_STRING), sizes, texts.cast(pa.binary())]
+    return concat_bytes(*parts)
 
 
 def encode_values(column: pa.Array) -> pa.Array:
@@ -56,6 +60,12 @@ def encode_values(column: pa.Array) -> pa.Array:
 def decode(value: bytes) -> Any:
     """A serialised feast.types.Value as plain Python."""
     return _to_python(feast_value.value_message().FromString(value))
+
+
+def decode_entries(value: bytes, keys: Iterable[str]) -> dict[str, list[float]]:
+    """Of a serialised map of number lists, only these keys. Converting a whole map would take longer than a ranking."""
+    entries = feast_value.value_message().FromString(value).map_val.val
+    return {key: entries[key].double_list_val.val[:] for key in keys if key in entries}
 
 
 def _to_python(value: Any) -> Any:

@@ -47,9 +47,9 @@ class RedisClient:
         pairs = [f"{name}={json.dumps(value).translate(escapes)}" for name, value in options.items()]
         return {"type": "redis", "connection_string": ",".join([self._address, *pairs])}
 
-    def scan(self, prefix: bytes) -> Iterator[list[bytes]]:
-        """The keys with a prefix, in batches small enough not to delay lookups."""
-        pattern, cursor = re.sub(rb"[*?\[\]\\]", rb"\\\g<0>", prefix) + b"*", b""
+    def scan(self, *parts: bytes) -> Iterator[list[bytes]]:
+        """The keys that start with the first part and have the others in order, in batches that delay no lookup."""
+        pattern, cursor = b"".join(re.sub(rb"[*?\[\]\\]", rb"\\\g<0>", part) + b"*" for part in parts), b""
         while cursor != b"0":
             ((cursor, keys),) = self.call(("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000))
             if keys:

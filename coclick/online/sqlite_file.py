@@ -63,7 +63,7 @@ class SqliteFile(StorePart):
         if not self.path.exists():
             return set()
         with self.open() as connection:
-            return {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+            return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
     def checkpoint(self) -> None:
         """Move the write-ahead log into the file, which frees the log's space and makes the file safe to copy."""

@@ -4,8 +4,9 @@ import time
 from pathlib import Path
 
 from coclick.errors import Unavailable
-from coclick.release.manifest import Release, items_file, model_folder
+from coclick.release.manifest import Release, counters_file, items_file, model_folder
 from coclick.settings import Settings
+from coclick.spec.feature_views import shared_counters
 from coclick.training.model_card import MODEL_FILES
 from coclick.utils.checksums import Checksum, is_readable
 from coclick.utils.object_storage import Mirror
@@ -19,14 +20,20 @@ class ArtifactStore(Mirror):
         super().__init__(settings.releases_path, settings.storage.releases)
         self.settings = settings
 
+    def feature_files(self, release: Release) -> list[Path]:
+        counters = [counters_file(self.settings, release.generation)] if shared_counters(release.features) else []
+        return [items_file(self.settings, release.generation), *counters]
+
+    def model_folders(self, release: Release) -> list[Path]:
+        return [model_folder(self.settings, model.id) for model in release.models.values()]
+
     def parts(self, release: Release) -> list[Path]:
-        models = [model_folder(self.settings, model.id) for model in release.models.values()]
-        return [items_file(self.settings, release.generation), *models]
+        return self.feature_files(release) + self.model_folders(release)
 
     def served_files(self, release: Release, part: Path | None = None) -> list[Path]:
         """The files that a server reads, of the entire release or of one part."""
-        items, *models = self.parts(release)
-        paths = [items, *(folder / name for folder in models for name in MODEL_FILES)]
+        models = [folder / name for folder in self.model_folders(release) for name in MODEL_FILES]
+        paths = self.feature_files(release) + models
         return [path for path in paths if part in (None, path, path.parent)]
 
     def checksums(self, release: Release) -> dict[str, Checksum]:

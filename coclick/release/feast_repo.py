@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 import yaml
 
+from coclick.feature_repo.declared import DECLARED_FILE, Declared
 from coclick.model_inputs import ONLINE_MODELS
 from coclick.online.base import OnlineStore
 from coclick.settings import Settings
@@ -36,13 +37,14 @@ def feast_config(store: OnlineStore) -> dict[str, Any]:
     return config
 
 
-def write_repository(store: OnlineStore) -> None:
+def write_repository(store: OnlineStore, declared: Declared) -> None:
     """Write each file that is missing or out of date."""
     config, folder = feast_config(store), repository(store.settings)
     contents = {
         "feature_store.yaml": yaml.safe_dump(config, sort_keys=False).encode(),
         "online.yaml": yaml.safe_dump(config | STOCK_CONFIG, sort_keys=False).encode(),
         "repo.py": (PACKAGED_REPO / "repo.py").read_bytes(),
+        DECLARED_FILE: declared.model_dump_json(indent=2).encode(),
     }
     database = sa.make_url(store.settings.database_url())
     for name, content in contents.items():
@@ -53,7 +55,8 @@ def write_repository(store: OnlineStore) -> None:
 
 def registry_version(store: OnlineStore) -> str:
     """Changes when the registry or the definitions do. It avoids Feast, which takes seconds to import."""
-    settings, definitions = store.settings, (repr(VIEWS), ONLINE_MODELS)
+    settings = store.settings
+    definitions = repr(VIEWS), ONLINE_MODELS, Declared.read(repository(settings)).model_dump_json()
     if not settings.database:
         path = repository(settings) / REGISTRY
         return digest(definitions, path.is_file() and Checksum.of(path).digest)

@@ -6,23 +6,24 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from coclick.spec.feature_views import VIEWS
+from coclick.spec.feature_views import views_of
+from coclick.spec.features import Feature
 from coclick.utils.files import atomic_write
 
-COLUMNS = ["item_id", "neighbors", *VIEWS["item_profile"].features]
 BATCH_ROWS = 32_768
 
 
-def write_items(sources: Sequence[Path], path: Path) -> None:
-    schema = pa.schema(map(pq.read_schema(sources[0]).field, COLUMNS))
+def write_items(sources: Sequence[Path], path: Path, features: Sequence[Feature]) -> None:
+    columns = ["item_id", "neighbors", *views_of(features)["item_profile"].features]
+    schema = pa.schema(map(pq.read_schema(sources[0]).field, columns))
     with atomic_write(path) as draft, pa.ipc.new_file(draft, schema) as writer:
         for source in sources:
             with pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
-                for batch in file.iter_batches(BATCH_ROWS, columns=COLUMNS, use_threads=False):
+                for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
                     writer.write_batch(batch)
 
 
 def read_items(path: Path) -> pa.Table:
     """Not memory-mapped, since truncating a mapped file would kill the process."""
     with pa.OSFile(str(path)) as file:
-        return pa.ipc.open_file(file).read_all().select(COLUMNS)
+        return pa.ipc.open_file(file).read_all()

@@ -15,6 +15,7 @@ from coclick.release.migration import migrate_releases
 from coclick.release.ownership import require_known, require_owner
 from coclick.release.state import ADOPTED, ReleaseState
 from coclick.settings import Settings
+from coclick.spec.feature_views import shared_counters, views_of
 from coclick.storage.forgotten import Forgotten
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
@@ -58,7 +59,7 @@ class ReleaseManager:
         self.sync_forgotten()
         if not (last := (state := self.state()).last):
             return None
-        is_intact = all([repair.repair_registry(self), repair.repair_item_files(self, state), state.is_stored(last)])
+        is_intact = all([repair.repair_registry(self), repair.repair_feature_files(self, state), state.is_stored(last)])
         models = repair.intact_models(self, last)
         if not is_intact:
             if upcoming_day and needs_publishing(self.lake, last, upcoming_day):
@@ -67,7 +68,10 @@ class ReleaseManager:
             return self._publish(self._day_to_restore(last), state)
         settings = last.settings
         if not last.restores and state.generations[last.generation].inputs == features_version(self.lake, last.day):
-            settings = ReleaseSettings.of(self.settings)
+            settings = self._settings_for(last.day)
+            # The generation's rows and files stay as they were written, whatever has been declared since.
+            if views_of(settings.features) != views_of(last.features):
+                settings = settings.model_copy(update={"features": last.features})
         if state.live and models == last.models and settings == last.settings and last.files:
             self.artifacts.put(last)  # the settings may name object storage for the first time
             return last
@@ -193,9 +197,14 @@ class ReleaseManager:
             generation=generation.id,
             models=repair.intact_models(self, last) if last else {},
             previous=last.generation if last and state.is_stored(last) else None,
-            settings=ReleaseSettings.of(self.settings),
+            settings=self._settings_for(generation.day),
             restores=None,
         )
+
+    def _settings_for(self, day: date) -> ReleaseSettings:
+        catalog = self.lake.catalog
+        features = generations.built_features(self.lake, day, catalog.features)
+        return ReleaseSettings.of(self.settings, features, catalog.outcomes)
 
     def _publish(self, day: date, state: ReleaseState) -> Release:
         stage = StageTimer("publish")
@@ -204,11 +213,13 @@ class ReleaseManager:
         generation = generations.write_generation(self.lake, self.store, day)
         release = self.release_generation(generation, state)
         self.remove_unneeded()
+        repair.repair_registry(self)  # the removed generations may have been the last to need a view
         # Live clicks are kept while their logs may still arrive late, or a rollback may need them.
         oldest = min(day, state.last.day if state.last else day) - timedelta(days=self.settings.logs.late_days)
         self.store.clicks.expire(before=int(self.settings.end_of(oldest).timestamp()) * 10**6)
         items = self.lake.partitions["item_features"][day].rows
-        users = (generation.rows or 0) - items
+        keys = sum(self.lake.partitions[each.counter_table][day].rows for each in shared_counters(release.features))
+        users = (generation.rows or 0) - items - keys
         stage.done(f"{pluralize(items, 'item')} and {pluralize(users, 'user')} are live as release {release.id}")
         return release
 

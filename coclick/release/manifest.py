@@ -1,5 +1,6 @@
 """A release's manifest, and the pointer in the online store that says which one is live."""
 
+from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Self
@@ -38,9 +39,16 @@ class ReleaseSettings(BaseModel, frozen=True):
     objective: dict[str, float] = {}
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        features = settings.features.model_dump(include=set(cls.model_fields))
-        return cls(timezone=settings.timezone, max_user_clicks=settings.logs.max_user_clicks, **features)
+    def of(cls, settings: Settings, features: Sequence[Feature] = (), outcomes: Sequence[OutcomeSpec] = ()) -> Self:
+        """`features` and `outcomes` come from the catalog, which a serving host cannot import."""
+        return cls(
+            timezone=settings.timezone,
+            max_user_clicks=settings.logs.max_user_clicks,
+            features=list(features),
+            outcomes=list(outcomes),
+            objective=settings.serving.objective,
+            **settings.features.model_dump(include=set(cls.model_fields)),
+        )
 
 
 class Release(BaseModel, frozen=True):
@@ -64,6 +72,10 @@ class Release(BaseModel, frozen=True):
     restores: str | None = None
     # The releases that have been rolled back, and the digests of their features, which are not published again.
     withdrawn: dict[str, str] = {}
+
+    @property
+    def features(self) -> list[Feature]:
+        return self.settings.features if self.settings else []
 
     @property
     def ranked_models(self) -> list[str]:
@@ -93,7 +105,8 @@ def live_release(settings: Settings) -> Release | None:
 
 def move_pointer(store: OnlineStore, release: Release, rows: int) -> None:
     """Make the release live, provided that the store still has this many rows of its generation."""
-    values = [encode_values(pa.array([text])) for text in (release.generation, release.model_dump_json())]
+    texts = {"generation": release.generation, "manifest": release.model_dump_json()}
+    values = {name: encode_values(pa.array([text])) for name, text in texts.items()}
     if not store.features.write_pointer(Rows(pa.array([POINTER_KEY]), {"release": values}), release.generation, rows):
         raise Unavailable(
             f"The online store {store.name} lost rows of {release.generation}, so it was not made live. "
@@ -104,6 +117,11 @@ def move_pointer(store: OnlineStore, release: Release, rows: int) -> None:
 def items_file(settings: Settings, generation: str) -> Path:
     """A generation's item features as one Arrow file, which servers hold in memory."""
     return settings.releases_path / "generations" / f"{generation}.arrow"
+
+
+def counters_file(settings: Settings, generation: str) -> Path:
+    """Likewise its counters that are not by user, if it has any."""
+    return settings.releases_path / "generations" / f"{generation}.counters.arrow"
 
 
 def model_folder(settings: Settings, model_id: str) -> Path:

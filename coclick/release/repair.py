@@ -2,11 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from coclick.feature_repo.declared import Declared
 from coclick.release import feast_repo
-from coclick.release.generations import open_publisher, remove_generation
-from coclick.release.item_file import write_items
-from coclick.release.manifest import LiveModel, Release, items_file, model_folder
+from coclick.release.generations import built_features, open_publisher, remove_generation, write_feature_file
+from coclick.release.manifest import LiveModel, Release, model_folder
 from coclick.release.state import ReleaseState
+from coclick.spec.feature_views import shared_counters, views_of
+from coclick.storage.lake import Lake
 from coclick.storage.records import Fact, TrainingRun
 from coclick.utils.progress import log
 
@@ -17,26 +19,34 @@ if TYPE_CHECKING:
 def repair_registry(manager: "ReleaseManager") -> bool:
     """Restore Feast's repository. False if a view had been removed, since Feast deletes its rows."""
     store, name = manager.store, "feast_registry"
-    feast_repo.write_repository(store)
+    state = manager.state()
+    stored = [
+        release for release in [*state.history, state.last] if release and release.generation in state.generations
+    ]
+    retained = [feature for release in stored for feature in release.features]
+    feast_repo.write_repository(store, Declared.of(manager.lake.catalog.features, retained))
     if manager.ledger.all(Fact, Fact.name == name, Fact.value == feast_repo.registry_version(store)):
         return True
     store.features.prepare()
-    had_every_view = open_publisher(store).register()
+    had_every_view = open_publisher(store).register(required=views_of(state.last.features if state.last else []))
     manager.ledger.save(Fact(name=name, value=feast_repo.registry_version(store)))
     return had_every_view
 
 
-def repair_item_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
-    """Whether the last release has its item file. An earlier generation whose file cannot be rebuilt is removed."""
+def repair_feature_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
+    """Whether the last release has its items and counters. An earlier one whose files cannot be rebuilt is removed."""
     artifacts, lake, last = manager.artifacts, manager.lake, state.last
     assert last
     releases = {past.generation: past for past in [*state.history, last] if past.generation in state.generations}
     lost = set()
     for generation, release in releases.items():
-        if artifacts.damaged(release, path := items_file(manager.settings, generation)):
-            items = lake.select("item_features", [release.day])
-            if items and release.files and not lake.damaged & {("item_features", release.day)}:
-                write_items(lake.paths(items), path)
+        for path in artifacts.feature_files(release):
+            if not artifacts.damaged(release, path):
+                continue
+            if release.files and _has_tables_of(lake, release):
+                write_feature_file(
+                    lake, path, generation, lake.partitions["item_features"][release.day], release.features
+                )
             if artifacts.damaged(release, path):
                 lost.add(generation)
             else:
@@ -46,6 +56,12 @@ def repair_item_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
     for generation in lost - {last.generation, *last.kept}:
         remove_generation(lake, manager.store, state.generations[generation])
     return last.generation in releases.keys() - lost
+
+
+def _has_tables_of(lake: Lake, release: Release) -> bool:
+    tables = ["item_features", *(counter.counter_table for counter in shared_counters(release.features))]
+    is_intact = all(lake.select(table, [release.day]) and (table, release.day) not in lake.damaged for table in tables)
+    return is_intact and built_features(lake, release.day, release.features) == release.features
 
 
 def intact_models(manager: "ReleaseManager", release: Release) -> dict[str, LiveModel]:

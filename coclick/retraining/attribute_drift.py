@@ -54,7 +54,7 @@ def changes(before: Profile, after: Profile) -> list[Change]:
     detected, unmatched = [], sorted(after.keys() - kept)
     for name in sorted(before):
         if name not in kept:
-            distances = {other: _distance(before[name], after[other]) for other in unmatched}
+            distances = {other: distance(before[name], after[other]) for other in unmatched}
             if distances and distances[nearest := min(distances, key=distances.__getitem__)] < SIMILAR:
                 unmatched.remove(nearest)
                 detected.append(Change(name, "renamed", nearest))
@@ -67,15 +67,15 @@ def changes(before: Profile, after: Profile) -> list[Change]:
 
 def _numeric_change(name: str, before: list[float], after: list[float]) -> Change | None:
     # A constant, such as the export time, carries no signal.
-    if before[0] == before[-1] or _distance(before, after) <= DRIFTED:
+    if before[0] == before[-1] or distance(before, after) <= DRIFTED:
         return None
     factor = float(np.abs(after).sum() / np.abs(before).sum())
-    if _distance([factor * value for value in before], after) < SIMILAR:
+    if distance([factor * value for value in before], after) < SIMILAR:
         return Change(name, "rescaled", factor=factor)
     return Change(name, "drifted")
 
 
-def _distance(one: Any, other: Any) -> float:
+def distance(one: Any, other: Any) -> float:
     """Kolmogorov-Smirnov distance for numbers, with a 1% tolerance. For categories, one minus the overlap."""
     if type(one) is not type(other):
         return 1

@@ -10,8 +10,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from coclick.errors import CoclickError
+from coclick.monitoring.alerts import alert
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manifest import Release, live_release, model_folder
+from coclick.retraining.field_leaks import accepted_fields, find_leaks, is_about
 from coclick.retraining.lineage import Lineage
 from coclick.retraining.sample_export import export_samples
 from coclick.settings import Settings
@@ -52,7 +54,9 @@ def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun,
     for last in earlier[-1:]:
         # A full retrain also counts as that day's regular run.
         is_same = last.inputs == inputs and (not full or last.fresh_because == FULL_RETRAIN_REASON)
-        if is_same and not Lineage.model_validate(last.lineage).what_changed(lake, day):
+        # A run that a field held is tried again once the field is accepted.
+        is_released = any(is_about(field, reason) for field in accepted_fields(lake) for reason in last.reasons)
+        if is_same and not is_released and not Lineage.model_validate(last.lineage).what_changed(lake, day):
             return last, True
     run_id = f"{name}.{day}.{digest(inputs, len(earlier))[:8]}{'.full' if full else ''}"
     return TrainingRun(id=run_id, model=name, day=day, inputs=inputs, state="trained"), False
@@ -76,9 +80,15 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
                 raise CannotSplit("there are no page views, and a model needs unclicked impressions as negatives")
             _export_unless_resumed(lake, days, run, parent, list(live.values()))
         except CannotSplit as reason:
-            run.state, run.reasons = "skipped", [str(reason)]
+            run.reasons = [str(reason)]
+        else:
+            run.reasons = find_leaks(lake, SampleFolder.open(samples))
+            if run.reasons and name == settings.training.models[0]:  # one alert, however many models are held
+                alert(settings, f"Training is held, and the live models are unchanged: {'; '.join(run.reasons)}.")
+        if run.reasons:
+            run.state = "skipped"
             shutil.rmtree(samples, ignore_errors=True)
-            stage.done(f"skipped: {reason}")
+            stage.done(f"skipped: {'; '.join(run.reasons)}")
         else:
             card = _fit(settings, samples, model_folder(settings, run.id))
             epochs = pluralize(len(card.validation_losses) - 1, "epoch")
@@ -148,8 +158,9 @@ def _export_unless_resumed(
             run.lineage = lineage.model_dump(mode="json")
             return
     shutil.rmtree(model_folder(lake.settings, run.id), ignore_errors=True)
-    seen = max((ModelCard.load(folder).seen_until for folder in live_models), default=UNIX_EPOCH)
-    export_samples(lake, days, samples, run.model, parent, seen)
+    cards = [ModelCard.load(folder) for folder in live_models]
+    seen = max((card.seen_until for card in cards), default=UNIX_EPOCH)
+    export_samples(lake, days, samples, run.model, parent, seen, compared=cards)
     write_file(samples / LINEAGE, json.dumps(run.lineage).encode())
 
 

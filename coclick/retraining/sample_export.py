@@ -2,23 +2,43 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from random import Random
 
 from coclick.retraining import attribute_drift
-from coclick.spec.features import TIME_FEATURES
+from coclick.retraining.outcome_export import closed_periods, write_positives
+from coclick.spec.features import TIME_FEATURES, OutcomeSpec
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
 from coclick.storage.snapshots import visible_snapshot
 from coclick.training.data import base_rates
-from coclick.training.data.samples import REPLAYED_ROWS, Manifest, Period, SampleDay, SampleFolder, chunks
-from coclick.training.data.splitting import split_pages
+from coclick.training.data.outcome_labels import outcome_watermark
+from coclick.training.data.samples import (
+    REPLAYED_ROWS,
+    Manifest,
+    OutcomeSplit,
+    Period,
+    SampleDay,
+    SampleFolder,
+    Split,
+    chunks,
+    within,
+)
+from coclick.training.data.splitting import MAX_SPAN, split_outcome, split_pages
 from coclick.training.model_card import ModelCard
 from coclick.utils.times import UNIX_EPOCH
 
 DAYS_FOR_BASE_RATES = 7
 REPLAY_EVERY_DAYS = 3
+MIN_CLOSED_DAYS = 7
+
+
+def training_days(lake: Lake) -> int:
+    """`training.days`, or more if an outcome's window would leave too few of them with labels."""
+    windows = [outcome.window_days + MIN_CLOSED_DAYS for outcome in lake.catalog.outcomes if outcome.window_days]
+    return max([lake.settings.training.days, *windows])
 
 
 def export_samples(
@@ -29,13 +49,15 @@ def export_samples(
     parent: Path | None = None,
     seen: datetime = UNIX_EPOCH,
     share: float | None = None,
+    compared: Sequence[ModelCard] = (),
 ) -> SampleFolder:
     """Hard-link the days' files into `root`, which takes no space and keeps them if the lake replaces them.
 
     Training data starts where the parent's ended. The holdout starts after `seen`, the latest any compared model saw.
+    An outcome's holdout starts after the labels that the `compared` models have learned.
     """
     settings = lake.settings
-    days = days[-settings.training.days :]
+    days = days[-training_days(lake) :]
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir(parents=True)
 
@@ -60,12 +82,17 @@ def export_samples(
     is_due = card is not None and (card.kept_epoch > 1 or (days[-1] - card.fresh_on).days % REPLAY_EVERY_DAYS == 1)
     replays = is_due and settings.training.epochs > 1
     replayed = _draw_days(root, linked[: -len(unseen)], REPLAYED_ROWS * replays)
-    needed = [day for day in linked if day in unseen or day in replayed]
+    outcome_splits = {
+        outcome.name: _export_outcome(lake, root, linked, outcome, split, card, compared, replayed)
+        for outcome in lake.catalog.outcomes
+    }
+    labelled = [period for each in outcome_splits.values() for period in (*each.learned, *each.level, *each.holdout)]
+    needed = [day for day in linked if day in unseen or day in replayed or _overlaps(lake, day, labelled)]
 
     counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
     before_holdout = chunks(root, counted, Period(start=UNIX_EPOCH, end=split.holdout.start))
     rates = base_rates.BaseRates.fit((chunk.day.day, chunk.read(base_rates.COLUMNS)) for chunk in before_holdout)
-    for name in (name for day in linked if day not in needed for name in day.samples + day.items):
+    for name in (name for day in linked if day not in needed for name in day.files):
         (root / name).unlink()
     _restate_attributes(lake, root, needed)
     if parent:
@@ -81,6 +108,7 @@ def export_samples(
         features=settings.features,
         inputs=[*TIME_FEATURES, *lake.catalog.features],
         outcomes=lake.catalog.outcomes,
+        outcome_splits=outcome_splits,
         timezone=settings.timezone,
         # The launcher command may contain a host or a secret, and the manifest is copied into the model.
         training=settings.training.model_copy(update={"launcher": []}),
@@ -88,6 +116,33 @@ def export_samples(
     folder = SampleFolder(root, manifest)
     folder.save()
     return folder
+
+
+def _export_outcome(
+    lake: Lake,
+    root: Path,
+    days: list[SampleDay],
+    outcome: OutcomeSpec,
+    split: Split,
+    parent: ModelCard | None,
+    compared: Sequence[ModelCard],
+    replayed: list[SampleDay],
+) -> OutcomeSplit:
+    """Split the outcome's pages, and add its positives to the days that the run may read."""
+    start = outcome_watermark(parent, outcome) if parent else UNIX_EPOCH
+    seen = max([start, *(outcome_watermark(card, outcome) for card in compared)])
+    closed = closed_periods(lake, outcome, [day.day for day in days], split.holdout.end)
+    # The holdout reaches back one span, and the level's pages another.
+    earliest = min([start, *(period.end - MAX_SPAN for period in closed)]) - MAX_SPAN
+    for day in days:
+        if _overlaps(lake, day, closed if day in replayed else within(closed, earliest)):
+            day.positives[outcome.name] = f"{outcome.table}.{day.day}.parquet"
+            write_positives(lake, outcome, day.day, root / day.positives[outcome.name])
+    return split_outcome(root, days, outcome.name, closed, split.learned.end, seen=seen, start=start)
+
+
+def _overlaps(lake: Lake, day: SampleDay, periods: list[Period]) -> bool:
+    return bool(within(periods, lake.settings.start_of(day.day), lake.settings.end_of(day.day)))
 
 
 def _draw_days(root: Path, days: list[SampleDay], rows: int) -> list[SampleDay]:

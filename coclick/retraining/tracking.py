@@ -37,5 +37,8 @@ def _log(run: TrainingRun, model: Path) -> None:
         for role in ("new", "live", "baseline"):
             measured = run.metrics.get("slices", {}).get("all", {}).get(role, {})
             mlflow.log_metrics({f"{role}.{name}": score["value"] for name, score in measured.items() if score})
+        for outcome, results in run.metrics.get("outcomes", {}).items():
+            measured = results.get("new", {})
+            mlflow.log_metrics({f"{outcome}.{name}": score["value"] for name, score in measured.items() if score})
         mlflow.log_dict(run.metrics, "gate.json")
         mlflow.log_artifacts(str(model), "model")

@@ -1,13 +1,14 @@
 """The client that ranking servers use."""
 
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime, timedelta
-from itertools import islice
+from datetime import UTC, datetime
+from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import mmh3
+import numpy as np
 from pydantic import ValidationError
 
 from coclick.errors import BadRequest, Unavailable
@@ -15,18 +16,22 @@ from coclick.model_inputs import ITEM_CTR
 from coclick.online import open_store
 from coclick.release.manifest import ReleaseSettings, parse_pointer
 from coclick.serving.events import MAX_EVENTS, MAX_ITEMS, Event, Events, first_error, require_plausible
+from coclick.serving.fields import Fields
 from coclick.serving.live_clicks import store_events, with_live_clicks
 from coclick.serving.loaded_release import LoadedRelease
+from coclick.serving.new_items import NewItems, store_items
 from coclick.serving.release_watcher import ReleaseWatcher
 from coclick.serving.request_log import RequestLogger, fingerprints
 from coclick.serving.responses import Explanation, Lookup, Ranking, ReleaseInfo
 from coclick.settings import Settings
 from coclick.settings.serving import AbTest
+from coclick.spec.features import CLICK
 from coclick.utils.times import epoch_microseconds
 
 Id = str | int
 
 MAX_EXPLAINED = 100
+DAY_SECONDS = 86_400
 
 
 class Client:
@@ -49,12 +54,21 @@ class Client:
         query: str | None = None,
         request: Mapping[str, Any] | None = None,
     ) -> Lookup:
-        """A request's features, all from one release. `user` is None for a visitor with no id."""
-        item_ids = _ids(items, "items")
-        loaded, row = self._read(user, at)
-        lookup = loaded.lookup(row, item_ids)
+        """A request's features, all from one release. `user` is None for a visitor with no id.
+
+        `query` and `request` matter only to the counters that have them in their keys.
+        """
+        item_ids, fields = _ids(items, "items"), Fields.of(request, None, 0)
+        _require_text(query)
+        loaded, row, new_items = self._read(user, at, item_ids)
+        keys = (
+            _request_keys(loaded, query, fields, at or _request_time(loaded, row)[0])
+            if loaded.counters.features
+            else {}
+        )
+        lookup = loaded.lookup(row, item_ids, keys, new_items)
         if self._request_log.should_sample():
-            self._log_lookup(loaded, lookup, at)
+            self._log_lookup(loaded, lookup, at, keys)
         return lookup
 
     def rank(
@@ -70,44 +84,65 @@ class Client:
         request: Mapping[str, Any] | None = None,
         item_fields: Mapping[str, Iterable[Any]] | None = None,
     ) -> Ranking:
-        """A click probability for each item, in the order given.
+        """A score for each item, in the order given: its click probability, or the objective where one is set.
 
         `candidates` defaults to the items. `at` is the time of the request, for replaying one. `request_id` is the
-        page's id in the logs, for an A/B test's report.
+        page's id in the logs, for an A/B test's report. `request` has one value for each of the page's fields, and
+        `item_fields` a list with one for each item.
         """
         item_ids = _ids(items, "items", MAX_EXPLAINED if explain else MAX_ITEMS)
         candidate_ids = item_ids if candidates is None else _ids(candidates, "candidates")
         request_id = None if request_id is None else _ids([request_id], "request_id")[0]
-        if query is not None and not isinstance(query, str):
-            raise BadRequest(f"query must be text, not {type(query).__name__}.")
+        fields = Fields.of(request, item_fields, len(item_ids))
+        _require_text(query)
         try:
-            (loaded, row), is_anonymous = self._read(user, at), False
+            (loaded, row, new_items), is_anonymous = self._read(user, at, chain(item_ids, candidate_ids)), False
         except Unavailable:
             if not (fallback := self._fallback()):
                 raise
-            loaded, row, is_anonymous = fallback, _user_row("", {}), True
+            loaded, row, new_items, is_anonymous = fallback, _user_row("", {}), NewItems(), True
         test = self.settings.serving.ab if row["user_id"] and not model else None
         if test and not all(map(loaded.release.has_model, (test.control, test.treatment))):
             test = None
         preferred = arm_of(test, row["user_id"]) if test else self.settings.serving.model
         model, is_substitute = loaded.choose_model(model, preferred)
 
+        time, history_times = (at, row["history_times"]) if at else _request_time(loaded, row)
+        keys = _request_keys(loaded, query, fields, time) if loaded.counters.features else {}
         if model == ITEM_CTR:
-            ranking = Ranking(loaded.info(), model, None, item_ids, loaded.item_ctrs(item_ids))
-            ranking.explanations = [Explanation([], [], [], []) for _ in item_ids] if explain else None
+            position, read, probabilities = None, [], {CLICK: loaded.items.ctrs(item_ids)}
+            explanations = [Explanation([], [], [], []) for _ in item_ids] if explain else None
         else:
             ranker = loaded.ranker(model)
-            sample = ranker.request(row, item_ids, query, candidate_ids, at or _request_time(loaded, row))
-            ranking = Ranking(loaded.info(), model, ranker.position, item_ids, ranker.score(sample))
-            ranking.explanations = ranker.explain(sample) if explain else None
-        ranking.degraded = is_anonymous or is_substitute
+            position, read = ranker.position, ranker.fields
+            inputs = row | loaded.counters.read(row, keys, item_ids, new_items) | {"history_times": history_times}
+            sample = ranker.request(inputs, item_ids, query, candidate_ids, time, fields.read(read), new_items)
+            probabilities, explanations = ranker.score(sample), ranker.explain(sample) if explain else None
+        objective = loaded.release_settings.objective
+        lacks_head = not objective.keys() <= probabilities.keys()
+        ranking = Ranking(
+            release=loaded.info(),
+            model=model,
+            position=position,
+            items=item_ids,
+            scores=_weighted_sums(probabilities, objective)
+            if objective and not lacks_head
+            else probabilities[CLICK][:],
+            explanations=explanations,
+            degraded=is_anonymous or is_substitute or lacks_head,
+            probabilities=probabilities,
+            missing_fields=fields.missing(read),
+            ignored_fields=fields.ignored(read),
+            unknown_items=[item for item in loaded.items.unknown(item_ids) if item not in new_items],
+        )
         if test and not is_substitute:
             ranking.ab_test = test.name
             arm = "treatment" if ranking.model == test.treatment else "control"
-            fields = {"test": test.name, "arm": arm, "model": ranking.model, "request_id": request_id}
-            self._log("answers", ranking.release, row["user_id"], at, **fields)
+            entry = {"test": test.name, "arm": arm, "model": ranking.model, "request_id": request_id}
+            self._log("answers", ranking.release, row["user_id"], at, **entry)
         if not is_anonymous and self._request_log.should_sample():
-            self._log_lookup(loaded, loaded.lookup(row, item_ids), at)
+            sent = [feature.column for feature in loaded.release.features if feature.column in fields.values]
+            self._log_lookup(loaded, loaded.lookup(row, item_ids, keys, new_items), at, keys, sent)
         return ranking
 
     def click(self, user: Id, item: Id, page: Iterable[Id] | None = None, **fields: Any) -> None:
@@ -116,12 +151,15 @@ class Client:
         self.send([{"user_id": _ids([user], "user")[0], "item_id": _ids([item], "item")[0], "page": page, **fields}])
 
     def send(self, events: Iterable[Mapping[str, Any] | Event]) -> None:
-        """Send live clicks and page views, as /v1/events takes them. If one is invalid, none is stored."""
+        """Send live clicks, page views and new items, as /v1/events takes them. If one is invalid, none is stored."""
         try:
             validated = Events.model_validate({"events": list(islice(events, MAX_EVENTS + 1))})
         except ValidationError as error:
             raise BadRequest(first_error(error.errors())) from None
+        attributes = {event.item_id: event.attributes for event in validated.events if event.type == "item"}
         with self._watcher.circuit_breaker():
+            if attributes:
+                store_items(self._store, self._read(None, None)[0].items, attributes)
             store_events(self._store, self.release_settings(), validated.events)
 
     def release_settings(self) -> ReleaseSettings:
@@ -160,7 +198,9 @@ class Client:
         """Write the sampled lookups and A/B answers now. Otherwise they are written each second, and at exit."""
         self._request_log.flush()
 
-    def _read(self, user: Id | None, at: datetime | None) -> tuple[LoadedRelease, dict[str, Any]]:
+    def _read(
+        self, user: Id | None, at: datetime | None, item_ids: Iterable[str] = ()
+    ) -> tuple[LoadedRelease, dict[str, Any], NewItems]:
         if at is not None and not (isinstance(at, datetime) and at.tzinfo):
             raise BadRequest("at must be a datetime with a time zone.")
         try:
@@ -173,15 +213,28 @@ class Client:
             row = _user_row(user_id, features)
             if user_id and loaded.release_settings.freshness == "realtime":
                 row = with_live_clicks(self._store, loaded.release_settings, row, loaded.day_end, at)
-        return loaded, row
+            return loaded, row, NewItems.read(self._store, loaded.items, chain(item_ids, row["history"]))
 
     def _fallback(self) -> LoadedRelease | None:
         """The release that serves anonymous rankings while the store is down."""
         return self._watcher.loaded if self.settings.serving.on_store_failure == "anonymous" else None
 
-    def _log_lookup(self, loaded: LoadedRelease, lookup: Lookup, at: datetime | None) -> None:
-        fields = {"items": [item.id for item in lookup.items], "fingerprints": fingerprints(lookup)}
-        self._log("lookups", lookup.release, lookup.user.id, at, freshness=loaded.release_settings.freshness, **fields)
+    def _log_lookup(
+        self,
+        loaded: LoadedRelease,
+        lookup: Lookup,
+        at: datetime | None,
+        keys: dict[str, str],
+        fields: list[str] | None = None,
+    ) -> None:
+        """`fields` are the columns of the fields that a ranking was sent."""
+        entry = {
+            "items": [item.id for item in lookup.items],
+            "fingerprints": fingerprints(lookup),
+            "keys": keys,
+            "fields": fields,
+        }
+        self._log("lookups", lookup.release, lookup.user.id, at, freshness=loaded.release_settings.freshness, **entry)
 
     def _log(self, kind: str, release: ReleaseInfo, user: str, at: datetime | None, **entry: Any) -> None:
         time = epoch_microseconds(at or _now())
@@ -197,10 +250,34 @@ def _user_row(user: str, features: dict[str, Any]) -> dict[str, Any]:
     return {"user_id": user, "history": [], "history_times": [], "context": [], **features}
 
 
-def _request_time(loaded: LoadedRelease, user: dict[str, Any]) -> datetime:
-    """Now, but no later than the end of the day that the release was built for, or the user's last live click."""
-    latest = max([loaded.day_end + timedelta(days=1).total_seconds(), *(t / 1000 for t in user["history_times"])])
-    return min(_now(), datetime.fromtimestamp(latest, UTC))
+def _request_time(loaded: LoadedRelease, user: dict[str, Any]) -> tuple[datetime, list[int]]:
+    """Now, and the times of the user's clicks, as a model is to see them if the release is stale.
+
+    Clicks stop ageing at the end of the day that the release serves, or at the last live click. The clock runs for
+    another day, so that the hour is right while a release is awaited.
+    """
+    latest = max([1000 * (loaded.day_end + DAY_SECONDS), *user["history_times"]])
+    now = min(1000 * _now().timestamp(), latest + 1000 * DAY_SECONDS)
+    lag = max(0, round(now - latest))
+    return datetime.fromtimestamp(now / 1000, UTC), [time + lag for time in user["history_times"]]
+
+
+def _request_keys(loaded: LoadedRelease, query: str | None, fields: Fields, time: datetime) -> dict[str, str]:
+    local_time = time.astimezone(loaded.release_settings.timezone)
+    return loaded.counters.request_keys(query, fields.read(loaded.counters.fields), local_time)
+
+
+def _weighted_sums(probabilities: dict[str, list[float]], weights: dict[str, float]) -> list[float]:
+    return (np.array(list(weights.values())) @ [probabilities[name] for name in weights]).tolist()
+
+
+def _require_text(query: Any) -> None:
+    if query is not None and not isinstance(query, str):
+        raise BadRequest(f"query must be text, not {type(query).__name__}.")
+    try:
+        (query or "").encode()
+    except UnicodeEncodeError:
+        raise BadRequest("query is not valid Unicode.") from None
 
 
 def _now() -> datetime:

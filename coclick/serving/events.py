@@ -1,6 +1,6 @@
 """Schemas of live events, and the size limits of a request."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,7 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from coclick.spec.limits import CLOCK_SKEW, MAX_ID_LENGTH
+from coclick.serving.fields import MAX_NAME_LENGTH
+from coclick.spec.limits import CLOCK_SKEW, MAX_ATTRIBUTES, MAX_ID_LENGTH, MAX_QUERY_LENGTH
 
 MAX_ITEMS = 10_000
 MAX_EVENTS = 1000
@@ -38,6 +39,15 @@ Id = Annotated[
     BeforeValidator(_int_to_str, json_schema_input_type=str | int),
 ]
 Ids = Annotated[list[Id], Field(max_length=MAX_ITEMS, fail_fast=True)]
+Name = Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH)]
+Scalar = (
+    Annotated[str, StringConstraints(max_length=MAX_QUERY_LENGTH)]
+    | bool
+    | Annotated[int, Field(ge=-(2**63), lt=2**63)]
+    | float
+)
+# Of a field or an attribute.
+Value = Scalar | date | datetime | Annotated[list[Scalar], Field(max_length=MAX_ITEMS)] | None
 Time = Annotated[AwareDatetime, AfterValidator(lambda time: require_plausible(time, CLOCK_SKEW))]
 
 
@@ -82,11 +92,19 @@ class Click(StrictModel):
     ] = None
 
 
+class Item(StrictModel):
+    """An item that is too new for the release. Its attributes have the names that they have in the items' log."""
+
+    type: Literal["item"] = "item"
+    item_id: Id
+    attributes: Annotated[dict[Name, Value], Field(max_length=MAX_ATTRIBUTES)]
+
+
 def _default_to_click(event: Any) -> Any:
     return {"type": "click", **event} if isinstance(event, dict) else event
 
 
-Event = Annotated[Click | PageView, Field(discriminator="type"), BeforeValidator(_default_to_click)]
+Event = Annotated[Click | PageView | Item, Field(discriminator="type"), BeforeValidator(_default_to_click)]
 
 
 class Events(StrictModel):

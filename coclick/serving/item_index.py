@@ -1,14 +1,17 @@
 """A release's items, indexed so that looking up a request's few hundred takes a fraction of a millisecond."""
 
 from collections.abc import Iterable
-from itertools import pairwise, repeat
+from functools import cached_property
+from itertools import filterfalse, pairwise, repeat
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from coclick.serving.responses import Profile
 from coclick.spec.feature_views import VIEWS
+from coclick.spec.features import Feature, identifier_of
 from coclick.utils.arrow import Index, as_array
 
 CACHE_BATCH = 2000
@@ -33,14 +36,16 @@ NO_NEIGHBORS = SharedList()
 
 
 class ItemIndex:
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: pa.Table, features: list[Feature]) -> None:
+        self.table, self.features = table, [feature for feature in features if feature.entity == "item"]
         self._index = Index(as_array(table["item_id"]))
         self._ids = np.array(list(self._index.rows_by_value), object)
         # An extra row of nulls represents any unknown item.
-        profiles = table.select(VIEWS["item_profile"].features)
+        profiles = table.select([*VIEWS["item_profile"].features, *(feature.column for feature in self.features)])
         profiles = pa.concat_tables([profiles, pa.Table.from_pylist([{}], profiles.schema)])
         # One batch, unless its text is more than Arrow's 2 GiB.
         self._profiles = profiles.combine_chunks().to_batches()
+        self._categories: dict[str, np.ndarray] = {}
         self._chunks = table["neighbors"].chunks
         self._chunk_starts = np.cumsum([0, *map(len, self._chunks)])
         self._neighbors: dict[str, list[str]] = {}
@@ -52,9 +57,46 @@ class ItemIndex:
                 self._cache(np.arange(start, start + len(lists)), lists)
 
     def profiles(self, ids: list[str]) -> list[Profile]:
-        rows = np.fromiter(map(self._index.rows_by_value.get, ids, repeat(len(self._ids))), np.int64, len(ids))
+        rows = self._rows(ids)
         taken = self._profiles[0].take(rows) if len(self._profiles) == 1 else self._take_across_batches(rows)
-        return list(map(Profile.of, ids, *(column.to_pylist() for column in taken.columns)))
+        columns = [column.to_pylist() for column in taken.columns]
+        profiles = list(map(Profile.of, ids, *columns[: len(VIEWS["item_profile"].features)]))
+        for feature, values in zip(self.features, columns[len(VIEWS["item_profile"].features) :], strict=True):
+            for profile, value in zip(profiles, values, strict=True):
+                profile.add(feature, value)
+        return profiles
+
+    def ctrs(self, ids: list[str]) -> list[float]:
+        """An unknown item has the overall CTR, which is zero if no page views are logged."""
+        return self._ctrs[self._rows(ids)].tolist()
+
+    def categories(self, name: str, ids: list[str]) -> list[str | None]:
+        if name not in self._categories:
+            values = as_array(pc.map_lookup(self.table["item_categories"], name, "first")).dictionary_encode()
+            codes = np.append(values.indices.fill_null(-1), -1)
+            self._categories[name] = np.array([*values.dictionary.to_pylist(), None], object)[codes]
+        return self._categories[name][self._rows(ids)].tolist()
+
+    def unknown(self, ids: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(filterfalse(self._index.rows_by_value.__contains__, ids)))
+
+    @cached_property
+    def attribute_types(self) -> dict[str, tuple[str, str | None, str]]:
+        """By an attribute's plain name: its column, its key if that column is a map, and its type."""
+        types: dict[str, tuple[str, str | None, str]] = {}
+        for column, type_name in (("item_categories", "categorical"), ("item_numbers", "numeric")):
+            keys = {key for maps in self.table[column].chunks for key in maps.keys.unique().to_pylist()}
+            types |= {identifier_of(key): (column, key, type_name) for key in keys}
+        return types | {each.name: (each.column, None, each.type) for each in self.features if each.source == "items"}
+
+    @cached_property
+    def _ctrs(self) -> np.ndarray:
+        clicks, impressions = (pc.sum(self.table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
+        overall = clicks / impressions if impressions else 0.0
+        return np.append(self.table["item_ctr"].fill_null(overall).to_numpy(), overall)
+
+    def _rows(self, ids: list[str]) -> np.ndarray:
+        return np.fromiter(map(self._index.rows_by_value.get, ids, repeat(len(self._ids))), np.int64, len(ids))
 
     def first(self, count: int) -> list[str]:
         return self._ids[:count].tolist()

@@ -10,17 +10,19 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from coclick.errors import BadRequest, CoclickError, Unavailable
 from coclick.model_inputs import ITEM_CTR
 from coclick.release.artifact_store import ArtifactStore
+from coclick.release.counter_file import read_counters
 from coclick.release.item_file import read_items
-from coclick.release.manifest import Release, ReleaseSettings, items_file, model_folder
+from coclick.release.manifest import Release, ReleaseSettings, counters_file, items_file, model_folder
+from coclick.serving.counters import Counters
 from coclick.serving.item_index import ItemIndex
+from coclick.serving.new_items import NewItems
 from coclick.serving.responses import Lookup, Profile, ReleaseInfo
 from coclick.settings import Settings
-from coclick.spec.feature_views import VIEWS
+from coclick.spec.feature_views import VIEWS, shared_counters, views_on
 
 if TYPE_CHECKING:
     from coclick.serving.ranker import Ranker
@@ -37,26 +39,36 @@ class LoadedRelease:
         self.release_settings = release.settings or ReleaseSettings.of(settings)
         timezone = self.release_settings.timezone
         self.day_end = datetime.combine(release.day + timedelta(days=1), datetime.min.time(), timezone).timestamp()
+        self.user_views = views_on("user_features", release.features)
         self._rankers: dict[str, Ranker] = {}
         self._failures: dict[str, tuple[float, str]] = {}
         self._loading = threading.Lock()
         self._table: pa.Table
+        self._counter_tables: dict[str, pa.Table] = {}
         self._artifacts.get(release)
         # A promotion changes neither the features nor the other models, so they are reused.
         if old and old.release.generation == release.generation:
             kept = {model.id for model in release.models.values() if release.erasures == old.release.erasures}
             self._rankers = {model: ranker for model, ranker in old._rankers.copy().items() if model in kept}
-            self._table, self.items = old._table, old.items
+            self._table, self.items, self.counters = old._table, old.items, old.counters
         else:
             self._table = read_items(self._artifacts.require(release, items_file(settings, release.generation)))
+            if shared_counters(release.features):
+                path = counters_file(settings, release.generation)
+                self._counter_tables = read_counters(self._artifacts.require(release, path))
 
     @cached_property
     def items(self) -> ItemIndex:
-        return ItemIndex(self._table)
+        return ItemIndex(self._table, self.release.features)
+
+    @cached_property
+    def counters(self) -> Counters:
+        return Counters(self.release.features, self._counter_tables, self.items)
 
     def warm(self) -> list[str]:
         """Load everything that a first request would wait for. Returns the error of each model that fails to load."""
         self.items.warm()
+        self.counters.read({}, {}, [], NewItems())
         failures = []
         for name in self.release.models if can_rank() else ():
             try:
@@ -68,9 +80,11 @@ class LoadedRelease:
     def info(self) -> ReleaseInfo:
         return ReleaseInfo(self.release.id, str(self.release.day), round(time.time() - self.day_end, 3))
 
-    def lookup(self, user: dict[str, Any], item_ids: list[str]) -> Lookup:
+    def lookup(
+        self, user: dict[str, Any], item_ids: list[str], request_keys: dict[str, str], new_items: NewItems
+    ) -> Lookup:
         first_hop = self.items.neighbors(user["history"])
-        return Lookup(
+        lookup = Lookup(
             release=self.info(),
             user=Profile.of(user["user_id"], *map(user.get, VIEWS["user_profile"].features)),
             history=user["history"],
@@ -79,6 +93,19 @@ class LoadedRelease:
             items=self.items.profiles(item_ids),
             neighbors=self.items.neighbors(chain(first_hop, item_ids, *first_hop.values())),
         )
+        for profile in lookup.items if new_items else ():
+            if row := new_items.get(profile.id):
+                profile.attributes = row["item_categories"] | row["item_numbers"]
+                for feature in self.items.features:
+                    profile.add(feature, row.get(feature.column))
+        if self.release.features:
+            counters = self.counters.read(user, request_keys, item_ids, new_items)
+            rows = {
+                each.column: counters[each.column][0 if each.entity == "request" else ...].tolist()
+                for each in self.counters.features
+            }
+            lookup.add(self.release.features, user | rows)
+        return lookup
 
     def choose_model(self, name: str | None, preferred: str | None) -> tuple[str, bool]:
         """The named model, else the preferred one, else the best; and whether a damaged one was skipped."""
@@ -90,9 +117,6 @@ class LoadedRelease:
             return name, False
         first = release.choose_model(preferred)
         return next((model, model != first) for model in (first, *release.ranked_models) if self._can_serve(model))
-
-    def item_ctrs(self, item_ids: list[str]) -> list[float]:
-        return [self._overall_ctr if item.ctr is None else item.ctr for item in self.items.profiles(item_ids)]
 
     def ranker(self, name: str) -> "Ranker":
         model = self.release.models[name].id
@@ -112,7 +136,7 @@ class LoadedRelease:
         if time.monotonic() - failed_at >= RETRY_SECONDS:
             try:
                 folder = self._artifacts.require(self.release, model_folder(self.settings, model))
-                self._rankers[model] = Ranker(folder, self._table)
+                self._rankers[model] = Ranker(folder, self._table, self.release.features)
                 return
             except (CoclickError, OSError) as error:
                 if str(error) != reason:
@@ -128,12 +152,6 @@ class LoadedRelease:
             except Unavailable:
                 return False
         return True
-
-    @cached_property
-    def _overall_ctr(self) -> float:
-        """Zero if no page views are logged."""
-        clicks, impressions = (pc.sum(self._table[f"item_{name}"]).as_py() for name in ("clicks", "impressions"))
-        return clicks / impressions if impressions else 0.0
 
 
 @cache

@@ -51,9 +51,10 @@ class ReleaseWatcher:
             raise Unavailable(f"No release from {self.store.name} is loaded yet. `coclick status` says if one is live.")
         loaded = self.loaded or self.refresh()
         while True:
-            values, pointer = self.store.read_user(loaded.release.generation, user)
+            values, pointer = self.store.read_user(loaded.release.generation, user, loaded.user_views)
             if pointer == loaded.pointer or (self.patient and self._is_retained(loaded, pointer)):
-                return loaded, {name: decode(value) for name, value in values.items()}
+                # A request decodes only the keys that it needs of a counter.
+                return loaded, {n: value if n.startswith("counter_") else decode(value) for n, value in values.items()}
             loaded = self.refresh()
 
     def refresh(self) -> LoadedRelease:

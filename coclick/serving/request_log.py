@@ -32,7 +32,8 @@ def fingerprints(lookup: Lookup) -> dict[str, int]:
     features: dict[str, Any] = {name: getattr(lookup, name) for name in ("history", "history_times", "context")}
     for entity, profiles in {"user": [lookup.user], "item": lookup.items}.items():
         features[f"{entity}_statistics"] = [(row.known, row.impressions, row.clicks, row.ctr) for row in profiles]
-        features[f"{entity}_attributes"] = [row.attributes for row in profiles]
+        # A new item's attributes were sent to the server, and are not in the lake.
+        features[f"{entity}_attributes"] = [row.attributes if row.known else {} for row in profiles]
     features["neighbors"] = lookup.neighbors
     return {name: mmh3.hash(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)) for name, value in features.items()}
 

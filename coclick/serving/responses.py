@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from coclick.spec.features import Feature
+
 
 @dataclass
 class ReleaseInfo:
@@ -18,7 +20,7 @@ class Profile:
     impressions: int
     clicks: int
     ctr: float | None
-    attributes: dict[str, str | float]
+    attributes: dict[str, str | float | list[str] | list[float]]  # a counter's values are NAME.LABEL
 
     @classmethod
     def of(cls, entity_id: str, impressions: Any, clicks: Any, ctr: Any, categories: Any, numbers: Any) -> "Profile":
@@ -26,6 +28,13 @@ class Profile:
         attributes = dict(categories or ())
         attributes.update(numbers or ())
         return cls(entity_id, impressions is not None, impressions or 0, clicks or 0, ctr, attributes)
+
+    def add(self, feature: Feature, value: Any) -> None:
+        """Add a declared feature to the attributes, unless it is missing."""
+        if feature.labels and value and value[0] == value[0]:
+            self.attributes.update(zip((f"{feature.name}.{label}" for label in feature.labels), value, strict=True))
+        elif not feature.labels and value is not None:
+            self.attributes[feature.name] = value
 
 
 @dataclass
@@ -38,6 +47,15 @@ class Lookup:
     items: list[Profile]  # one for each item asked for, in order
     # Heaviest first, for the items asked for, the history's items, and the neighbours of the history's items.
     neighbors: dict[str, list[str]]
+
+    def add(self, features: list[Feature], sample: dict[str, Any]) -> None:
+        """Add the counters and the user's features, from a row laid out as in samples."""
+        for feature in (each for each in features if each.entity != "item" and not each.is_field):
+            if feature.entity != "impression":
+                self.user.add(feature, sample.get(feature.column))
+            else:
+                for item, value in zip(self.items, sample[feature.column], strict=False):
+                    item.add(feature, value)
 
 
 @dataclass

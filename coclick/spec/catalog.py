@@ -24,6 +24,7 @@ VISIBLE_TO_SQL = (
     "neighbors",
     "counts",
 )
+BUILT_IN_COLUMNS = {*TABLES["samples"].gives, *TABLES["item_features"].gives, *(each.column for each in TIME_FEATURES)}
 _catalogs: dict[str, "Catalog"] = {}
 
 
@@ -102,11 +103,10 @@ class Catalog:
         return self.tables[table].row_group_rows if table in self.tables else DEFAULT_ROW_GROUP_ROWS
 
     def _require_distinct_names(self) -> None:
-        built_in = {*TABLES["samples"].gives, *TABLES["item_features"].gives, *(each.column for each in TIME_FEATURES)}
         uses = Counter(feature.column for feature in self.features)
         for feature in reversed(self.features):
-            if feature.column in built_in or uses[feature.column] > 1:
-                other = "a built-in feature" if feature.column in built_in else "another feature"
+            if feature.column in BUILT_IN_COLUMNS or uses[feature.column] > 1:
+                other = "a built-in feature" if feature.column in BUILT_IN_COLUMNS else "another feature"
                 origin = feature.origin if feature.source == "sql" else "coclick.toml"
                 raise CoclickError(
                     f"{origin} declares {feature.name} for each {feature.entity}, and {other} has that name. "

@@ -18,7 +18,7 @@ COUNTERS = {
     "user_by_brand": ["user_id", "item.brand"],
     "user_by_device": ["user_id", "request.device"],
     "plan_by_hour": ["user.plan", "request.hour"],
-    "query_by_brand": ["query", "item.brand", "request.weekday"],
+    "query_by_brand": ["query", "item.brand"],
 }
 COUNTER_DAYS = [1, 3]
 SETTINGS = f"""

@@ -10,8 +10,11 @@ import pyarrow.compute as pc
 
 from coclick.graph.terms import query_terms
 from coclick.training.data.samples import Period, SampleFolder
-from coclick.training.data.vocabulary import FieldValues, Vocabulary
+from coclick.training.data.vocabulary import FieldValues, Vocabulary, input_field
+from coclick.training.inputs.clock import MIN_DAYS
+from coclick.training.inputs.fitting import InputFitter
 from coclick.utils.arrow import Column, Index, as_array, split_by_key, to_floats
+from coclick.utils.times import epoch_microseconds
 
 NUMBER_BUCKETS = 16
 # The buckets' edges are quantiles of about this many values.
@@ -57,6 +60,7 @@ def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | 
     counters: dict[str, ValueCounts] = defaultdict(ValueCounts)
     numbers: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))
     rows, clicks, top_position, has_candidates = 0, 0, 2**31 - 1, False
+    fitter = InputFitter(folder.manifest.inputs, parent.states if parent else {})
 
     def count_values(field: str, values: Column, day: date | np.ndarray, counts: np.ndarray | None = None) -> None:
         if field not in buckets:
@@ -70,7 +74,13 @@ def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | 
                 elif len(values) and len(sample := numbers[f"{column}/{key}"]) < QUANTILE_SAMPLE_SIZE:
                     numbers[f"{column}/{key}"] = np.append(sample, to_floats(values))
 
+    def count_inputs(table: pa.Table, day: date, times: np.ndarray, share: float) -> None:
+        fitter.sample(table, times, share)
+        for field, tokens in fitter.tokens(table):
+            count_values(field, tokens, day)
+
     columns = ["item_ids", "positions", "labels", "history", "query", "user_id", "user_impressions"]
+    columns += fitter.columns(of_items=False)
     chunks = folder.chunks(period)
     for chunk in chunks:
         day = chunk.day.day
@@ -86,17 +96,21 @@ def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | 
         count_values("user", pages["user_id"], day, np.where(past_pages >= settings.min_count, settings.min_count, 1))
         count_values("term", query_terms(pages["query"])[0], day)
         count_attributes("user", pages, day)
+        times = as_array(pages["event_time"]).cast(pa.int64()).to_numpy() // 1000
+        count_inputs(pages, day, times, 1 / len(chunks))
 
     today = chunks[-1].day.day
-    for items in folder.item_batches(
-        chunks[-1].day, ["item_id", "item_impressions", "item_categories", "item_numbers"]
-    ):
+    columns = ["item_id", "item_impressions", "item_categories", "item_numbers", *fitter.columns(of_items=True)]
+    now, item_count = epoch_microseconds(period.end) // 1000, max(folder.item_count(chunks[-1].day), 1)
+    for items in folder.item_batches(chunks[-1].day, columns):
         count_values("item", items["item_id"], today, to_floats(items["item_impressions"]))
         count_attributes("item", items, today)
+        count_inputs(items, today, np.full(len(items), now), len(items) / item_count)
 
     for field, known in parent.known.items() if parent else ():
         count_values(field, known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
-    admitted = {}
+    # An input with no known values still needs its row for a missing one.
+    admitted = {input_field(each.column): FieldValues(Index([]), np.empty(0, np.int64)) for each in fitter.with_tokens}
     for field, counter in counters.items():
         min_count = MIN_ATTRIBUTE_COUNT if "/" in field else settings.min_count
         is_kept = (pc.field("count") >= min_count) & (pc.field("day") > today.toordinal() - settings.evict_days)
@@ -106,5 +120,7 @@ def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | 
     # Buckets keep their edges once they have vectors.
     quantiles = np.arange(1, NUMBER_BUCKETS) / NUMBER_BUCKETS
     edges = {field: np.unique(np.quantile(values, quantiles)).tolist() for field, values in numbers.items()}
-    vocabulary = Vocabulary(admitted, edges | (parent.edges if parent else {}), buckets)
+    days = sorted({chunk.day.day.toordinal() for chunk in chunks}.union(parent.days if parent else ()))
+    edges |= parent.edges if parent else {}
+    vocabulary = Vocabulary(admitted, edges, buckets, fitter.states(), days[-max(MIN_DAYS.values()) :])
     return SampleSummary(vocabulary, rows, clicks, top_position, has_candidates)

@@ -1,6 +1,6 @@
 """A folder of samples: Parquet files by day, and samples.json, which says what to learn from them and how."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from pathlib import Path
@@ -35,6 +35,11 @@ class SampleDay(BaseModel):
     day: date
     samples: list[str]
     items: list[str]  # the item features of the day before
+    positives: dict[str, str] = {}  # by outcome: the impressions of the day's pages that had it
+
+    @property
+    def files(self) -> list[str]:
+        return [*self.samples, *self.items, *self.positives.values()]
 
 
 class Period(BaseModel, frozen=True):
@@ -42,6 +47,23 @@ class Period(BaseModel, frozen=True):
 
     start: datetime
     end: datetime
+
+
+def within(periods: Iterable[Period], start: datetime = UNIX_EPOCH, end: datetime | None = None) -> list[Period]:
+    """The parts of the periods between two times."""
+    parts = (Period(start=max(each.start, start), end=min(each.end, end or each.end)) for each in periods)
+    return [part for part in parts if part.start < part.end]
+
+
+def union(periods: Iterable[Period]) -> list[Period]:
+    """The same pages, in periods that do not overlap. Oldest first."""
+    merged: list[Period] = []
+    for period in sorted(periods, key=lambda period: period.start):
+        if merged and period.start <= merged[-1].end:
+            merged[-1] = Period(start=merged[-1].start, end=max(merged[-1].end, period.end))
+        else:
+            merged.append(period)
+    return merged
 
 
 class Split(BaseModel, frozen=True):
@@ -59,6 +81,20 @@ class Split(BaseModel, frozen=True):
         return Period(start=self.training.start, end=self.validation.end)
 
 
+class OutcomeSplit(BaseModel, frozen=True):
+    """An outcome's labels are known later than the clicks, so its pages are split at times of their own."""
+
+    closed: list[Period] = []  # the pages whose labels are known, oldest first
+    learned: list[Period] = []  # those that the parent has not learned, up to the holdout
+    level: list[Period] = []  # the newest before the holdout, on which the head's level is fitted
+    holdout: list[Period] = []
+    rate: float  # among the `level` pages
+
+    @property
+    def before_holdout(self) -> list[Period]:
+        return within(self.closed, end=self.holdout[0].start if self.holdout else None)
+
+
 class Manifest(BaseModel):
     model: str
     parent: str | None = None  # the folder of the model to warm-start from
@@ -69,6 +105,7 @@ class Manifest(BaseModel):
     features: Features
     inputs: list[Feature] = []
     outcomes: list[OutcomeSpec] = []
+    outcome_splits: dict[str, OutcomeSplit] = {}
     timezone: ZoneInfo = ZoneInfo("UTC")
     training: Training
 
@@ -84,6 +121,7 @@ class Chunk:
     # Both count the entire row group, so they are upper bounds.
     max_pages: int
     rows: int
+    has_click_labels: bool = True  # not where a warm start returns to pages only for their outcomes
 
     def read(self, columns: list[str]) -> pa.Table:
         """Those of the columns that the file has."""
@@ -146,15 +184,15 @@ class SampleFolder:
         if not is_readable(root / MANIFEST):
             return False
         manifest = cls.open(root).manifest
-        names = [name for day in manifest.days for name in day.samples + day.items]
+        names = [name for day in manifest.days for name in day.files]
         names += [f"{manifest.parent}/{name}" for name in MODEL_FILES if manifest.parent]
         return all(map(is_readable, [*map(root.joinpath, names), *root.glob("*.json")]))
 
     def save(self) -> None:
         write_file(self.root / MANIFEST, self.manifest.model_dump_json(indent=2).encode())
 
-    def chunks(self, period: Period) -> list[Chunk]:
-        return chunks(self.root, self.manifest.days, period)
+    def chunks(self, *periods: Period) -> list[Chunk]:
+        return [chunk for period in periods for chunk in chunks(self.root, self.manifest.days, period)]
 
     def item_paths(self, day: SampleDay) -> list[Path]:
         return [self.root / name for name in day.items]

@@ -1,12 +1,14 @@
 """Splits the settled pages by time: the newest are the holdout, the next validation, and the rest training."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
-from coclick.training.data.samples import Period, SampleDay, Split, chunks
+from coclick.training.data.outcome_labels import LABEL_COLUMNS, OutcomeLabels
+from coclick.training.data.samples import OutcomeSplit, Period, SampleDay, Split, chunks, within
+from coclick.utils.arrow import as_array, list_lengths
 from coclick.utils.times import UNIX_EPOCH, epoch_microseconds, from_epoch_microseconds
 
 # A holdout grows back in time until it reaches both targets, but never past MAX_SHARE of all pages.
@@ -17,6 +19,13 @@ MAX_SHARE = 0.2
 # A smaller holdout cannot tell models apart, so none is promoted.
 MIN_PAGES = 50
 MIN_PER_CLASS = 25
+
+# An outcome's holdout, and the pages before it that set its head's level, grow until they have this many positives.
+HOLDOUT_POSITIVES, LEVEL_POSITIVES = 200, 800
+# Neither reaches back further than this, since every night scores them.
+MAX_SPAN = timedelta(days=3)
+# What a head predicts until it has a label: little enough to leave an objective to the other heads.
+UNLEARNED_RATE = 1e-5
 
 
 class CannotSplit(Exception):
@@ -82,7 +91,55 @@ def split_pages(
     )
 
 
-def _holdout_size(clicks: np.ndarray, target: int, max_size: int) -> int:
+def split_outcome(
+    root: Path,
+    days: list[SampleDay],
+    name: str,
+    closed: list[Period],
+    end: datetime,
+    *,
+    seen: datetime = UNIX_EPOCH,
+    start: datetime = UNIX_EPOCH,
+) -> OutcomeSplit:
+    """Split an outcome's `closed` pages. Training reads those from `start` to `end` that are not held out.
+
+    Compared models know the labels before `seen`.
+    """
+
+    def newest_pages(periods: list[Period], enough: int) -> np.ndarray:
+        """The times, positives and rows of the newest pages, newest first."""
+        labels_of, pages = OutcomeLabels(root), np.empty((3, 0), np.int64)
+        recent = within(periods, periods[-1].end - MAX_SPAN) if periods else []
+        for chunk in reversed([chunk for period in recent for chunk in chunks(root, days, period)]):
+            if pages[1].sum() >= enough and pages.shape[1] >= TARGET_PAGES:
+                break
+            table = chunk.read(LABEL_COLUMNS)
+            sizes, labels = (
+                list_lengths(as_array(table["item_ids"])),
+                labels_of(chunk.day, table, [name], {name: recent}),
+            )
+            positives = np.bincount(np.arange(len(table)).repeat(sizes), labels[:, 0], len(table))
+            stats = np.stack([table["event_time"].cast("int64"), positives, sizes]).astype(np.int64)
+            pages = np.concatenate([pages, stats], axis=1)
+        return pages[:, np.argsort(-pages[0], kind="stable")]
+
+    max_size = int(MAX_SHARE * sum(chunk.max_pages for period in closed for chunk in chunks(root, days, period)))
+    times, positives, _ = newest_pages(closed, HOLDOUT_POSITIVES)
+    size = _holdout_size(positives, TARGET_PAGES, max_size, HOLDOUT_POSITIVES)
+    boundary = min(end, max(seen, from_epoch_microseconds(int(times[size - 1])) if size else end))
+
+    times, positives, rows = newest_pages(within(closed, end=boundary), LEVEL_POSITIVES)
+    size = _holdout_size(positives, TARGET_PAGES, len(times), LEVEL_POSITIVES)
+    return OutcomeSplit(
+        closed=closed,
+        learned=within(closed, start, boundary),
+        level=within(closed, from_epoch_microseconds(int(times[size - 1])), boundary) if size else [],
+        holdout=within(closed, boundary),
+        rate=(positives[:size].sum() + 0.5) / (rows[:size].sum() + 1) if size else UNLEARNED_RATE,
+    )
+
+
+def _holdout_size(positives: np.ndarray, target: int, max_size: int, target_positives: int = TARGET_CLICKS) -> int:
     """How many of the newest pages to hold out."""
-    for_enough_clicks = int(np.searchsorted(np.cumsum(clicks), TARGET_CLICKS)) + 1
-    return min(max(target, for_enough_clicks), max_size, len(clicks))
+    for_enough_positives = int(np.searchsorted(np.cumsum(positives), target_positives)) + 1
+    return min(max(target, for_enough_positives), max_size, len(positives))

@@ -1,6 +1,6 @@
 """Samples as a stream of encoded chunks. Only two are in memory: one in use, and one being read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -8,7 +8,8 @@ import pyarrow as pa
 import torch
 
 from coclick.graph.subgraph import distinct_ids, read_item_rows, subgraph_ids
-from coclick.training.data.samples import ITEM_LISTS, MAX_ITEMS_IN_MEMORY, Chunk, SampleFolder, present_columns
+from coclick.training.data.outcome_labels import LABEL_COLUMNS, OutcomeLabels
+from coclick.training.data.samples import ITEM_LISTS, MAX_ITEMS_IN_MEMORY, Chunk, Period, SampleFolder, present_columns
 from coclick.training.encoding import COUNT_COLUMNS, Catalog, Pages, overall_ctr
 from coclick.training.model import Model
 from coclick.utils.prefetch import prefetch
@@ -17,6 +18,9 @@ from coclick.utils.prefetch import prefetch
 CHUNKS_PER_CATALOG = 32
 # A daily run goes back and forth between yesterday's last pages and today's.
 CACHED_CATALOGS = 2
+
+# By outcome: the pages whose labels to give.
+Labelled = Mapping[str, Sequence[Period]]
 
 
 class Stream:
@@ -27,12 +31,13 @@ class Stream:
         stale = {column for feature in gone for column in (feature.column, feature.reference_column)}
         self.page_columns = [column for column in model.page_columns if column not in stale]
         self.item_columns = [column for column in model.item_columns if column not in stale]
+        self._outcome_labels = OutcomeLabels(folder.root)
         self._catalogs: dict[object, Catalog] = {}
 
-    def __call__(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
-        return prefetch(self._encoded(chunks))
+    def __call__(self, chunks: Sequence[Chunk], labelled: Labelled | None = None) -> Iterator[tuple[Pages, Catalog]]:
+        return prefetch(self._encoded(chunks, labelled or {}))
 
-    def _encoded(self, chunks: Sequence[Chunk]) -> Iterator[tuple[Pages, Catalog]]:
+    def _encoded(self, chunks: Sequence[Chunk], labelled: Labelled) -> Iterator[tuple[Pages, Catalog]]:
         for day, group in groupby(chunks, key=lambda chunk: chunk.day):
             day_chunks, fits = list(group), self.folder.item_count(day) <= MAX_ITEMS_IN_MEMORY
             size = len(day_chunks) if fits else CHUNKS_PER_CATALOG
@@ -42,12 +47,17 @@ class Stream:
                     self._catalogs = dict(list(self._catalogs.items())[1 - CACHED_CATALOGS :])
                     self._catalogs[key] = self._full_catalog(run) if fits else self._subgraph_catalog(run)
                 for chunk in run:
-                    yield self._pages(chunk, self._catalogs[key]), self._catalogs[key]
+                    yield self._pages(chunk, self._catalogs[key], labelled), self._catalogs[key]
 
-    def _pages(self, chunk: Chunk, catalog: Catalog) -> Pages:
-        pages = chunk.read(self.page_columns)
+    def _pages(self, chunk: Chunk, catalog: Catalog, labelled: Labelled) -> Pages:
+        pages = chunk.read(self.page_columns + (LABEL_COLUMNS if labelled else []))
         terms = torch.from_numpy(self.folder.manifest.base_rates.time_terms(chunk.day.day, pages))
-        return replace(self.model.pages(pages, catalog), time_terms=terms.float().to(self.model.device))
+        encoded = replace(self.model.pages(pages, catalog), time_terms=terms.float().to(self.model.device))
+        if labelled:
+            names = [outcome.name for outcome in self.model.card.outcomes]
+            labels = torch.from_numpy(self._outcome_labels(chunk.day, pages, names, labelled))
+            encoded = replace(encoded, outcome_labels=labels.to(self.model.device))
+        return encoded if chunk.has_click_labels else replace(encoded, labels=encoded.labels * torch.nan)
 
     def _full_catalog(self, run: list[Chunk]) -> Catalog:
         return self.model.catalog(self.folder.items(run[0].day, self.item_columns))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from coclick.feature_types.base import State
 from coclick.utils.arrow import Column, Index, chunks_of, hash_buckets, split_by_key, to_floats
 
 
@@ -19,18 +20,30 @@ class FieldValues:
     last_seen: np.ndarray
 
 
+def input_field(column: str) -> str:
+    """The field of a declared feature's tokens."""
+    return f"inputs/{column}"
+
+
 class Vocabulary:
     """Row 0 is padding. Then each field has one row for all its unknown values, followed by those of its known ones.
 
-    Fields are `item`, `user`, `term`, and attributes such as `item_categories/brand` and `user_numbers/age`.
-    A field in `buckets` lists no values: they are hashed into that many rows.
+    Fields are `item`, `user`, `term`, attributes such as `item_categories/brand` and `user_numbers/age`, and declared
+    features such as `inputs/request_device`. A field in `buckets` lists no values: they are hashed into that many rows.
+    `states` has the declared features' fitted encoders, and `days` the newest days trained on, as ordinals.
     """
 
     def __init__(
-        self, known: dict[str, FieldValues], edges: dict[str, list[float]], buckets: dict[str, int] | None = None
+        self,
+        known: dict[str, FieldValues],
+        edges: dict[str, list[float]],
+        buckets: dict[str, int] | None = None,
+        states: dict[str, State] | None = None,
+        days: list[int] | None = None,
     ) -> None:
         self.known = {name: FieldValues(Index([]), np.empty(0, np.int64)) for name in ("item", "user", "term")} | known
         self.edges, self.buckets = edges, buckets or {}
+        self.states, self.days = states or {}, days or []
         sizes = {name: len(field.index) for name, field in self.known.items()}
         sizes |= {name: len(edges) + 1 for name, edges in self.edges.items()}
         self.sizes = dict(sorted((sizes | self.buckets).items()))
@@ -84,7 +97,8 @@ class Vocabulary:
             name: {"values": field.index.values.to_pylist(), "last_seen": field.last_seen.tolist()}
             for name, field in self.known.items()
         }
-        path.write_text(json.dumps({"words": known, "edges": self.edges, "buckets": self.buckets}), encoding="utf-8")
+        saved = {"words": known, "edges": self.edges, "buckets": self.buckets, "states": self.states, "days": self.days}
+        path.write_text(json.dumps(saved, default=np.ndarray.tolist), encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> "Vocabulary":
@@ -93,4 +107,8 @@ class Vocabulary:
             name: FieldValues(Index(field["values"]), np.array(field["last_seen"], np.int64))
             for name, field in saved["words"].items()
         }
-        return cls(known, saved["edges"], saved.get("buckets"))
+        states = {
+            column: {name: np.array(values) for name, values in state.items()}
+            for column, state in saved.get("states", {}).items()
+        }
+        return cls(known, saved["edges"], saved.get("buckets"), states, saved.get("days"))

@@ -1,12 +1,13 @@
 """Explains a prediction: the items that moved it, and the scores inside DCIN's CIUs (the paper's Figure 3)."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import pyarrow as pa
 import torch
 
 from coclick.training.batches import narrow_batch
-from coclick.training.encoding import UNKNOWN, Catalog, take
+from coclick.training.encoding import UNKNOWN, Catalog, Pages, take
 from coclick.training.model import Model
 from coclick.training.models.dcin import DCIN
 
@@ -49,12 +50,10 @@ class Influences:
     candidates: dict[str, float]
 
 
-def influences(model: Model, page: pa.RecordBatch, catalog: Catalog) -> list[Influences]:
+def influences(model: Model, page: Pages, catalog: Catalog) -> list[Influences]:
     """For each item shown, what the vector of each other item adds to its logit, to first order."""
     with torch.no_grad():
-        batch, rows = narrow_batch(
-            model.gather(model.pages(page, catalog), torch.tensor([0]), catalog), catalog, model.depth
-        )
+        batch, rows = narrow_batch(model.gather(page, torch.tensor([0]), catalog), catalog, model.depth)
         x = model.vectors(batch)
     ids = catalog.index.values.take((rows - UNKNOWN - 1).clamp(min=0).numpy()).to_pylist()
     # The weights of the clicks themselves are measured separately.
@@ -64,10 +63,13 @@ def influences(model: Model, page: pa.RecordBatch, catalog: Catalog) -> list[Inf
 
     per_item = []
     for slot in range(batch.targets.shape[1]):
-        one_target = {name: getattr(batch, name)[:, [slot]] for name in ("targets", "row_features", "positions")}
+        of_slot = itemgetter((slice(None), [slot]))
+        one_target = {name: of_slot(getattr(batch, name)) for name in ("targets", "row_features", "positions")}
+        one_target["inputs"] = replace(batch.inputs, row=batch.inputs.row.map(of_slot))
+        inputs = x.inputs | {column: of_slot(x.inputs[column]) for column in batch.inputs.row.tokens}
         with torch.enable_grad():
             scale = torch.ones(len(rows), 1, requires_grad=True)
-            vectors = replace(x, items=x.items * scale, targets=take(x.items, one_target["targets"]))
+            vectors = replace(x, items=x.items * scale, targets=take(x.items, one_target["targets"]), inputs=inputs)
             logit = model.network(replace(batch, **one_target), vectors).sum()
             weights = torch.autograd.grad(logit, scale, materialize_grads=True)[0][:, 0].tolist()
         per_item.append(Influences(*({ids[item]: weights[item] for item in numbers.tolist()} for numbers in roles)))

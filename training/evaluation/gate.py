@@ -22,7 +22,9 @@ from coclick.training.evaluation.metrics import (
     reliability,
     summaries,
 )
+from coclick.training.evaluation.outcome_gate import OutcomeComparison
 from coclick.training.model import Model
+from coclick.training.model_card import ModelCard
 
 # A model that has learned nothing can beat a constant by rounding alone, so require this relative gain.
 MIN_GAIN = 0.001
@@ -48,6 +50,12 @@ class Contender:
     name: str
     scores: Scores
     measured: Measured
+    card: ModelCard | None = None
+    heads: dict[str, Measured] = field(default_factory=dict)  # by outcome, where it has one that can be evaluated
+
+    def lacks_declarations_of(self, other: "Contender") -> bool:
+        ours, theirs = ({*each.card.inputs, *each.card.outcomes} if each.card else None for each in (self, other))
+        return ours is not None and theirs is not None and not theirs <= ours
 
     @property
     def loss(self) -> Estimate:
@@ -70,7 +78,8 @@ def evaluate_models(
 
     if reason := holdout_problem(summary["pages"], summary["clicks"], summary["rows"]):
         return Decision(dict.fromkeys(new, rejection(reason)))
-    comparison, incumbents = Comparison(holdout, limits), {}
+    cards = [ModelCard.load(path) for path in (*new.values(), *live.values())]
+    comparison, incumbents = Comparison(holdout, limits, cards), {}
     for name, path in live.items():
         if isinstance(result := comparison.evaluate(f"the live {name}", path), str):
             return Decision(dict.fromkeys(new, rejection(f"the live {name} {result}")))
@@ -96,18 +105,25 @@ def evaluate_models(
         elif reason := comparison.retirement_reason(incumbents[name]):
             retired[name] = reason
     staying = {name: model for name, model in (incumbents | winners).items() if name not in retired}
-    standings = {
-        name: (model.loss.value, not all(all(comparison.ranking(model, other).values()) for other in staying.values()))
-        for name, model in staying.items()
-    }
+    # The default model must be able to serve the objective, so one without every head gives way to any with them.
+    outcomes = set(folder.manifest.outcomes)
+    eligible = {name: model for name, model in staying.items() if model.card and outcomes <= set(model.card.outcomes)}
+    eligible = eligible or staying
+
+    def is_outranked(name: str) -> bool:
+        ranks_well = all(all(comparison.ranking(staying[name], other).values()) for other in eligible.values())
+        return name not in eligible or not ranks_well
+
+    standings = {name: (model.loss.value, is_outranked(name)) for name, model in staying.items()}
     return Decision(verdicts, standings, retired)
 
 
 class Comparison:
     """Comparisons on one holdout. Checks are a dict from each one's description to whether it passed."""
 
-    def __init__(self, holdout: Holdout, limits: Gate) -> None:
+    def __init__(self, holdout: Holdout, limits: Gate, cards: list[ModelCard]) -> None:
         self.holdout, self.limits, outcomes = holdout, limits, holdout.outcomes
+        self.by_outcome = OutcomeComparison(holdout.folder, limits, cards)
         self.constant = self._contender("a constant", holdout.constant())
         self.item_ctr = self._contender("item CTR", holdout.item_ctr())
         # Where pages show one item each, a user's day stands in for the page.
@@ -121,9 +137,10 @@ class Comparison:
         if model.card.seen_until > self.holdout.folder.manifest.split.holdout.start:
             return "has already seen part of the holdout"
         scores = self.holdout.scores(model)
-        if model.card.validation_losses[1:2] == [None] or not np.isfinite(scores.served).all():
+        heads = self.by_outcome.measure(model)
+        if model.card.validation_losses[1:2] == [None] or not np.isfinite(scores.served).all() or heads is None:
             return "diverged; lower training.learning_rate"
-        return self._contender(name, scores)
+        return Contender(name, scores, self.holdout.measure(scores), model.card, heads)
 
     def checks(self, new: Contender, rivals: list[Contender]) -> dict[str, bool]:
         gain = self.constant.loss - new.loss
@@ -131,8 +148,11 @@ class Comparison:
         caveat = "" if beats_constant else ", which is no clear gain"
         checks = {_describe_loss(new, self.constant) + caveat: beats_constant}
         for rival in (self.item_ctr, *rivals):
-            checks[_describe_loss(new, rival)] = new.loss.value <= (1 + self.limits.margin) * rival.loss.value
-            for index, (reason, ok) in enumerate(self.ranking(new, rival).items()):
+            # Rejecting it would withhold what the user has declared, so that needs a clear difference.
+            lenient, excess = rival.lacks_declarations_of(new), new.loss - rival.loss
+            allowed = self.limits.margin * rival.loss.value + lenient * excess.margin
+            checks[_describe_loss(new, rival)] = excess.value <= allowed
+            for index, (reason, ok) in enumerate(self.ranking(new, rival, lenient).items()):
                 if not (ok and index):  # of the metrics that pass, report only the first
                     checks[reason] = ok
         ratio, constant_ratio = new.measured["calibration"], self.constant.measured["calibration"]
@@ -140,7 +160,7 @@ class Comparison:
         # Allow for the constant's own bias, which shows an unusual period, and for sampling noise.
         allowed = self.limits.calibration + abs(constant_ratio.value - 1) + ratio.margin
         checks[f"it predicts {ratio.value:.2f} clicks for each real one"] = abs(ratio.value - 1) <= allowed
-        return checks
+        return checks | self.by_outcome.checks(new.heads, {rival.name: rival.heads for rival in rivals})
 
     def ranking(self, ours: Contender, theirs: Contender, lenient: bool = False) -> dict[str, bool]:
         """Ours may be worse by the larger of the margin and the sampling noise; if `lenient`, by their sum."""
@@ -163,9 +183,11 @@ class Comparison:
         holdout = self.holdout
         roles = {"new": new, "baseline": self.item_ctr} | ({"live": replaced} if replaced else {})
         others = {"constant": self.constant, ITEM_CTR: self.item_ctr, **live}
+        outcomes = self.by_outcome.metrics(new.heads, replaced.heads if replaced else {})
         return {
             "holdout": holdout.describe(),
             "slices": {part: self._compare(roles, part) for part, mask in holdout.slices.items() if mask.any()},
+            **({"outcomes": outcomes} if outcomes else {}),
             "contenders": {name: summaries(model.measured) for name, model in others.items()},
             "reliability": {
                 role: reliability(holdout.outcomes.labels, model.scores.predicted) for role, model in roles.items()

@@ -4,7 +4,7 @@ Shapes: P pages, T shown items a page, S clicks of history, U distinct items, D 
 H heads: the click's, then each outcome's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -17,7 +17,9 @@ from coclick.training.batches import Batch
 from coclick.training.data.base_rates import LAST_POSITION
 from coclick.training.data.dense_features import PAGE_FEATURES, ROW_FEATURES
 from coclick.training.encoding import take
+from coclick.training.inputs.encoder import InputEncoder
 from coclick.training.models.parts import mlp
+from coclick.training.nn.input_layer import input_layers
 from coclick.training.nn.outcome_head import OutcomeHead
 
 
@@ -28,6 +30,7 @@ class Vectors:
     user: Tensor  # [P, D]
     query: Tensor  # [P, D]
     diffused: Tensor | None = None  # [U, D] the items with their neighbourhoods aggregated, if precomputed
+    inputs: dict[str, Tensor] = field(default_factory=dict)  # [P, D] or [P, T, D] for each input that has tokens
 
 
 class CatalogVectors(NamedTuple):
@@ -55,10 +58,11 @@ class CtrNetwork(nn.Module):
         self.head = mlp([*widths, 1])
         # Added separately at the end, so that being shown first is not mistaken for being good.
         self.position_bias = nn.Parameter(torch.zeros(LAST_POSITION + 1))
-        self.outcomes = nn.ModuleList()
+        self.inputs, self.outcomes = nn.ModuleDict(), nn.ModuleList()
 
-    def extend(self, outcomes: int) -> None:
+    def extend(self, encoder: InputEncoder, outcomes: int) -> None:
         """Add the weights for what a home declares, so that a network's own __init__ need not know of it."""
+        self.inputs = input_layers(encoder, self.config.width, self.from_row.out_features)
         self.outcomes.extend(OutcomeHead(self.from_row.out_features) for _ in range(outcomes))
 
     def forward(self, batch: Batch, x: Vectors) -> Tensor:
@@ -67,6 +71,12 @@ class CtrNetwork(nn.Module):
 
     def logits(self, batch: Batch, x: Vectors) -> Tensor:
         """[H, P, T]."""
+        if self.inputs:
+            encoded = {"page": batch.inputs.page, "row": batch.inputs.row}
+            terms = {
+                f"{name}_terms": self.inputs[name](encoded[name], x.inputs) for name in encoded if name in self.inputs
+            }
+            batch = replace(batch, **terms)
         scores = self.score(batch, x).expand(1 + len(self.outcomes), -1, -1)
         position_terms = self.position_terms(batch.positions)
         if not self.outcomes:
@@ -97,7 +107,9 @@ class CtrNetwork(nn.Module):
         dropout = partial(F.dropout, p=self.config.dropout, training=self.training and torch.is_grad_enabled())
         page = torch.cat([*map(dropout, per_page), batch.page_features], dim=1)
         row = torch.cat([*map(dropout, torch.broadcast_tensors(*per_row)), batch.row_features], dim=2)
-        hidden = self.from_row(row).add_(self.from_page(page)[:, None])
+        page, row = self.from_page(page), self.from_row(row)
+        page = page if batch.page_terms is None else page + batch.page_terms
+        hidden = (row if batch.row_terms is None else row + batch.row_terms).add_(page[:, None])
         rows = hidden.relu_().flatten(0, 1)
         scores = [self.head(rows), *(outcome.get_submodule("tower")(rows) for outcome in self.outcomes)]
         return torch.stack(scores).view(-1, *hidden.shape[:2])

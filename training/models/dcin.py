@@ -103,6 +103,8 @@ class DCIN(CtrNetwork):
 
     def _augment(self, batch: Batch, x: Vectors, clicks: Tensor) -> Tensor:
         """The explicit CIU. A user's pages are adjacent, so it runs once for those with the same clicks."""
+        if batch.is_padded:
+            return self.explicit(clicks.flatten(0, 1)[:, None], batch.context.flatten(0, 1), x.items).view_as(clicks)
         behaviour = torch.cat([batch.history, batch.context.flatten(1)], dim=1)
         is_new = F.pad((behaviour[1:] != behaviour[:-1]).any(1), (1, 0), value=True)
         firsts = is_new.nonzero().squeeze(1)

@@ -49,7 +49,9 @@ class Diffusion(nn.Module):
             return take(x.diffused, batch.history)
         h = x.items
         for aggregate, nodes in zip(self.hops, reversed(batch.reach), strict=True):
-            h = aggregate(h, batch.neighbors[:nodes])
+            neighbors = batch.neighbors[:nodes]
+            # Padding widens a hop to nodes whose neighbours may be beyond h. Nothing reads those nodes' vectors.
+            h = aggregate(h, neighbors.clamp(max=len(h) - 1) if batch.is_padded else neighbors)
         return take(h, batch.history)
 
     def diffuse_all(self, h: Tensor, neighbors: Tensor) -> Tensor:

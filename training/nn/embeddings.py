@@ -33,6 +33,11 @@ class Embeddings(nn.Module):
             self._used.append((bags, sums.requires_grad_()))
         return sums
 
+    def pooled(self, bags: Tensor) -> Tensor:
+        """[..., L] to [..., D]. Dividing by the root of a bag's size keeps long bags on the scale of short ones."""
+        sums = self(bags.flatten(0, -2)).view(*bags.shape[:-1], -1)
+        return sums if bags.shape[-1] == 1 else sums * (bags != 0).sum(-1, keepdim=True).clamp(min=1).rsqrt()
+
     @torch.no_grad()
     def step(self, learning_rate: float, group: ProcessGroup = SINGLE_PROCESS) -> None:
         rows, gradient = _gradient_by_row([(bags, sums.grad) for bags, sums in self._used if sums.grad is not None])

@@ -6,19 +6,24 @@ from datetime import date
 from pathlib import Path
 
 from coclick.checks.calendar import row_counts
-from coclick.engines.duckdb import connect
+from coclick.engines.duckdb import Engine, connect
 from coclick.errors import CoclickError
+from coclick.ingest.attributes import AttributeIngest, by_snapshot
+from coclick.ingest.files import find_files
 from coclick.ingest.logged_days import logged_days
 from coclick.ingest.parsing.times import define_parsers
+from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.run import ingest
 from coclick.onboarding.importers import avito, metarank, ubi
 from coclick.onboarding.importers.conversion import Conversion, Options, Tally
 from coclick.onboarding.settings_file import load_draft, write_settings
+from coclick.onboarding.trial import attribute_types
 from coclick.settings import SETTINGS_FILE, Settings
+from coclick.spec.declarations import MAP_TYPES
+from coclick.spec.schemas import ATTRIBUTE_LOGS
 from coclick.storage.lake import Lake
 from coclick.storage.records import Acceptance
 from coclick.utils.times import days_between
-from coclick.utils.times import shifted as shifted
 
 FORMATS = {"ubi": ubi.convert, "metarank": metarank.convert, "avito": avito.convert}
 FEATURES = {"avito": avito.FEATURES}
@@ -50,6 +55,9 @@ def import_home(
         with connect(settings := load_draft(draft)) as engine:
             define_parsers(engine, settings)
             tally = FORMATS[source_format](Conversion(engine, source, draft / "logs", options or Options()))
+            types = {log: _attribute_types(engine, settings, log) for log in ATTRIBUTE_LOGS}
+        declared = {log: columns for log, columns in types.items() if columns}
+        write_settings(draft, timezone, {"path": "logs", **declared}, FEATURES.get(source_format))
         if not (draft / "logs" / "clicks").exists():
             summary = "; ".join(f"{count:,} {kind} ({outcome})" for kind, outcome, count in tally[:12]) or "nothing"
             hint = "" if source_format == "avito" else ", or name the action with --click"
@@ -58,6 +66,15 @@ def import_home(
             (draft / output).rename(folder / output)
     settings = Settings.load(folder)
     return Imported(tally, ingest(settings), _accept_gaps(Lake(settings)))
+
+
+def _attribute_types(engine: Engine, settings: Settings, log: str) -> dict[str, list[str]]:
+    """Those of the newest snapshot's columns that need a declaration."""
+    if not (files := find_files(settings, log)):
+        return {}
+    attributes = AttributeIngest(engine, lake := Lake(settings), Quarantine(engine, lake), log)
+    attributes.stage(list(by_snapshot(files).values())[-1])
+    return {name: columns for name, columns in attribute_types(attributes).items() if name not in MAP_TYPES}
 
 
 def _accept_gaps(lake: Lake) -> list[date]:

@@ -1,8 +1,9 @@
 """Redis as the online store: a hash for each entity, as Feast lays it out."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import mmh3
@@ -13,23 +14,23 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from coclick.errors import CoclickError, Unavailable
 from coclick.online import base
-from coclick.online.feast_encoding import concat_bytes, entity_id_of, key_prefix, offsets_of
+from coclick.online.feast_encoding import concat_bytes, entity_id_of, key_part, key_prefix, offsets_of
 from coclick.online.redis_client import RedisClient
 from coclick.settings import Settings
-from coclick.spec.feature_views import PROJECT, VIEWS
+from coclick.spec.feature_views import PROJECT, View
 
 SUFFIX = PROJECT.encode()
 CLICKS, PAGE, REQUEST_LOG = f"{PROJECT}:clicks:", f"{PROJECT}:page:", f"{PROJECT}:journal"
-OWNER, FORGOTTEN = f"{PROJECT}:owner", f"{PROJECT}:forgotten"
+ITEM, OWNER, FORGOTTEN = f"{PROJECT}:item:", f"{PROJECT}:owner", f"{PROJECT}:forgotten"
 # Counts are fields of the pointer's hash, so whatever removes Feast's rows removes them too.
 RELEASE, COUNT = base.POINTER_KEY + SUFFIX, "rows:"
 
 
+@cache
 def _field(view: str, feature: str) -> bytes:
     return mmh3.hash(f"{view}:{feature}", signed=False).to_bytes(4, "little")
 
 
-USER_FIELDS = {feature: _field(view, feature) for view in base.USER_VIEWS for feature in VIEWS[view].features}
 READ_POINTER = ("HGET", RELEASE, _field("release", "manifest"))
 
 
@@ -61,11 +62,12 @@ class RedisFeatures(base.KeyValueStore):
                 "look new. Set its maxmemory-policy to noeviction."
             )
 
-    def read(self, user_key: bytes | None = None) -> tuple[dict[str, bytes], bytes | None]:
+    def read(self, user_key: bytes | None, views: Mapping[str, View]) -> tuple[dict[str, bytes], bytes | None]:
         if not user_key:
             return {}, self.client.call(READ_POINTER)[0]
-        values, pointer = self.client.call(("HMGET", user_key + SUFFIX, *USER_FIELDS.values()), READ_POINTER)
-        return {name: value for name, value in zip(USER_FIELDS, values, strict=True) if value is not None}, pointer
+        fields = {feature: _field(name, feature) for name, view in views.items() for feature in view.features}
+        values, pointer = self.client.call(("HMGET", user_key + SUFFIX, *fields.values()), READ_POINTER)
+        return {name: value for name, value in zip(fields, values, strict=True) if value is not None}, pointer
 
     def write(self, batches: Iterable[base.Rows]) -> None:
         self.client.call(("PING",))  # replaces a connection that has gone stale
@@ -92,9 +94,8 @@ class RedisFeatures(base.KeyValueStore):
 
     def delete_generation(self, generation: str) -> None:
         self.client.call(("HDEL", RELEASE, COUNT + generation))
-        for names in base.GENERATION_KEYS:
-            for keys in self.client.scan(key_prefix(names, generation)):
-                self.client.call(("UNLINK", *keys))
+        for keys in self.client.scan(b"", key_part("generation"), key_part(generation), SUFFIX):
+            self.client.call(("UNLINK", *keys))
 
     def delete_users(self, users: Sequence[str]) -> None:
         prefix, deleted = key_prefix(base.USER_KEYS), set(users)
@@ -137,6 +138,14 @@ class RedisLiveClicks(base.LiveClickStore):
     def pages(self, request_ids: Sequence[str]) -> list[bytes | None]:
         return self.client.call(*(("GET", PAGE + request) for request in request_ids))
 
+    def add_items(self, attributes: dict[str, bytes]) -> None:
+        seconds = int(base.ITEM_TTL.total_seconds())
+        self.client.call(*(("SET", ITEM + item, value, "EX", seconds) for item, value in attributes.items()))
+
+    def items(self, item_ids: Sequence[str]) -> dict[str, bytes]:
+        (values,) = self.client.call(("MGET", *(ITEM + item for item in item_ids)))
+        return {item: value for item, value in zip(item_ids, values, strict=True) if value}
+
     def add_forgotten(self, digests: dict[str, int]) -> None:
         self.client.call(*(("HSET", FORGOTTEN, digest, length) for digest, length in digests.items()))
 
@@ -171,7 +180,7 @@ def _hset_commands(rows: base.Rows) -> memoryview:
     arguments: list[bytes | pa.Array] = [b"HSET", concat_bytes(rows.keys, SUFFIX)]
     for view, values in rows.values.items():
         arguments += [f"_ts:{view}".encode(), now]
-        for feature, column in zip(VIEWS[view].features, values, strict=True):
+        for feature, column in values.items():
             arguments += [_field(view, feature), column]
     return _pack_commands(arguments)
 

@@ -4,16 +4,17 @@ waits for a publisher."""
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
 
 from coclick.online import base
-from coclick.online.feast_encoding import entity_id_of, key_prefix
+from coclick.online.feast_encoding import entity_id_of, key_part, key_prefix
 from coclick.online.sqlite_file import SqliteFile
 from coclick.settings import Settings
-from coclick.spec.feature_views import PROJECT, VIEWS
+from coclick.spec.feature_views import PROJECT, VIEWS, View
+from coclick.spec.queries import identifier
 
 CREATE_COUNTS = "CREATE TABLE IF NOT EXISTS generations (id TEXT PRIMARY KEY, rows INTEGER)"
 ADD_TO_COUNT = "INSERT INTO generations VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET rows = rows + ?2"
@@ -51,7 +52,7 @@ class SqliteFeatures(SqliteFile, base.KeyValueStore):
                 f"PRAGMA journal_mode = WAL; {CREATE_COUNTS}; DELETE FROM generations WHERE NOT {has_tables}"
             )
 
-    def read(self, user_key: bytes | None = None) -> tuple[dict[str, bytes], bytes | None]:
+    def read(self, user_key: bytes | None, views: Mapping[str, View]) -> tuple[dict[str, bytes], bytes | None]:
         if not user_key and not self.tables() >= FEAST_TABLES:
             return {}, None
         with self.open() as db:
@@ -85,7 +86,7 @@ class SqliteFeatures(SqliteFile, base.KeyValueStore):
             return dict(db.execute("SELECT id, rows FROM generations"))
 
     def delete_generation(self, generation: str) -> None:
-        if not self.tables() >= FEAST_TABLES:
+        if not (tables := self.tables()) >= FEAST_TABLES:
             return
         with self.transaction() as db:
             db.execute(CREATE_COUNTS)
@@ -96,6 +97,9 @@ class SqliteFeatures(SqliteFile, base.KeyValueStore):
                     db.execute(
                         f"DELETE FROM {PROJECT}_{name} WHERE entity_key BETWEEN ? AND ?", [prefix, prefix + b"\xff"]
                     )
+            # A counter's keys may have had other names, so its generations have no known prefix.
+            for table in (table for table in tables if table.startswith(f"{PROJECT}_counter_")):
+                db.execute(f"DELETE FROM {identifier(table)} WHERE instr(entity_key, ?)", [key_part(generation)])
         self.checkpoint()
 
     def delete_users(self, users: Sequence[str]) -> None:
@@ -112,11 +116,11 @@ def _insert(db: sqlite3.Connection, rows: base.Rows) -> None:
     keys = rows.keys.take(order).to_pylist()
     for view, values in rows.values.items():
         # One statement holds all of an entity's features, so that its key is bound once.
-        features = (f"(?1, '{name}', ?{number}, {now})" for number, name in enumerate(VIEWS[view].features, 2))
+        features = (f"(?1, '{name}', ?{number}, {now})" for number, name in enumerate(values, 2))
         db.executemany(
             f"INSERT OR REPLACE INTO {PROJECT}_{view} (entity_key, feature_name, value, event_ts) "
             f"VALUES {', '.join(features)}",
-            zip(keys, *(column.take(order).to_pylist() for column in values), strict=True),
+            zip(keys, *(column.take(order).to_pylist() for column in values.values()), strict=True),
         )
 
 
@@ -152,7 +156,8 @@ class SqliteLiveClicks(EventsFile, base.LiveClickStore):
 
     def expire(self, before: int) -> None:
         self.execute("DELETE FROM clicks WHERE time < ?", before)
-        self.execute("DELETE FROM pages WHERE expires < ?", time.time())
+        for table in {"pages", "items"} & self.tables():
+            self.execute(f"DELETE FROM {table} WHERE expires < ?", time.time())
 
     def delete_users(self, users: Sequence[str]) -> None:
         if self.path.exists():
@@ -168,6 +173,20 @@ class SqliteLiveClicks(EventsFile, base.LiveClickStore):
         query = "SELECT max(page) FROM pages WHERE request_id = ? AND expires > ?"
         with self.transaction() as db:
             return [db.execute(query, [request, time.time()]).fetchall()[0][0] for request in request_ids]
+
+    def add_items(self, attributes: dict[str, bytes]) -> None:
+        expires = time.time() + base.ITEM_TTL.total_seconds()
+        with self.transaction() as db:
+            db.execute("CREATE TABLE IF NOT EXISTS items (item_id TEXT PRIMARY KEY, attributes BLOB, expires REAL)")
+            db.executemany(f"INSERT OR REPLACE INTO items VALUES (?, ?, {expires})", attributes.items())
+
+    def items(self, item_ids: Sequence[str]) -> dict[str, bytes]:
+        if "items" not in self.tables():
+            return {}
+        query = (
+            "SELECT item_id, attributes FROM items WHERE item_id IN (SELECT value FROM json_each(?)) AND expires > ?"
+        )
+        return dict(self.execute(query, json.dumps(item_ids), time.time()))
 
     def add_forgotten(self, digests: dict[str, int]) -> None:
         with self.transaction() as db:

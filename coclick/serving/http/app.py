@@ -32,11 +32,13 @@ class FeaturesRequest(StrictModel):
     user: Id | None = Field(description="null for a visitor with no id")
     items: Ids = Field(default_factory=list)
     at: AwareDatetime | None = Field(None, description="The time of a request that is being replayed")
+    query: Annotated[str, Field(max_length=MAX_QUERY_LENGTH)] | None = None
+    request: dict[str, Any] | None = Field(None, description="The page's fields, by name")
 
 
 class RankRequest(FeaturesRequest):
     items: Ids
-    query: Annotated[str, Field(max_length=MAX_QUERY_LENGTH)] | None = None
+    item_fields: dict[str, Any] | None = Field(None, description="By name: a list with one value for each item")
     candidates: Ids | None = Field(None, description="Default: the items")
     model: Annotated[str, Field(max_length=50)] | None = None
     request_id: Id | None = Field(None, description="The page's id in the logs, for an A/B test's report")
@@ -80,7 +82,7 @@ def create_app() -> FastAPI:
 
     @app.post("/v1/rank", response_model=Ranking, **options)
     def rank(request: RankRequest) -> Response:
-        """A click probability for each item, in the order given."""
+        """A score for each item, in the order given, with the probabilities of a click and of each outcome."""
         ranking = client.rank(**vars(request))
         metrics.RANKINGS.labels(ranking.model).inc()
         if ranking.degraded:
@@ -89,7 +91,7 @@ def create_app() -> FastAPI:
 
     @app.post("/v1/events", **options)
     def events(request: Events) -> EventsResponse:
-        """Store live clicks, and the pages that they refer to. If one is invalid, none is stored."""
+        """Store live clicks, the pages that they refer to, and new items. If one is invalid, none is stored."""
         client.send(request.events)
         metrics.EVENTS.inc(len(request.events))
         return EventsResponse(stored=len(request.events), shown=client.release_settings().freshness == "realtime")

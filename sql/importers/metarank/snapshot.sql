@@ -1,4 +1,4 @@
--- Each item or user as known when a day ends: the latest value of each field. A list becomes one category.
+-- Each item or user as known when a day ends: the latest value of each field. A list is joined by |, as tags are.
 WITH latest AS (
     SELECT entity_id, field.name, arg_max_null(field.value, (parsed_time, ordinal)) AS value
     FROM (

@@ -1,0 +1,1 @@
+"""A model's declared inputs: fitting their encoders, encoding them, and their tensors in a batch."""

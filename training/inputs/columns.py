@@ -1,0 +1,72 @@
+"""Where features' values come from: a table of samples or items, or a request."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from coclick.feature_types import feature_type
+from coclick.feature_types.base import State
+from coclick.spec.features import Feature
+from coclick.spec.schemas import arrow_type
+from coclick.utils.arrow import as_array, list_lengths, to_floats
+
+
+class TableColumns:
+    """A column that the table lacks is missing in every row."""
+
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        self.table, self.names = table, set(table.column_names)
+
+    def values(self, feature: Feature) -> pa.Array:
+        """One for each row of the table, or for each shown item if the feature is an impression's."""
+        is_present = feature.column in self.names
+        column = as_array(self.table[feature.column]) if is_present else pa.nulls(len(self.table))
+        column = column.cast(arrow_type(feature.sample_type))
+        if feature.entity != "impression":
+            return column
+        sizes = list_lengths(as_array(self.table["item_ids"]))
+        is_complete = list_lengths(column) == sizes
+        if is_complete.all():
+            return column.flatten()
+        is_given = is_complete.repeat(sizes)
+        return column.filter(is_complete).flatten().take(pa.array(is_given.cumsum() - 1, mask=~is_given))
+
+    def numbers(self, feature: Feature, state: State) -> np.ndarray:
+        return feature_type(feature.type).read(self.values(feature), state)
+
+    def references(self, feature: Feature) -> tuple[np.ndarray, np.ndarray] | None:
+        if feature.reference_column not in self.names:
+            return None
+        lists = as_array(self.table[feature.reference_column])
+        return to_floats(lists.flatten()), list_lengths(lists)
+
+
+class RequestColumns:
+    """One page's values, as Python gives them. An item's value is compared with those of all the items sent."""
+
+    def __init__(self, values: Mapping[str, Any], items: int, types: Mapping[str, pa.DataType]) -> None:
+        self.given, self.items, self.types = values, items, types
+
+    def values(self, feature: Feature) -> pa.Array:
+        return pa.array(self._listed(feature), self.types[feature.column])
+
+    def numbers(self, feature: Feature, state: State) -> np.ndarray:
+        count = self.items if feature.entity == "impression" else 1
+        if self.given.get(feature.column) is None:
+            return np.full((count, len(state["statistics"])), np.nan, np.float32)
+        numbers = feature_type(feature.type).read_request(self._listed(feature), state, self.types[feature.column])
+        return numbers if len(numbers) == count else numbers.repeat(count, axis=0)
+
+    def references(self, feature: Feature) -> None:
+        return None
+
+    def _listed(self, feature: Feature) -> Any:
+        value = self.given.get(feature.column)
+        if feature.entity == "impression":
+            return [None] * self.items if value is None else value
+        return value if isinstance(value, np.ndarray) and value.ndim == 2 else [value]
+
+
+Columns = TableColumns | RequestColumns
