@@ -1,6 +1,7 @@
 import json
 import os
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -26,6 +27,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 LONG_TESTS = bool(os.environ.get("LONG_TESTS"))
 SMALL_SHOP = Shop(items=400, users=300, pages_per_day=1200, days=4)
 QUICK = {"training__epochs": 1, "training__network__width": 16}
+DECLARED = """
+training = { models = ["gdcin"], epochs = 1, network.width = 16 }
+features.counters.user_by_brand = { by = ["user_id", "item.brand"], days = [1, 3] }
+features.counters.device_by_style = { by = ["request.device", "item.style"], days = [3] }
+features.counters.by_query = { by = ["query", "request.hour"], days = [3] }
+"""
 
 
 @pytest.fixture
@@ -71,6 +78,19 @@ def live_shop(tmp_path_factory):
     """A simulated shop with live models, up to 4 March. Tests that change it take `shop` instead."""
     home = Home(tmp_path_factory.mktemp("shop")).configure(**QUICK)
     SMALL_SHOP.write(home.logs, march(4))
+    return home.run(until=None)
+
+
+@pytest.fixture(scope="session")
+def declared_shop(tmp_path_factory):
+    """Likewise, with a feature of most kinds and an outcome. Its live model is GDCIN, which reads every input."""
+    home = Home(tmp_path_factory.mktemp("declared"))
+    replace(SMALL_SHOP, days=5, extras=True).write(home.logs, march(5))
+    (home.path / "coclick.toml").write_text(DECLARED + SMALL_SHOP.declarations)
+    (home.path / "features").mkdir()
+    (home.path / "features/prices.sql").write_text(
+        "SELECT user_id, avg(numbers['price']) AS clicked_price FROM clicks JOIN items USING (item_id) GROUP BY ALL"
+    )
     return home.run(until=None)
 
 

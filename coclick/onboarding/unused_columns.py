@@ -33,7 +33,9 @@ def unused_fields(log: str, group: FileGroup) -> dict[str, dict[str, Any]]:
             )
         elif pages < len(group.rows):
             variants = len({tuple(map(row.get, [*page, column])) for row in group.rows})
-            is_per_item = variants > 1.01 * pages or identifier_of(column).startswith("is_") and _is_flag(values) and variants > pages
+            is_per_item = variants > 1.01 * pages or (
+                identifier_of(column).startswith("is_") and _is_flag(values) and variants > pages
+            )
         else:  # pages of one item do not show it
             is_per_item = _type(column, values) != "categorical" or _is_flag(values)
         if log == "page_views" and is_per_item and _is_flag(values):

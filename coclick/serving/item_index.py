@@ -36,7 +36,7 @@ NO_NEIGHBORS = SharedList()
 
 
 class ItemIndex:
-    def __init__(self, table: pa.Table, features: list[Feature]) -> None:
+    def __init__(self, table: pa.Table, features: Iterable[Feature] = ()) -> None:
         self.table, self.features = table, [feature for feature in features if feature.entity == "item"]
         self._index = Index(as_array(table["item_id"]))
         self._ids = np.array(list(self._index.rows_by_value), object)

@@ -1,6 +1,6 @@
 """Scoring a request, by formatting it as a sample and encoding it as training does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -34,7 +34,7 @@ class Request:
 
 
 class Ranker:
-    def __init__(self, folder: Path, items: pa.Table, features: list[Feature]) -> None:
+    def __init__(self, folder: Path, items: pa.Table, features: Sequence[Feature] = ()) -> None:
         """`features` are the release's. An input that has been removed or redefined since training is missing."""
         self.model = Model.load(folder).eval()
         self.card = self.model.card

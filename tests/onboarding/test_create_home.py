@@ -1,6 +1,7 @@
 """`init` on exports that have none of Coclick's names."""
 
 import json
+import re
 import tomllib
 
 import pytest
@@ -8,8 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coclick import CoclickError
+from coclick.onboarding.column_types import recognise
 from coclick.onboarding.create_home import create_home
 from coclick.onboarding.settings_file import assignments
+from coclick.onboarding.simulation import Shop
 from tests.support.homes import Home, march
 
 SHOWN = "SELECT day, user_id, position, item_id, query FROM page_views ORDER BY ALL"
@@ -55,6 +58,42 @@ def test_one_stream_of_nested_events_needs_no_edits(home):
     assert created.ingest() == {"accepted": 3, "duplicates": 0, "quarantined": 0}
     assert created.rows(SHOWN) == [(march(1), "7", 1, "A", None), (march(1), "7", 2, "B", None)]
     assert created.rows("SELECT request_id, user_id, item_id FROM clicks") == [("s", "7", "B")]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "expected"),
+    [
+        ("kinds", ["drama|crime", "drama", "crime|war|drama", "war"], "tags"),
+        ("cast", ['["A B", "C"]', "[]"], "tags"),
+        ("tag", ["39", "39,68", "2"], "tags"),
+        ("film", ["Godfather, The (1972)", "Toy Story (1995)", "Fish Called Wanda, A (1988)"], "text"),
+        ("Title", ["青い靴", "赤い帽子"], "text"),
+        ("picture", ["[0.5, -1.0]", "[1e-3, 2.5]"], "vector"),
+        ("picture", ["0.1 0.2 0.3 0.4", "1.5 2.5 -1.0 0.0"], "vector"),
+        ("listed", ["2025-01-31", "2025-02-01T10:00:00Z"], "date"),
+        ("created_at", ["1738281600", "1738368000"], "date"),
+        ("views", ["1738281600", "1738368000"], None),
+        ("price", ["9,5", "9,5", "5,9", "5,5 €"], None),
+        ("fans", ["[1,10)", "[10,100)", "[1,10)", "[1,10)", "(100,500]"], None),
+        ("brand name", ["Acme", "Acme", "Acme", "Zed", "Zed"], None),
+        ("seller", ["s1", "s2", "s3"], None),
+    ],
+)
+def test_an_attributes_type_is_recognised(name, values, expected):
+    assert recognise(name, values) == expected
+
+
+def test_the_unused_columns_are_ready_to_switch_on(home):
+    Shop(items=80, users=50, pages_per_day=100, days=2, extras=True).write(home.logs, march(2))
+    created, _ = init(home)
+    assert created.settings.logs.items.types["tags"] == ["tags"] and not created.settings.outcomes
+    path = created.path / "coclick.toml"
+    before, comments, after = re.split(r"# Not used yet.*\n((?:#.*\n)+)", path.read_text())
+    path.write_text(before + comments.replace("# ", "") + after)
+    created.ingest()
+    logs = created.settings.logs.page_views
+    assert (logs.request, logs.item) == ({"categorical": ["device"]}, {"numeric": ["prerank_score"]})
+    assert created.rows("SELECT count(*) > 0 FROM log_orders") == [(True,)]
 
 
 def test_clicks_alone_get_a_note_on_what_is_missing(home):

@@ -14,7 +14,6 @@ from collections import Counter
 from coclick.online.base import POINTER_KEY, USER_KEYS, KeyValueStore, OnlineStore
 from coclick.online.feast_encoding import entity_id_of, key_prefix
 from coclick.online.stores.sqlite import SqliteLiveClicks, SqliteRequestLog
-from coclick.spec.feature_views import VIEWS
 
 rows_by_key, counts = {}, Counter()
 
@@ -28,14 +27,14 @@ class Features(KeyValueStore):
     def feast_config(self):
         return {"type": "sqlite", "path": "unused.db"}
 
-    def read(self, user_key=None):
+    def read(self, user_key, views):
         return rows_by_key.get(user_key, {}), rows_by_key.get(POINTER_KEY, {}).get("manifest")
 
     def write(self, batches):
         for rows in batches:
             counts.update({rows.generation: len(rows.keys)} if rows.generation else {})
-            for view, columns in rows.values.items():
-                for name, column in zip(VIEWS[view].features, columns):
+            for columns in rows.values.values():
+                for name, column in columns.items():
                     for key, value in zip(rows.keys.to_pylist(), column.to_pylist()):
                         rows_by_key.setdefault(key, {})[name] = value
 
@@ -81,7 +80,7 @@ def test_an_unknown_store_is_named_without_its_password(home, url):
 def test_the_pointer_moves_only_to_a_complete_generation(home, each_store):
     home.write_day(1)
     store = open_store(home.run("publish").settings)
-    live, pointer = store.pointer(), Rows(pa.array([POINTER_KEY]), {"release": [pa.array([b"new"])] * 2})
+    live, pointer = store.pointer(), Rows(pa.array([POINTER_KEY]), {"release": {"manifest": pa.array([b"new"])}})
     assert not store.features.write_pointer(pointer, "g", 0)
     store.features.write([Rows.empty("g")])
     assert not store.features.write_pointer(pointer, "g", 1) and store.pointer() == live

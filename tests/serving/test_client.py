@@ -19,6 +19,7 @@ from coclick import Client, CoclickError
 from coclick.graph.terms import query_terms
 from coclick.model_inputs import ONLINE_MODELS
 from coclick.serving.item_index import ItemIndex
+from coclick.serving.new_items import NewItems
 from coclick.serving.ranker import Ranker
 from coclick.utils.arrow import split_by_key
 from tests.conftest import QUICK
@@ -137,7 +138,7 @@ def test_ranking_works_with_over_two_gibibytes_of_neighbours(tmp_path):
     new_model("gin").save(tmp_path)
     user, scores = {"user_id": "u1", "history": ["far2"], "history_times": [0], "context": [[]]}, []
     for ranker in (Ranker(tmp_path, table), Ranker(tmp_path, chunk)):
-        scores.append(ranker.score(ranker.request(user, ["i1", "far1"], None, [], NOW)))
+        scores.append(ranker.score(ranker.request(user, ["i1", "far1"], None, [], NOW, {}, NewItems()))["click"])
     assert scores[0] == pytest.approx(scores[1])
 
 
@@ -161,7 +162,7 @@ def test_precomputed_item_vectors_give_the_same_scores_as_training(name):
     for _ in range(10):
         pages, catalog = encode(model, [random_page(random)], random_graph(random))
         with torch.inference_mode():
-            served = model.served_logits(pages, catalog, model.catalog_vectors(catalog))[0]
+            served = model.served_logits(pages, catalog, model.catalog_vectors(catalog))[0, 0]
         trained = model(model.batch(pages, torch.tensor([0]), catalog))[0]
         assert_close(served, trained.detach(), atol=1e-4, rtol=1e-4)
 

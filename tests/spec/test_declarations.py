@@ -36,7 +36,7 @@ def rebuilt_by(home):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ('logs.items.tags = ["genre"]', r"logs.items.tags: the items have no attribute genre \(did you mean genres"),
+        ('logs.items.tags = ["genre"]', r"logs.items.tags: no file of items has a column genre \(did you mean genres"),
         ('logs.items.colours = ["genres"]', "colours is neither a setting nor a type"),
         ('logs.page_views.request.categorical = ["id"]', "a built-in feature has that name"),
         ('features.counters.c.by = ["item.price"]', "price is a number; list it under logs.items.categorical"),

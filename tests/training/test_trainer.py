@@ -13,6 +13,7 @@ from coclick.checks.calendar import built_days
 from coclick.release.item_file import read_items
 from coclick.release.manifest import items_file, model_folder
 from coclick.retraining.sample_export import export_samples
+from coclick.serving.new_items import NewItems
 from coclick.serving.ranker import Ranker
 from coclick.settings.learning import Gate
 from coclick.training.batches import downsample_negatives
@@ -241,8 +242,8 @@ def test_being_shown_first_is_not_mistaken_for_being_good(home):
     folder = model_folder(home.settings, home.status()["training"][0]["id"])
     ranker = Ranker(folder, read_items(items_file(home.settings, home.status()["release"]["generation"])))
     user = {"user_id": "u1", "history": [], "history_times": []}
-    request = ranker.request(user, list("01234567"), None, [], home.settings.end_of(march(3)))
-    assert ranker.score(request) == pytest.approx([0.5] * 8, abs=0.07)
+    request = ranker.request(user, list("01234567"), None, [], home.settings.end_of(march(3)), {}, NewItems())
+    assert ranker.score(request)["click"] == pytest.approx([0.5] * 8, abs=0.07)
 
 
 def test_a_new_item_is_scored_by_its_attributes(home):

@@ -70,7 +70,7 @@ def import_home(
 
 def _attribute_types(engine: Engine, settings: Settings, log: str) -> dict[str, list[str]]:
     """Those of the newest snapshot's columns that need a declaration."""
-    if not (files := find_files(settings, log)):
+    if not (files := find_files(settings, log, settings.home)):
         return {}
     attributes = AttributeIngest(engine, lake := Lake(settings), Quarantine(engine, lake), log)
     attributes.stage(list(by_snapshot(files).values())[-1])
