@@ -23,6 +23,12 @@ def feast_type(sql_type: str) -> Any:
     return Array(feast_type(sql_type[:-2])) if sql_type.endswith("[]") else SCALAR_TYPES[sql_type.partition("(")[0]]
 
 
+def lake_table(view: Any) -> str | None:
+    """The table that one of Coclick's views reads. None for a team's own view."""
+    path = getattr(getattr(view, "batch_source", None), "path", "")
+    return path.removeprefix(LAKE) if path.startswith(LAKE) else None
+
+
 def define(declared: Declared | None = None) -> dict[str, Any]:
     declared = declared or Declared.here()
     specs, current = views_of([*declared.current, *declared.retained]), views_of(declared.current)

@@ -4,6 +4,8 @@ from typing import Any
 
 from feast.infra.passthrough_provider import PassthroughProvider
 
+from coclick.feature_repo.definitions import lake_table
+
 
 class OwnedProvider(PassthroughProvider):
     def update_infra(self, *args: Any, **kwargs: Any) -> None:
@@ -13,6 +15,11 @@ class OwnedProvider(PassthroughProvider):
     def teardown_infra(self, *args: Any, **kwargs: Any) -> None:
         self._check_owner()
         super().teardown_infra(*args, **kwargs)
+
+    def materialize_single_feature_view(self, config: Any, feature_view: Any, *args: Any, **kwargs: Any) -> None:
+        """Publishing writes Coclick's views, so `feast materialize` is left with the team's own."""
+        if not lake_table(feature_view):
+            super().materialize_single_feature_view(config, feature_view, *args, **kwargs)
 
     def _check_owner(self) -> None:
         """Checks only the ledger, since Feast uses the store address in its own file and ignores the environment."""

@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 
 from coclick.errors import Unavailable
 from coclick.feature_repo.declared import Declared
-from coclick.feature_repo.definitions import LAKE, define
+from coclick.feature_repo.definitions import define, lake_table
 from coclick.feature_repo.engine import BulkEngineConfig
 from coclick.online.base import OnlineStore
 from coclick.spec.feature_views import PROJECT, View, views_of
@@ -46,7 +46,7 @@ class Publisher:
                 registered = {}
             self.feast.apply(list(definitions.values()))
             for name, view in registered.items():
-                is_counter = getattr(view.batch_source, "path", "") == LAKE + name
+                is_counter = lake_table(view) == name
                 if is_counter and f"{name}_view" not in definitions:
                     self.feast.registry.delete_feature_view(name, PROJECT)
                     self.feast.registry.delete_data_source(name, PROJECT)

@@ -1,11 +1,15 @@
 """The values that only the users being erased have, such as an address. They are in the engine's view `erased`."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from coclick.engines.duckdb import Engine
+from coclick.feature_types import feature_type
 from coclick.spec.features import KEY_SEPARATOR, Feature
 from coclick.spec.queries import literal
 from coclick.storage.lake import Lake
+from coclick.training.data.vocabulary import input_field
+from coclick.utils.arrow import as_array
 
 IS_ERASED = "coalesce(user_id IN (FROM erased), false)"
 
@@ -17,6 +21,29 @@ def private_values(engine: Engine, table: str, value: str) -> set[str]:
     return {
         value for (value,) in engine.rows(f"FROM ({theirs}) ANTI JOIN (FROM {rows} WHERE NOT is_erased) USING (value)")
     }
+
+
+def private_tokens(engine: Engine, lake: Lake) -> dict[str, set[str]]:
+    """By a vocabulary's field: the terms of queries, and the tokens of declared features, that only they have."""
+    lake.expose(engine, "samples")
+    lake.expose(engine, "users")
+    tokens = {
+        f"user_categories/{key}": private_values(engine, "users", f"map_extract_value(categories, {literal(key)})")
+        for (key,) in engine.rows(f"SELECT DISTINCT unnest(map_keys(categories)) FROM users WHERE {IS_ERASED}")
+    }
+    sources = {"term": ("query", "text")} | {
+        input_field(each.column): (f"unnest({each.column})" if each.entity == "impression" else each.column, each.type)
+        for each in lake.catalog.features
+        if each.entity != "item" and feature_type(each.type).max_tokens
+    }
+    for field, (value, type_name) in sources.items():
+        theirs, others = (
+            engine.arrow(f"SELECT DISTINCT {value} FROM samples WHERE {negation} {IS_ERASED}")[0].drop_null()
+            for negation in ("", "NOT")
+        )
+        own, shared = (feature_type(type_name).tokens(as_array(values))[0] for values in (theirs, others))
+        tokens[field] = set(own.filter(pc.invert(pc.is_in(own, shared))).to_pylist())
+    return tokens
 
 
 def private_counter_keys(engine: Engine, lake: Lake) -> dict[Feature, list[str]]:
@@ -38,7 +65,7 @@ def private_counter_keys(engine: Engine, lake: Lake) -> dict[Feature, list[str]]
                     SELECT key, unnest({split}) AS value, generate_subscripts({split}, 1) AS number
                     FROM (SELECT key FROM counted UNION SELECT key FROM summed)
                 ) SEMI JOIN parts USING (number, value)""")
-            keys[counter] = [key for (key,) in rows]
+            keys |= {counter: [key for (key,) in rows]} if rows else {}
     return keys
 
 

@@ -2,8 +2,8 @@
 
 import re
 import shutil
-from collections import defaultdict
 from contextlib import ExitStack
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,15 +11,17 @@ import pyarrow.parquet as pq
 
 from coclick.engines.duckdb import Engine, connect
 from coclick.errors import CoclickError
-from coclick.maintenance.private_values import IS_ERASED, private_counter_keys
+from coclick.maintenance.private_values import IS_ERASED, private_counter_keys, private_tokens
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.monitoring.request_logs import KINDS, collect, served_folder
 from coclick.online import open_store
-from coclick.online.base import OnlineStore
+from coclick.online.base import OnlineStore, Rows
 from coclick.release.artifact_store import ArtifactStore
+from coclick.release.counter_file import read_counters, write_batches
 from coclick.release.manager import ReleaseManager, manage_releases
-from coclick.release.manifest import model_folder
+from coclick.release.manifest import counters_file, model_folder
 from coclick.settings import Settings
+from coclick.spec.feature_views import views_of
 from coclick.spec.features import Feature
 from coclick.spec.schemas import SCHEMAS, is_ingested
 from coclick.storage.forgotten import LOGS_WITH_USERS, Forgotten
@@ -74,9 +76,9 @@ def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
             engine.register("erased", pa.table({"user_id": users}))
             _discard_damaged_models(releases)
             models = _erase_from_models(engine, lake, users)
-            releases.renew_checksums()
             _drop_outdated_tables(lake)
             keys = private_counter_keys(engine, lake)
+            releases.renew_checksums(_erase_from_counters(releases, keys))
             rows = _erase_from_lake(engine, lake, keys)
         _erase_from_serving(lake, releases.store, users)
     clear_scratch(settings.home)
@@ -97,20 +99,14 @@ def _discard_damaged_models(releases: ReleaseManager) -> None:
 
 
 def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
-    """Erase the users' ids, and attribute values that only they have, such as an address."""
+    """Erase the users' ids, and the values that only they have, such as an address."""
     settings = lake.settings
     # An unvalidated run holds their samples and perhaps a checkpoint, so drop it. It will be retrained.
     with lake.ledger.transaction() as session:
         session.query(TrainingRun).where(TrainingRun.state == "trained").delete()
     shutil.rmtree(settings.home / "training", ignore_errors=True)
 
-    lake.expose(engine, "users")
-    values = defaultdict(set, user=set(users))
-    for key, value in engine.rows(
-        "SELECT key, value FROM (SELECT user_id, unnest(map_entries(categories), recursive := true) FROM users) "
-        "GROUP BY key, value HAVING bool_and(user_id IN (FROM erased))"
-    ):
-        values[f"user_categories/{key}"].add(value)
+    values = private_tokens(engine, lake) | {"user": set(users)}
     erased, artifacts = 0, ArtifactStore(settings)
     stored = {path for path in artifacts.stored() if path.parent.parent.name == "models"}
     artifacts.fetch(stored)
@@ -123,6 +119,27 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
         else:
             shutil.rmtree(folder)
     return erased
+
+
+def _erase_from_counters(releases: ReleaseManager, keys: dict[Feature, list[str]]) -> list[Path]:
+    """Erase the keys from each published generation, and return the counter files that were written again."""
+    state, paths = releases.state(), []
+    for generation, release in {past.generation: past for past in filter(state.is_stored, state.history)}.items():
+        path, views = counters_file(releases.settings, generation), views_of(release.features)
+        published = {(each.name, each.by) for each in release.features}
+        counters = [each for each in keys if (each.name, each.by) in published]
+        for counter in counters:
+            rows = pa.record_batch({"key": keys[counter], "counter": [[0.0]] * len(keys[counter])})
+            encoded = Rows.encode(rows, {counter.counter_table: views[counter.counter_table]}, generation)
+            releases.store.features.delete(counter.counter_table, encoded.keys.to_pylist())
+        if counters and not releases.artifacts.damaged(release, path):
+            tables = read_counters(path)
+            for counter in (each for each in counters if each.name in tables):
+                tables[counter.name] = tables[counter.name].filter(~pc.field("key").isin(keys[counter]))
+            write_batches({name: rows.to_batches() for name, rows in tables.items()}, path)
+            releases.artifacts.upload([path])
+            paths.append(path)
+    return paths
 
 
 def _drop_outdated_tables(lake: Lake) -> None:

@@ -102,6 +102,10 @@ class KeyValueStore(StorePart, ABC):
     def delete_users(self, users: Sequence[str]) -> None:
         """From every generation."""
 
+    @abstractmethod
+    def delete(self, view: str, keys: Sequence[bytes]) -> None:
+        """These entities, which no other view has."""
+
     def prepare(self) -> None:
         """Make the store ready to publish to, or say why it is not."""
 

@@ -77,7 +77,7 @@ class ArtifactStore(Mirror):
         for marker in markers.glob("*"):
             erasures, _, name = marker.name.partition("+")
             path = self.folder / name.replace("+", "/")
-            is_erased = int(erasures) < release.erasures and name.startswith("models")
+            is_erased = int(erasures) < release.erasures and (name.startswith("models") or ".counters." in name)
             if is_erased or (not {path, path.parent} & set(parts) and _age(marker) > KEEP_DOWNLOAD_SECONDS):
                 path.unlink(missing_ok=True)
                 marker.unlink(missing_ok=True)

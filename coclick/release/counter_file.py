@@ -1,7 +1,7 @@
 """A generation's counters that are not by user, as one Arrow file. Each record batch names its counter."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,11 +15,20 @@ SCHEMA = pa.schema({"key": pa.string(), "counter": pa.list_(pa.float64())})
 
 def write_counters(sources: Mapping[str, Sequence[Path]], path: Path) -> None:
     """`sources` has each counter's lake files, by its name."""
+    write_batches({name: _lake_batches(paths) for name, paths in sources.items()}, path)
+
+
+def write_batches(counters: Mapping[str, Iterable[pa.RecordBatch]], path: Path) -> None:
     with atomic_write(path) as draft, pa.ipc.new_file(draft, SCHEMA) as writer:
-        for name, source in [(counter, file) for counter in sorted(sources) for file in sources[counter]]:
-            with pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
-                for batch in file.iter_batches(BATCH_ROWS, columns=SCHEMA.names, use_threads=False):
-                    writer.write_batch(batch.cast(SCHEMA), custom_metadata={"name": name})
+        for name in sorted(counters):
+            for batch in counters[name]:
+                writer.write_batch(batch.cast(SCHEMA), custom_metadata={"name": name})
+
+
+def _lake_batches(paths: Sequence[Path]) -> Iterator[pa.RecordBatch]:
+    for path in paths:
+        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield from file.iter_batches(BATCH_ROWS, columns=SCHEMA.names, use_threads=False)
 
 
 def read_counters(path: Path) -> dict[str, pa.Table]:

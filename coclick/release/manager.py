@@ -1,8 +1,9 @@
 """Every change to what is live. Each ends in one move of the pointer, and only to a complete release."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
+from pathlib import Path
 from typing import Any
 
 from coclick.checks.features import current_feature_check
@@ -140,13 +141,14 @@ class ReleaseManager:
         if missing := in_store.keys() - in_ledger.keys():
             self.ledger.save(*(Forgotten(digest, in_store[digest]) for digest in missing))
 
-    def renew_checksums(self) -> None:
-        """Call after erasing users from the saved models. Servers then reload the models."""
+    def renew_checksums(self, rewritten: Collection[Path]) -> None:
+        """Call after erasing users from the saved models and from these files. Servers then load them again."""
         state = self.state()
 
         def renewed(release: Release) -> Release:
-            paths = {name: self.artifacts.folder / name for name in release.files if name.startswith("models/")}
-            checksums = {name: Checksum.of(path) for name, path in paths.items() if path.exists()}
+            paths = {name: self.artifacts.folder / name for name in release.files}
+            changed = [name for name, path in paths.items() if name.startswith("models/") or path in rewritten]
+            checksums = {name: Checksum.of(paths[name]) for name in changed if paths[name].exists()}
             return release.model_copy(update={"files": release.files | checksums})
 
         for release in filter(state.is_stored, state.history):

@@ -47,8 +47,8 @@ class LoadedRelease:
         self._counter_tables: dict[str, pa.Table] = {}
         self._artifacts.get(release)
         # A promotion changes neither the features nor the other models, so they are reused.
-        if old and old.release.generation == release.generation:
-            kept = {model.id for model in release.models.values() if release.erasures == old.release.erasures}
+        if old and (old.release.generation, old.release.erasures) == (release.generation, release.erasures):
+            kept = {model.id for model in release.models.values()}
             self._rankers = {model: ranker for model, ranker in old._rankers.copy().items() if model in kept}
             self._table, self.items, self.counters = old._table, old.items, old.counters
         else:

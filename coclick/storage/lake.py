@@ -113,7 +113,7 @@ class Lake:
             for number, query in enumerate(queries):
                 filtered = self.forgotten_users.exclude_from(engine.local, table, query, **values)
                 paths += engine.copy(filtered, table, self.root / f"{draft}.{number}.parquet", **values)
-            rows, version = self._sync_and_digest(engine.local, paths)
+            rows, version = self._sync_and_digest(engine.local, table, paths)
         except BaseException:
             self._remove_draft(draft)
             raise
@@ -126,7 +126,7 @@ class Lake:
         checksums = self._checksums(paths)
         return Partition(table, day, list(checksums), rows, version, lineage_digest=version, checksums=checksums)
 
-    def _sync_and_digest(self, engine: Engine, paths: list[Path]) -> tuple[int, str]:
+    def _sync_and_digest(self, engine: Engine, table: str, paths: list[Path]) -> tuple[int, str]:
         """Flush the files to disk. Return the row count, and a digest independent of row order and engine."""
         # Sync before the ledger points to them, since the source logs may be gone after a power cut.
         for path in paths:
@@ -136,7 +136,9 @@ class Lake:
         # Columns are hashed one by one, because an empty list does not affect the hash of a whole row.
         hashed = "hash(hash(*COLUMNS(*)))"
         rows, checksum = engine.row(f"SELECT count(*), sum({hashed}) FROM (SELECT hash(COLUMNS(*)) FROM {stored})")
-        return rows, digest(rows, checksum)
+        # A declared column may be renamed and keep its values.
+        declared = [column for column in self.catalog.schema(table) if column not in SCHEMAS.get(table, ())]
+        return rows, digest(rows, checksum, *declared)
 
     def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
         """Move the pointers and save the other records in one transaction."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import date
 
 from coclick.engines.sql import scan_query
+from coclick.spec.feature_views import shared_counters
 from coclick.storage.lake import Lake
 from coclick.tables.inputs import inputs_have_expired, inputs_of
 from coclick.tables.runner import standalone_query
@@ -42,7 +43,8 @@ def features_lineage(lake: Lake, day: date) -> str:
 
 def _digest(lake: Lake, day: date, field: str) -> str:
     users = lake.catalog.tables["user_features"]
-    stored = ["item_features", *(counter.counter_table for counter in lake.catalog.counters if not counter.is_by_user)]
+    counters = shared_counters(lake.catalog.features)
+    stored = ["item_features", *(counter.counter_table for counter in counters)]
     inputs = [*inputs_of(lake, users, day).values(), *(lake.select(table, [day]) for table in stored)]
-    recipe = users.query, users.parameter_values(lake.settings)
+    recipe = users.query, users.parameter_values(lake.settings), *(each.model_dump() for each in counters)
     return digest(recipe, [[getattr(partition, field) for partition in partitions] for partitions in inputs])

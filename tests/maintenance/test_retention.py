@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import redis
@@ -140,6 +141,30 @@ def test_a_forgotten_user_is_erased_everywhere_and_stays_erased(home, each_store
     assert locations_of(USER, home) <= {"events.db-wal", "events.db"}
     assert sorted(home.rows("SELECT record FROM quarantine")) == [(ERASED,), ("u2,,2026-03-02T10:00Z",)]
     assert all(model_folder(home.settings, live["id"]).exists() for live in home.status()["release"]["models"].values())
+
+
+@pytest.mark.slow
+def test_a_forgotten_users_own_fields_tags_and_query_terms_are_erased_too(home, each_store):
+    (home.path / "coclick.toml").write_text("""
+        training = { models = ["dnn"], epochs = 1 }
+        gate = { margin = 1, calibration = 1 }
+        logs.page_views.request.categorical = ["device"]
+        logs.users.tags = ["likes"]
+        features.counters = { by_device.by = ["request.device"], by_query.by = ["query"] }
+        outcomes.purchase = { files = "orders", window_days = 1 }""")
+    replace(SMALL_SHOP, days=4, extras=True).write(home.logs, march(4))
+    for path in home.logs.glob("page_views/*.csv"):
+        pages = pd.read_csv(path, dtype=str)
+        pages.loc[pages["user_id"] == "u1", ["device", "query"]] = "zyxphone", "zyxname shoes"
+        pages.to_csv(path, index=False)
+    home.write("users/users.csv", "user_id,likes\nu1,zyxclub|chess\nu2,chess\n")
+    (vocabulary,) = home.run(None).path.glob("releases/models/*/vocabulary.json")
+    assert all(word in vocabulary.read_text() for word in ("zyxphone", "zyxname", "zyxclub", "chess"))
+
+    forget(home.settings, ["u1"])
+    assert "zyx" not in vocabulary.read_text() and "chess" in vocabulary.read_text()
+    assert locations_of("zyx", home) == set()
+    assert "by_device.impressions_1d" in Client(home.path).lookup("u2", request={"device": "ios"}).user.attributes
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,9 @@ class Features(KeyValueStore):
         for key in [key for key in rows_by_key if generation.encode() in key]:
             del rows_by_key[key]
 
+    def delete(self, view, keys):
+        raise NotImplementedError
+
     def delete_users(self, users):
         prefix = key_prefix(USER_KEYS)
         for key in [key for key in rows_by_key if key.startswith(prefix) and entity_id_of(key, prefix) in users]:

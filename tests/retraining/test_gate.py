@@ -122,7 +122,7 @@ def test_a_live_model_that_is_clearly_worse_than_item_ctr_stops_answering(shop):
         inverted.network.head[-1].weight.data.neg_()
         inverted.save(folder)
     with manage_releases(shop.settings) as releases:
-        releases.renew_checksums()
+        releases.renew_checksums([])
     next_day(shop).configure(**DNN, training__learning_rate=1e30, serving__model="gin").run(None)
     state = shop.status()
     assert (state["release"]["models"], state["answering"], answering(shop)) == ({}, "item_ctr", "item_ctr")

@@ -114,3 +114,12 @@ def test_slices_give_the_tables_that_whole_queries_do(home, monkeypatch):
             monkeypatch.setattr(runner, "SLICE_BYTES", slice_bytes)
             written.append(runner.write_table(lake, table, DAYS[3], inputs))
         assert written[0].version == written[1].version and len(written[1].files) > 1, name
+
+
+def test_a_renamed_sql_column_is_rebuilt_though_its_values_are_the_same(home):
+    (home.with_example().path / "features").mkdir()
+    for name in ("clickers", "fans"):
+        query = f"SELECT item_id, count(DISTINCT user_id) AS {name} FROM clicks GROUP BY item_id"
+        (home.path / "features" / "reach.sql").write_text(query)
+        (item,) = Client(home.run("publish").path).lookup(None, ["A"]).items
+        assert item.attributes[name] > 0

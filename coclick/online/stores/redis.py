@@ -104,6 +104,9 @@ class RedisFeatures(base.KeyValueStore):
                 *(("DEL", key) for key in keys if entity_id_of(key.removesuffix(SUFFIX), prefix) in deleted)
             )
 
+    def delete(self, view: str, keys: Sequence[bytes]) -> None:
+        self.client.call(*(("DEL", key + SUFFIX) for key in keys))
+
     def owner(self) -> str | None:
         (record,) = self.client.call(("GET", OWNER))
         return record and record.decode()

@@ -110,6 +110,11 @@ class SqliteFeatures(SqliteFile, base.KeyValueStore):
                 for view in base.USER_VIEWS:
                     db.execute(f"DELETE FROM {PROJECT}_{view} WHERE is_deleted(entity_key)")
 
+    def delete(self, view: str, keys: Sequence[bytes]) -> None:
+        if f"{PROJECT}_{view}" in self.tables():
+            with self.transaction() as db:
+                db.executemany(f"DELETE FROM {PROJECT}_{view} WHERE entity_key = ?", zip(keys))
+
 
 def _insert(db: sqlite3.Connection, rows: base.Rows) -> None:
     now, order = int(time.time()), pc.sort_indices(rows.keys)
