@@ -15,10 +15,18 @@ SEPARATORS = r"[^\p{L}\p{M}\p{N}]+"
 
 def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:
     """All the queries' terms as one flat array, and the number of terms in each query."""
-    if len(queries) == 1 and (query := queries[0].as_py() or "").isascii():
-        # Arrow compiles its patterns on each call, which takes longer than the rest of a request's encoding.
-        terms = re.findall("[a-z0-9]+", query.lower())
+    if len(queries) == 1:
+        terms = terms_of(queries[0].as_py() or "")
         return pa.array(terms, pa.string()), np.array([len(terms)])
+    return _split(queries)
+
+
+def terms_of(query: str) -> list[str]:
+    # Arrow compiles its patterns on each call, which takes longer than the rest of a request's encoding.
+    return re.findall("[a-z0-9]+", query.lower()) if query.isascii() else _split(pa.array([query]))[0].to_pylist()
+
+
+def _split(queries: Column) -> tuple[pa.Array, np.ndarray]:
     distinct = as_array(queries).fill_null("").dictionary_encode()
     spaced = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), UNSPACED, r" \1 ")
     tokens = pc.split_pattern_regex(spaced, SEPARATORS).take(distinct.indices)

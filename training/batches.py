@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from coclick.training.arrays import Encoded
 from coclick.training.data.dense_features import page_features, row_features
-from coclick.training.encoding import PADDING, Catalog, Pages, take
-from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.encoding import PADDING, Catalog, Encoder, Pages, take
+from coclick.training.inputs.likeness import with_content
 from coclick.training.inputs.tensors import Inputs
 
 ITEM_TENSORS = ("history", "context", "candidates", "earlier_items")
 PAGE_TENSORS = (*ITEM_TENSORS, "user_bags", "terms", "ages", "earlier_clicks", "time_terms", "dropped_candidates")
+ROW_TENSORS = ("positions", "labels", "outcome_labels")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,6 @@ class Batch:
     time_terms: Tensor  # [P]
     dropped_candidates: Tensor  # [P, C]
     inputs: Inputs  # the declared features, by column
-    is_padded: bool = False  # to a fixed shape, which a network must then not make depend on the values
     # What the inputs add to the MLP's first layer, [P, hidden] and [P, T, hidden]. CtrNetwork sets them.
     page_terms: Tensor | None = None
     row_terms: Tensor | None = None
@@ -80,33 +81,40 @@ class Numbering:
 
 
 def gather_batch(
-    pages: Pages, page_rows: Tensor, catalog: Catalog, encoder: InputEncoder, with_co_clicks: bool
+    pages: Pages, page_rows: Tensor, catalog: Catalog, encoder: Encoder, width: int | None = None
 ) -> Batch:
-    """A batch that keeps the catalog's item numbers. A server uses it as is, having embedded every item."""
+    """These pages, with `width` slots each, or as many as the longest needs."""
     sizes = take(pages.sizes, page_rows)[:, None]
-    slots = torch.arange(int(sizes.max()), device=sizes.device)
+    slots = torch.arange(width or int(sizes.max()), device=sizes.device)
     is_shown = slots < sizes
     rows = (take(pages.starts, page_rows)[:, None] + slots) * is_shown
-    targets = take(pages.shown, rows) * is_shown
-    by_page: dict[str, Any] = {name: take(getattr(pages, name), page_rows) for name in PAGE_TENSORS}
-    history = by_page["history"]
-    row_inputs = pages.row_inputs.map(partial(take, rows=rows))
-    if encoder.content.owners or catalog.content.tokens:
+    tensors = {name: take(getattr(pages, name), page_rows) for name in (*PAGE_TENSORS, "user_statistics")}
+    tensors |= {name: take(getattr(pages, name), rows) for name in ROW_TENSORS}
+    tensors |= {"rows": rows, "targets": take(pages.shown, rows) * is_shown}
+    page_inputs, row_inputs = (
+        pages.page_inputs.map(partial(take, rows=page_rows)),
+        pages.row_inputs.map(partial(take, rows=rows)),
+    )
+    return assemble_batch(tensors, page_inputs, row_inputs, catalog, encoder)
+
+
+def assemble_batch(
+    tensors: dict[str, Any], page_inputs: Encoded, row_inputs: Encoded, catalog: Catalog, encoder: Encoder
+) -> Batch:
+    """A batch that keeps the catalog's item numbers. A server uses it as is, having embedded every item."""
+    targets, history, user_statistics = tensors["targets"], tensors["history"], tensors.pop("user_statistics")
+    if encoder.inputs.content.owners or catalog.content.tokens:
         shown, clicked = (catalog.content.map(partial(take, rows=items)) for items in (targets, history))
-        row_inputs = encoder.with_content(row_inputs, shown, clicked)
+        row_inputs = with_content(encoder.inputs, row_inputs, shown, clicked)
+    with_co_clicks = encoder.depth > 0 and encoder.card.training.network.co_clicks
     return Batch(
-        **by_page,
+        **tensors,
         item_bags=catalog.bags,
-        targets=targets,
         reach=[],
         neighbors=catalog.neighbors,
-        page_features=page_features(take(pages.user_statistics, page_rows), history, by_page["ages"], catalog),
+        page_features=page_features(user_statistics, history, tensors["ages"], catalog),
         row_features=row_features(targets, history, catalog, with_co_clicks),
-        rows=rows,
-        positions=take(pages.positions, rows),
-        labels=take(pages.labels, rows),
-        outcome_labels=take(pages.outcome_labels, rows),
-        inputs=Inputs(encoder, pages.page_inputs.map(partial(take, rows=page_rows)), row_inputs, catalog.content),
+        inputs=Inputs(encoder.inputs, page_inputs, row_inputs, catalog.content),
     )
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,21 +11,18 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from coclick.errors import CoclickError
-from coclick.model_inputs import MODEL_INPUTS
 from coclick.training import encoding
+from coclick.training.arrays import Arrays, Encoded
 from coclick.training.batches import Batch, gather_batch, make_batches, narrow_batch
 from coclick.training.data.vocabulary import Vocabulary
-from coclick.training.inputs.columns import Columns, TableColumns
-from coclick.training.inputs.encoder import InputEncoder
-from coclick.training.inputs.tensors import Encoded
 from coclick.training.model_card import VOCABULARY, WEIGHTS, ModelCard
 from coclick.training.models import build_network
 from coclick.training.models.base import CatalogVectors, Vectors
 from coclick.training.nn.embeddings import Embeddings
-from coclick.training.padding import pad_batch
 from coclick.utils.files import atomic_write
 
 SCORING_ROWS = 2048
+AnyArrays = TypeVar("AnyArrays", bound=Arrays)
 
 
 def choose_device(name: str) -> torch.device:
@@ -40,40 +38,24 @@ class Model(nn.Module):
         config = card.training.network
         self.network = build_network(card.name, config)
         self.embeddings = Embeddings(vocabulary.rows, config.width)
-        self.encoder = InputEncoder(card.inputs, vocabulary, card.timezone)
-        self.network.extend(self.encoder, len(card.outcomes))
-        inputs = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
-        self.depth = config.depth if "neighbors" in inputs else 0
-        self.built_in_columns = [
-            "event_time",
-            *encoding.PAGE_COLUMNS,
-            *(column for name in sorted(inputs) for column in encoding.INPUT_COLUMNS[name]),
-        ]
-        self.page_columns = [*self.built_in_columns, *self.encoder.page_columns]
-        self.item_columns = [*encoding.ITEM_COLUMNS, *["neighbors"] * bool(self.depth), *self.encoder.item_columns]
+        self.encoder = encoding.Encoder(card, vocabulary)
+        self.network.extend(self.encoder.inputs, len(card.outcomes))
 
     @property
     def device(self) -> torch.device:
         return self.embeddings.vectors.device
 
-    def catalog(self, items: pa.Table, subset: pa.Array | None = None, ctr: float | None = None) -> encoding.Catalog:
-        neighbors = self.card.training.network.neighbors if self.depth else 0
-        return encoding.encode_catalog(items, self.vocabulary, self.encoder, neighbors, subset, ctr).to(self.device)
+    def tensors(self, encoded: AnyArrays) -> AnyArrays:
+        return encoded.map(lambda array: torch.as_tensor(array).to(self.device, non_blocking=True))
 
-    def pages(self, pages: pa.Table, catalog: encoding.Catalog, columns: Columns | None = None) -> encoding.Pages:
-        """The declared features' values are in the same table, unless `columns` has them."""
-        built_in, columns = pages.select(self.built_in_columns), columns or TableColumns(pages)
-        outcomes = len(self.card.outcomes)
-        encoded = encoding.encode_pages(built_in, catalog, self.vocabulary, self.encoder, columns, outcomes)
-        return encoded if self.device.type == "cpu" else encoded.to(self.device)
+    def catalog(self, items: pa.Table) -> encoding.Catalog:
+        return self.tensors(self.encoder.catalog(items))
 
-    def batch(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog, padded: bool = False) -> Batch:
-        """On a GPU it is always padded to a fixed shape. On a CPU that would only add work."""
-        batch = narrow_batch(self.gather(pages, page_rows, catalog), catalog, self.depth)[0]
-        return pad_batch(batch) if padded or self.device.type == "cuda" else batch
+    def pages(self, pages: pa.Table, catalog: encoding.Catalog) -> encoding.Pages:
+        return self.tensors(self.encoder.pages(pages, catalog))
 
-    def gather(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
-        return gather_batch(pages, page_rows, catalog, self.encoder, self.depth > 0 and self.network.config.co_clicks)
+    def batch(self, pages: encoding.Pages, page_rows: Tensor, catalog: encoding.Catalog) -> Batch:
+        return narrow_batch(gather_batch(pages, page_rows, catalog, self.encoder), catalog, self.encoder.depth)[0]
 
     def vectors(self, batch: Batch, cached: CatalogVectors | None = None) -> Vectors:
         items, diffused = cached or (self.item_vectors(batch.item_bags, batch.inputs.content), None)
@@ -89,17 +71,6 @@ class Model(nn.Module):
         if "content" in self.network.inputs:
             vectors = vectors + self.network.inputs["content"](Encoded(content.dense, {}), {})
         return vectors
-
-    @torch.no_grad()
-    def catalog_vectors(self, catalog: encoding.Catalog) -> CatalogVectors:
-        items = self.item_vectors(catalog.bags, catalog.content)
-        diffusion = getattr(self.network, "diffusion", None)
-        return CatalogVectors(items, diffusion.diffuse_all(items, catalog.neighbors) if diffusion else None)
-
-    def served_logits(self, pages: encoding.Pages, catalog: encoding.Catalog, cached: CatalogVectors) -> Tensor:
-        """[H, P, T], at a cost that does not grow with the catalog."""
-        batch = self.gather(pages, torch.arange(len(pages.sizes)), catalog)
-        return self.network.logits(batch, self.vectors(batch, cached))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.network(batch, self.vectors(batch))

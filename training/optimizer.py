@@ -55,11 +55,12 @@ class Optimizer:
             name: {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight), "steps": weight.new_zeros(())}
             for name, weight in self.weights.items()
         }
+        self.field_needs = [torch.from_numpy(needs).to(model.device) for needs in model.encoder.inputs.field_needs()]
         self.bf16 = model.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
     def step(self, batch: Batch, is_counted: bool = True) -> None:
         """A rank with an empty shard must still join the step, so it passes a batch that is not counted."""
-        batch = replace(batch, inputs=batch.inputs.drop_fields())
+        batch = replace(batch, inputs=batch.inputs.drop_fields(self.field_needs))
         with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
             loss = self.loss(batch, self.model.vectors(batch))
         (loss * is_counted).backward()

@@ -12,7 +12,6 @@ from coclick.monitoring.live_models import unsent_fields
 from coclick.monitoring.summary import parity_failure
 from coclick.release.manifest import Release
 from coclick.serving.client import Client
-from coclick.serving.loaded_release import can_rank
 from coclick.settings import Settings
 from coclick.settings.serving import Serving
 
@@ -51,7 +50,7 @@ def prometheus(status: dict[str, Any], messages: list[str]) -> str:
 
 def _serving_problems(settings: Settings, release: Release) -> Iterator[str]:
     client = Client(settings.model_copy(update={"serving": Serving(parity_sample=0)}))
-    for model in [ITEM_CTR, *(release.models if can_rank() else ())]:
+    for model in [ITEM_CTR, *release.models]:
         try:
             items = client.some_items()
             client.lookup("a user", items)

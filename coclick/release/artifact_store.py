@@ -7,7 +7,7 @@ from coclick.errors import Unavailable
 from coclick.release.manifest import Release, counters_file, items_file, model_folder
 from coclick.settings import Settings
 from coclick.spec.feature_views import shared_counters
-from coclick.training.model_card import MODEL_FILES
+from coclick.training.model_card import MODEL_FILES, MODEL_GRAPH, ONNX_FILES
 from coclick.utils.checksums import Checksum, is_readable
 from coclick.utils.object_storage import Mirror
 
@@ -33,12 +33,14 @@ class ArtifactStore(Mirror):
     def served_files(self, release: Release, part: Path | None = None) -> list[Path]:
         """The files that a server reads, of the entire release or of one part."""
         models = [folder / name for folder in self.model_folders(release) for name in MODEL_FILES]
-        paths = self.feature_files(release) + models
+        graphs = [path for path in self._graphs(release) if self._name(path) in release.files]
+        paths = self.feature_files(release) + models + graphs
         return [path for path in paths if part in (None, path, path.parent)]
 
     def checksums(self, release: Release) -> dict[str, Checksum]:
         """Existing checksums are kept, so that a damaged file is never recorded as the original."""
-        names = {self._name(path): path for path in self.served_files(release)}
+        exported = [path for path in self._graphs(release) if path.exists() and path.with_name(MODEL_GRAPH).exists()]
+        names = {self._name(path): path for path in self.served_files(release) + exported}
         self.fetch(path for name, path in names.items() if name not in release.files)
         return {name: release.files.get(name) or Checksum.of(path) for name, path in names.items()}
 
@@ -97,6 +99,9 @@ class ArtifactStore(Mirror):
             self.remove(path)
         if part.is_dir():
             part.rmdir()
+
+    def _graphs(self, release: Release) -> list[Path]:
+        return [folder / name for folder in self.model_folders(release) for name in ONNX_FILES]
 
     def _is_intact(self, release: Release, path: Path, deep: bool) -> bool:
         checksum = release.files.get(self._name(path))

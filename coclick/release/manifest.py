@@ -16,6 +16,7 @@ from coclick.online.base import POINTER_KEY, OnlineStore, Rows
 from coclick.online.feast_encoding import decode, encode_values
 from coclick.settings import Settings
 from coclick.spec.features import Feature, OutcomeSpec
+from coclick.training.model_card import MODEL_GRAPH
 from coclick.utils.checksums import Checksum
 
 
@@ -90,6 +91,9 @@ class Release(BaseModel, frozen=True):
     def choose_model(self, preferred: str | None) -> str:
         """The gate may have retired the model that the settings prefer, and requests must still be answered."""
         return preferred if preferred and self.has_model(preferred) else self.best_model
+
+    def is_exported(self, model_id: str) -> bool:
+        return f"models/{model_id}/{MODEL_GRAPH}" in self.files
 
     def has_model(self, name: str) -> bool:
         return name in self.models or name == ITEM_CTR

@@ -2,7 +2,9 @@
 
 import shutil
 
+from coclick.errors import CoclickError
 from coclick.monitoring.alerts import alert
+from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manager import manage_releases
 from coclick.release.manifest import LiveModel, Release, model_folder
 from coclick.retraining.runs import discard_damaged_runs, live_folders, samples_folder, training_runs
@@ -59,7 +61,7 @@ def promote_models(lake: Lake) -> Release | None:
         discard_damaged_runs(lake)
         live = releases.state().live
         runs = [run for run in training_runs(lake) if run.state == "passed" or run.decision]
-        if not runs or not live:
+        if not live:
             return live
         passed, models = [run for run in runs if run.state == "passed"], dict(live.models)
         for run in passed:
@@ -76,7 +78,8 @@ def promote_models(lake: Lake) -> Release | None:
 
         planned = live.model_copy(update={"models": models})
         is_changed = passed or models.keys() != live.models.keys() or planned.best_model != live.best_model
-        release = releases.promote(models) if is_changed else live
+        exported = [_export(releases.artifacts, each.id) for each in models.values() if not live.is_exported(each.id)]
+        release = releases.promote(models) if is_changed or any(exported) else live
         for run in runs:
             run.state, run.decision = "promoted" if run in passed else run.state, {}
         retired_runs = training_runs(lake, TrainingRun.id.in_(retired))
@@ -90,3 +93,15 @@ def promote_models(lake: Lake) -> Release | None:
         prefix = f"{' and '.join(run.model for run in passed)} went live; " if passed else ""
         stage.done(f"{prefix}{release.best_model} answers in release {release.id}")
     return release
+
+
+def _export(artifacts: ArtifactStore, model_id: str) -> bool:
+    """A user's own network may not be exportable. It still goes live, and servers then need PyTorch."""
+    from coclick.training.export import export_model
+
+    try:
+        export_model(artifacts.model(model_id))
+    except CoclickError as error:
+        log.warning("%s Only servers that have PyTorch can rank with %s.", error, model_id)
+        return False
+    return True

@@ -116,8 +116,9 @@ class Client:
             ranker = loaded.ranker(model)
             position, read = ranker.position, ranker.fields
             inputs = row | loaded.counters.read(row, keys, item_ids, new_items) | {"history_times": history_times}
-            sample = ranker.request(inputs, item_ids, query, candidate_ids, time, fields.read(read), new_items)
-            probabilities, explanations = ranker.score(sample), ranker.explain(sample) if explain else None
+            sample = ranker.request(inputs, item_ids, query, candidate_ids, time, fields.read(read))
+            probabilities = ranker.score(sample, new_items)
+            explanations = ranker.explain(sample, new_items) if explain else None
         objective = loaded.release_settings.objective
         lacks_head = not objective.keys() <= probabilities.keys()
         ranking = Ranking(

@@ -4,8 +4,7 @@ import logging
 import threading
 import time
 from datetime import datetime, timedelta
-from functools import cache, cached_property
-from importlib.util import find_spec
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +47,8 @@ class LoadedRelease:
         self._artifacts.get(release)
         # A promotion changes neither the features nor the other models, so they are reused.
         if old and (old.release.generation, old.release.erasures) == (release.generation, release.erasures):
-            kept = {model.id for model in release.models.values()}
+            ids = (model.id for model in release.models.values())
+            kept = {model for model in ids if release.is_exported(model) == old.release.is_exported(model)}
             self._rankers = {model: ranker for model, ranker in old._rankers.copy().items() if model in kept}
             self._table, self.items, self.counters = old._table, old.items, old.counters
         else:
@@ -70,7 +70,7 @@ class LoadedRelease:
         self.items.warm()
         self.counters.read({}, {}, [], NewItems())
         failures = []
-        for name in self.release.models if can_rank() else ():
+        for name in self.release.models:
             try:
                 self.ranker(name).warm()
             except Unavailable as error:
@@ -120,15 +120,13 @@ class LoadedRelease:
 
     def ranker(self, name: str) -> "Ranker":
         model = self.release.models[name].id
-        if not can_rank():
-            raise Unavailable(f'Ranking with {name} needs the training extra: pip install ".[training]"')
         if model not in self._rankers:
             with self._loading:
                 self._load(model)
         return self._rankers[model]
 
     def _load(self, model: str) -> None:
-        from coclick.serving.ranker import Ranker  # lookups alone need no torch
+        from coclick.serving.ranker import Ranker  # lookups alone need not load ONNX Runtime
 
         failed_at, reason = self._failures.get(model, (-RETRY_SECONDS, ""))
         if model in self._rankers:
@@ -136,7 +134,9 @@ class LoadedRelease:
         if time.monotonic() - failed_at >= RETRY_SECONDS:
             try:
                 folder = self._artifacts.require(self.release, model_folder(self.settings, model))
-                self._rankers[model] = Ranker(folder, self._table, self.release.features)
+                self._rankers[model] = Ranker(
+                    folder, self._table, self.release.features, self.release.is_exported(model)
+                )
                 return
             except (CoclickError, OSError) as error:
                 if str(error) != reason:
@@ -145,15 +145,9 @@ class LoadedRelease:
         raise Unavailable(reason)
 
     def _can_serve(self, name: str) -> bool:
-        """True without PyTorch, so that a misconfigured host raises an error instead of always falling back."""
-        if name != ITEM_CTR and can_rank():
+        if name != ITEM_CTR:
             try:
                 self.ranker(name)
             except Unavailable:
                 return False
         return True
-
-
-@cache
-def can_rank() -> bool:
-    return all(map(find_spec, ("torch", "safetensors")))

@@ -40,10 +40,15 @@ def factorize(ids: Column) -> np.ndarray:
     return np.where(missing, len(encoded.dictionary) + missing.cumsum() - 1, encoded.indices.fill_null(0))
 
 
+def hash_bucket(text: str, buckets: int) -> int:
+    """Saved models depend on this hash."""
+    return mmh3.hash(text, signed=False) % buckets
+
+
 def hash_buckets(texts: Column, buckets: int) -> np.ndarray:
-    """Each text's bucket, or -1 for a missing one. Saved models depend on this hash."""
+    """Each text's bucket, or -1 for a missing one."""
     encoded = as_array(texts).dictionary_encode()
-    hashes = (mmh3.hash(text, signed=False) % buckets for text in encoded.dictionary.to_pylist())
+    hashes = (hash_bucket(text, buckets) for text in encoded.dictionary.to_pylist())
     return np.append(np.fromiter(hashes, np.int64), -1)[encoded.indices.fill_null(-1).to_numpy()]
 
 

@@ -29,8 +29,8 @@ class Stream:
         # A live model's input may have been removed or redefined since. Its column then holds another feature.
         gone = [feature for feature in model.card.inputs if feature not in folder.manifest.inputs]
         stale = {column for feature in gone for column in (feature.column, feature.reference_column)}
-        self.page_columns = [column for column in model.page_columns if column not in stale]
-        self.item_columns = [column for column in model.item_columns if column not in stale]
+        self.page_columns = [column for column in model.encoder.page_columns if column not in stale]
+        self.item_columns = [column for column in model.encoder.item_columns if column not in stale]
         self._outcome_labels = OutcomeLabels(folder.root)
         self._catalogs: dict[object, Catalog] = {}
 
@@ -64,10 +64,14 @@ class Stream:
 
     def _subgraph_catalog(self, run: list[Chunk]) -> Catalog:
         model, paths = self.model, self.folder.item_paths(run[0].day)
-        included = _ids_in(run, [name for name in model.page_columns if name in ITEM_LISTS and name != "history"])
-        ids = subgraph_ids(paths, included, _ids_in(run, ["history"]), model.depth, model.network.config.neighbors)
+        included = _ids_in(
+            run, [name for name in model.encoder.page_columns if name in ITEM_LISTS and name != "history"]
+        )
+        ids = subgraph_ids(paths, included, _ids_in(run, ["history"]), model.encoder.depth, model.encoder.neighbors)
         items = pa.concat_tables(read_item_rows(paths, ids, present_columns(paths, self.item_columns)))
-        return model.catalog(items, subset=ids, ctr=overall_ctr(self.folder.item_batches(run[0].day, COUNT_COLUMNS)))
+        return model.tensors(
+            model.encoder.catalog(items, ids, overall_ctr(self.folder.item_batches(run[0].day, COUNT_COLUMNS)))
+        )
 
 
 def _ids_in(chunks: Sequence[Chunk], columns: list[str]) -> pa.Array:

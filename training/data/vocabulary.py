@@ -2,14 +2,16 @@
 
 import itertools
 import json
+from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from coclick.feature_types.base import State
-from coclick.utils.arrow import Column, Index, chunks_of, hash_buckets, split_by_key, to_floats
+from coclick.utils.arrow import Column, Index, chunks_of, hash_bucket, hash_buckets, split_by_key, to_floats
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,16 @@ class Vocabulary:
         numbers = to_floats(values)
         buckets = np.searchsorted(self.edges[field], numbers, side="right")
         return self.unknown[field] + np.where(np.isnan(numbers), 0, 1 + buckets)
+
+    def row_of(self, field: str, value: Any) -> int:
+        """The same for one value of a request."""
+        if value is None or value != value:
+            return self.unknown[field]
+        if field in self.buckets:
+            return self.unknown[field] + 1 + hash_bucket(value, self.buckets[field])
+        if field in self.known:
+            return self.unknown[field] + 1 + self.known[field].index.rows_by_value.get(value, -1)
+        return self.unknown[field] + 1 + bisect_right(self.edges[field], value)
 
     def fields_of(self, entity: str) -> list[str]:
         return [entity, *(name for name in self.sizes if name.startswith(f"{entity}_"))]

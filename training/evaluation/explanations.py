@@ -3,13 +3,16 @@
 from dataclasses import dataclass, replace
 from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from coclick.training.batches import narrow_batch
-from coclick.training.encoding import UNKNOWN, Catalog, Pages, take
+from coclick.training.encoding import FIRST_ITEM, UNKNOWN, take
 from coclick.training.model import Model
 from coclick.training.models.dcin import DCIN
+from coclick.training.scorer import request_batch
+from coclick.utils.arrow import Index
 
 Scores = list[tuple[str, float]]
 
@@ -50,12 +53,13 @@ class Influences:
     candidates: dict[str, float]
 
 
-def influences(model: Model, page: Pages, catalog: Catalog) -> list[Influences]:
+def influences(model: Model, arrays: dict[str, np.ndarray], index: Index) -> list[Influences]:
     """For each item shown, what the vector of each other item adds to its logit, to first order."""
     with torch.no_grad():
-        batch, rows = narrow_batch(model.gather(page, torch.tensor([0]), catalog), catalog, model.depth)
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        batch, rows = narrow_batch(*request_batch(model, tensors), model.encoder.depth)
         x = model.vectors(batch)
-    ids = catalog.index.values.take((rows - UNKNOWN - 1).clamp(min=0).numpy()).to_pylist()
+    ids = index.values.take((rows - FIRST_ITEM).clamp(min=0).numpy()).to_pylist()
     # The weights of the clicks themselves are measured separately.
     is_reported = (rows > UNKNOWN).index_fill(0, batch.history.flatten(), False)
     roles = [numbers.unique().long() for numbers in (batch.neighbors, batch.context, batch.candidates)]

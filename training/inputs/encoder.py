@@ -6,24 +6,23 @@ impression's and the item's features, then the item's content, then that content
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from coclick.feature_types import feature_type
 from coclick.feature_types._rows import Rows
 from coclick.feature_types.base import LIMIT, PER_ITEM
 from coclick.spec.features import Feature
 from coclick.spec.schemas import arrow_type
+from coclick.training.arrays import Encoded
 from coclick.training.data.vocabulary import Vocabulary, input_field
 from coclick.training.inputs.clock import Clock
 from coclick.training.inputs.columns import Columns, TableColumns
-from coclick.training.inputs.likeness import LIKENESSES, token_likeness, vector_likeness
-from coclick.training.inputs.tensors import Encoded
 from coclick.utils.arrow import pad_sequences
+
+# The dense values that say how like the clicks an item is, for each of its content features.
+LIKENESSES = 3
 
 
 class Group:
@@ -68,19 +67,18 @@ class Level:
                 )
                 blocks = [block for group in self.groups for block in group(numbers, rows, columns)]
                 dense = np.concatenate(blocks, axis=1, dtype=np.float32)
-        tensor = torch.from_numpy(dense)
-        tokens = {each.column: self._tokens(each, columns) for each in self.with_tokens}
-        return Encoded(tensor.nan_to_num_().clamp_(-LIMIT, LIMIT) if self.groups else tensor, tokens)
+                dense = np.where(dense == dense, dense.clip(-LIMIT, LIMIT), 0)
+        return Encoded(dense, {each.column: self._tokens(each, columns) for each in self.with_tokens})
 
     def read(self, columns: Columns, features: list[Feature]) -> dict[str, np.ndarray]:
         return {each.column: columns.numbers(each, self.vocabulary.states[each.column]) for each in features}
 
-    def _tokens(self, feature: Feature, columns: Columns) -> Tensor:
+    def _tokens(self, feature: Feature, columns: Columns) -> np.ndarray:
         kind, field = feature_type(feature.type), input_field(feature.column)
         tokens, sizes = kind.tokens(columns.values(feature))
         rows = pad_sequences(self.vocabulary.rows_of(field, tokens).astype(np.int32), sizes, kind.max_tokens)
         rows[sizes == 0, 0] = self.vocabulary.unknown[field]
-        return torch.from_numpy(rows)
+        return rows
 
 
 class InputEncoder:
@@ -99,6 +97,7 @@ class InputEncoder:
         self.types = {each.column: arrow_type(each.sql_type) for each in declared}
         self.fields = [each.column for each in declared if each.is_field]
         with_tokens = (*self.page.with_tokens, *self.row.with_tokens, *self.content.with_tokens)
+        self.token_counts = {each.column: vocabulary.sizes[input_field(each.column)] for each in with_tokens}
         self.missing_rows = {each.column: vocabulary.unknown[input_field(each.column)] for each in with_tokens}
 
         self.vector_slices = [self._first_block(each) for each in self.content.with_numbers]
@@ -106,7 +105,6 @@ class InputEncoder:
         self.page_owners = self.clock.owners + self.page.owners
         self.row_owners = self.row.owners + self.content.owners
         self.row_owners += [each.column for each in compared for _ in range(LIKENESSES)]
-        self.field_needs = cache(self._field_needs)
 
     def encode_items(self, columns: TableColumns) -> tuple[Encoded, dict[str, np.ndarray]]:
         """The items' content, and those of their numbers whose encoding depends on the page or its time."""
@@ -117,27 +115,19 @@ class InputEncoder:
         self, columns: Columns, times: np.ndarray, sizes: np.ndarray, item_numbers: dict[str, np.ndarray]
     ) -> tuple[Encoded, Encoded]:
         """For each page, and for each shown item. `times` are in epoch milliseconds."""
-        page, clock = self.page.encode(columns, Rows(times), {}), torch.from_numpy(self.clock(times))
-        page = Encoded(torch.cat([clock, page.dense], dim=1) if self.page.groups else clock, page.tokens)
+        page, clock = self.page.encode(columns, Rows(times), {}), self.clock(times)
+        page = Encoded(np.concatenate([clock, page.dense], axis=1) if self.page.groups else clock, page.tokens)
         return page, self.row.encode(columns, Rows(times.repeat(sizes), sizes), item_numbers)
-
-    def with_content(self, row: Encoded, shown: Encoded, clicked: Encoded) -> Encoded:
-        """A batch's rows, with their items' content and its likeness to that of the clicks."""
-        dense = [row.dense, shown.dense]
-        for column, tokens in shown.tokens.items():
-            dense.append(token_likeness(tokens, clicked.tokens[column], self.missing_rows[column]))
-        dense += [vector_likeness(shown.dense[..., part], clicked.dense[..., part]) for part in self.vector_slices]
-        return Encoded(torch.cat(dense, dim=2), row.tokens | shown.tokens)
 
     def _first_block(self, feature: Feature) -> slice:
         first = self.content.owners.index(feature.column)
         return slice(first, first + feature_type(feature.type).blocks(feature)[0])
 
-    def _field_needs(self, device: torch.device) -> list[Tensor]:
+    def field_needs(self) -> list[np.ndarray]:
         """For a page's and for a row's dense values: [fields, W], 1 where the value is missing without the field."""
         needs = {each.column: {each.column, *(key.replace(".", "_") for key in each.by)} for each in self.features}
         return [
-            torch.tensor([[float(field in needs[owner]) for owner in owners] for field in self.fields], device=device)
+            np.array([[field in needs[owner] for owner in owners] for field in self.fields], np.float32)
             for owners in (self.page_owners, self.row_owners)
         ]
 

@@ -1,43 +1,20 @@
-"""Encoded inputs. The dense values of all features share one matrix, so a batch costs the same however many there are.
+"""The declared inputs of a batch.
 
-Shapes: P pages, T shown items a page, S clicks of history, U distinct items, W dense values, L tokens of a value.
+Shapes: P pages, T shown items a page, S clicks of history, U distinct items.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-if TYPE_CHECKING:
-    from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.arrays import Encoded
+from coclick.training.inputs.encoder import InputEncoder
 
 # The share of pages that lose each field in training, and the share that lose all of them.
 FIELD_DROPOUT = 0.03
-
-
-@dataclass(frozen=True)
-class Encoded:
-    dense: Tensor  # [..., W]
-    tokens: dict[str, Tensor]  # [..., L] rows of the embedding table, by the feature's column
-
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Encoded":
-        return Encoded(change(self.dense), {column: change(rows) for column, rows in self.tokens.items()})
-
-    def to(self, device: torch.device) -> "Encoded":
-        return self.map(lambda tensor: tensor.to(device))
-
-    def append(self, other: "Encoded") -> "Encoded":
-        tokens = {column: append_rows(rows, other.tokens[column]) for column, rows in self.tokens.items()}
-        return Encoded(torch.cat([self.dense, other.dense]), tokens)
-
-
-def append_rows(first: Tensor, second: Tensor) -> Tensor:
-    """Two matrices of padded lists as one."""
-    width = max(first.shape[1], second.shape[1])
-    return torch.cat([F.pad(part, (0, width - part.shape[1])) for part in (first, second)])
 
 
 class Input(NamedTuple):
@@ -51,7 +28,7 @@ class Input(NamedTuple):
 class Inputs(Mapping[str, Input]):
     """A batch's inputs, by the feature's column."""
 
-    encoder: "InputEncoder"
+    encoder: InputEncoder
     page: Encoded  # [P]
     row: Encoded  # [P, T]
     content: Encoded  # [U] what goes into the items' vectors
@@ -69,7 +46,7 @@ class Inputs(Mapping[str, Input]):
     def __len__(self) -> int:
         return len(self.encoder.features)
 
-    def drop_fields(self) -> "Inputs":
+    def drop_fields(self, field_needs: list[Tensor]) -> "Inputs":
         """Make some pages' fields missing, so that the model learns what to do when a request leaves one out."""
         encoder, device = self.encoder, self.page.dense.device
         if not encoder.fields:
@@ -77,13 +54,13 @@ class Inputs(Mapping[str, Input]):
         drawn = torch.rand(len(self.page.dense), 1 + len(encoder.fields), device=device) < FIELD_DROPOUT
         dropped = (drawn[:, :1] | drawn[:, 1:]).float()
         parts = []
-        for encoded, needs in zip((self.page, self.row), encoder.field_needs(device), strict=True):
+        for encoded, needs in zip((self.page, self.row), field_needs, strict=True):
             by_page = (len(dropped), *[1] * (encoded.dense.dim() - 2), -1)
             tokens = dict(encoded.tokens)
             for number, column in enumerate(encoder.fields):
                 if column in tokens:
                     missing = torch.zeros_like(tokens[column])
-                    missing[..., 0] = encoder.missing_rows[column]
+                    missing[..., 0].fill_(encoder.missing_rows[column])
                     tokens[column] = torch.where(dropped[:, number].view(by_page) > 0, missing, tokens[column])
             parts.append(Encoded(encoded.dense * (dropped @ needs == 0).view(*by_page[:-1], needs.shape[1]), tokens))
         return replace(self, page=parts[0], row=parts[1])

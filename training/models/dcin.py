@@ -14,6 +14,7 @@ from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import NO_SCORE, Relevance, masked_softmax
+from coclick.training.nn.static import is_static
 
 
 class Projections(nn.Module):
@@ -103,7 +104,7 @@ class DCIN(CtrNetwork):
 
     def _augment(self, batch: Batch, x: Vectors, clicks: Tensor) -> Tensor:
         """The explicit CIU. A user's pages are adjacent, so it runs once for those with the same clicks."""
-        if batch.is_padded:
+        if is_static():
             return self.explicit(clicks.flatten(0, 1)[:, None], batch.context.flatten(0, 1), x.items).view_as(clicks)
         behaviour = torch.cat([batch.history, batch.context.flatten(1)], dim=1)
         is_new = F.pad((behaviour[1:] != behaviour[:-1]).any(1), (1, 0), value=True)

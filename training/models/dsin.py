@@ -25,8 +25,8 @@ class DSIN(CtrNetwork):
 
     def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
         # Sessions are numbered from the newest, and the last takes all that are older.
-        gaps = batch.ages.diff(dim=1, prepend=batch.ages[:, :1]) > SESSION_GAP
-        session, is_click = gaps.cumsum(1).clamp(max=SESSIONS - 1), (batch.history != 0)[:, None]
+        gaps = batch.ages - torch.cat([batch.ages[:, :1], batch.ages[:, :-1]], dim=1) > SESSION_GAP
+        session, is_click = gaps.long().cumsum(1).clamp(max=SESSIONS - 1), (batch.history != 0)[:, None]
         clicks = take(x.items, batch.history) + take(self.session_bias, session)
         clicks = self.within(clicks, (session[:, :, None] == session[:, None]) & is_click)
 

@@ -28,7 +28,7 @@ class Aggregate(nn.Module):
 
     def forward(self, h: Tensor, neighbors: Tensor) -> Tensor:
         """New vectors for the first V nodes of h, whose neighbours [V, K] are among all of them."""
-        h_u = h[: len(neighbors)]
+        h_u = h[: neighbors.shape[0]]
         # z . [W h_u || W h_v] is one number for u plus one for v.
         z_node, z_neighbor = self.z @ self.W.weight
         alpha = masked_softmax(((h_u @ z_node)[:, None] + take(h @ z_neighbor, neighbors)).relu(), neighbors != 0)
@@ -49,9 +49,7 @@ class Diffusion(nn.Module):
             return take(x.diffused, batch.history)
         h = x.items
         for aggregate, nodes in zip(self.hops, reversed(batch.reach), strict=True):
-            neighbors = batch.neighbors[:nodes]
-            # Padding widens a hop to nodes whose neighbours may be beyond h. Nothing reads those nodes' vectors.
-            h = aggregate(h, neighbors.clamp(max=len(h) - 1) if batch.is_padded else neighbors)
+            h = aggregate(h, batch.neighbors[:nodes])
         return take(h, batch.history)
 
     def diffuse_all(self, h: Tensor, neighbors: Tensor) -> Tensor:
@@ -71,5 +69,6 @@ class GIN(CtrNetwork):
 
     def interests(self, batch: Batch, x: Vectors) -> list[Tensor]:
         """Algorithm 1, lines 17 to 19. The clicks are a set, so a repeated one counts once."""
-        repeated = (batch.history[:, :, None] == batch.history[:, None]).tril(-1).any(2)
+        slots = torch.arange(batch.history.shape[1], device=batch.history.device)
+        repeated = ((batch.history[:, :, None] == batch.history[:, None]) & (slots < slots[:, None])).any(2)
         return [self.attention(x.targets, self.diffusion(batch, x), (batch.history != 0) & ~repeated)]

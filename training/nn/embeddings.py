@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from coclick.training.data.vocabulary import Vocabulary
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
+from coclick.training.encoding import take
+from coclick.training.nn.static import is_static
 
 INITIAL_STD = 0.02
 # Stops a row with one tiny gradient from taking a full step.
@@ -28,7 +30,7 @@ class Embeddings(nn.Module):
 
     def forward(self, bags: Tensor) -> Tensor:
         """The sum of each bag's rows: [B, F] to [B, D]."""
-        sums = F.embedding_bag(bags, self.vectors, mode="sum")
+        sums = take(self.vectors, bags).sum(1) if is_static() else F.embedding_bag(bags, self.vectors, mode="sum")
         if torch.is_grad_enabled():
             self._used.append((bags, sums.requires_grad_()))
         return sums
@@ -36,7 +38,7 @@ class Embeddings(nn.Module):
     def pooled(self, bags: Tensor) -> Tensor:
         """[..., L] to [..., D]. Dividing by the root of a bag's size keeps long bags on the scale of short ones."""
         sums = self(bags.flatten(0, -2)).view(*bags.shape[:-1], -1)
-        return sums if bags.shape[-1] == 1 else sums * (bags != 0).sum(-1, keepdim=True).clamp(min=1).rsqrt()
+        return sums * (bags != 0).sum(-1, keepdim=True).clamp(min=1).float().rsqrt()
 
     @torch.no_grad()
     def step(self, learning_rate: float, group: ProcessGroup = SINGLE_PROCESS) -> None:

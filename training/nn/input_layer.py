@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from coclick.training.arrays import Encoded
 from coclick.training.inputs.encoder import InputEncoder
-from coclick.training.inputs.tensors import Encoded
 
 
 class InputLayer(nn.Module):

@@ -4,17 +4,30 @@ Shapes: N rows of a table, B bags, K rows in a bag, D width.
 """
 
 import warnings
+from functools import reduce
+from operator import add
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from coclick.training.encoding import take
+from coclick.training.nn.static import is_static
+
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse invariant", module=__name__)
 
 
 def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
     """(table[bags] * weights[..., None]).sum(1), from [N, D], [B, K] and [B, K]."""
+    if torch.onnx.is_in_onnx_export():
+        # It is given a whole catalog, so a column at a time bounds the memory.
+        return reduce(
+            add,
+            (take(table, rows) * scale[:, None] for rows, scale in zip(bags.unbind(1), weights.unbind(1), strict=True)),
+        )
+    if is_static():
+        return (take(table, bags) * weights[..., None]).sum(1)
     # A sparse matrix cannot be bf16, nor have more entries in a row than it has columns.
     if table.is_cpu and table.dtype != torch.bfloat16 and len(table) >= bags.shape[1]:
         return _WeightedSums.apply(table, bags, weights)
