@@ -11,6 +11,12 @@ from coclick.feature_types.numeric import Numeric
 # Epoch numbers below this are seconds, as in the logs.
 MAX_SECONDS = 10**11
 HOUR = 3_600_000
+# Not 01/02/2026, which is either of two days.
+OTHER_SPELLINGS = [
+    day + time
+    for day in ("%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
+    for time in ("", " %H:%M", " %H:%M:%S")
+]
 
 
 class Date(Numeric):
@@ -19,7 +25,8 @@ class Date(Numeric):
     def parse(self, cell: str, decimal_mark: str) -> str:
         text = f"cell({cell})"
         is_iso = rf"regexp_full_match({text}, '\d{{4}}[-/]\d\d?[-/]\d\d?([T ][\d:.]+)?')"
-        return f"CASE WHEN {is_iso} THEN epoch_ms(try_cast({text} AS TIMESTAMP)) ELSE epoch_ms(usual_time({text})) END"
+        other = f"coalesce(epoch_ms(usual_time({text})), epoch_ms(try_strptime({text}, {OTHER_SPELLINGS})))"
+        return f"CASE WHEN {is_iso} THEN epoch_ms(try_cast({text} AS TIMESTAMP)) ELSE {other} END"
 
     def coerce(self, value: Any) -> int:
         try:

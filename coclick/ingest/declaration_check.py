@@ -52,7 +52,12 @@ def require_declared_columns(
 
 
 def _expected(column: DeclaredColumn) -> str:
-    nouns = {FLAG: "yes or no", "numeric": "a number", "vector": "a list of numbers", "date": "a date"}
+    nouns = {
+        FLAG: "yes or no",
+        "numeric": "a number",
+        "vector": "a list of numbers",
+        "date": "a date such as 2026-02-13",
+    }
     return nouns.get(column.type, f"valid as {column.type}")
 
 
