@@ -22,6 +22,7 @@ from benchmarks import (
 )
 from benchmarks.nights import cases as nights
 from benchmarks.scale import cases as scale
+from benchmarks.serving import ranking
 from benchmarks.shops import LARGE, RESULTS, SMALL, built_home, last_days, rewritten_copy
 
 
@@ -73,6 +74,7 @@ BENCHMARKS = {
     "samples": scale.samples,
     "growth": scale.growth,
     "serving": serving,
+    "ranking": ranking.run,
     "overload": overload,
     "interfaces": interfaces.run,
     "soak": soak.run,

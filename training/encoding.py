@@ -20,6 +20,7 @@ from coclick.training.data.vocabulary import Vocabulary
 from coclick.training.inputs.columns import TableColumns
 from coclick.training.inputs.encoder import InputEncoder
 from coclick.training.model_card import ModelCard
+from coclick.training.nn.static import is_exporting
 from coclick.utils.arrow import Column, Index, as_array, factorize, list_lengths, pad_sequences, to_floats
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ ITEM_COLUMNS = ["item_id", *COUNT_COLUMNS, "item_ctr", "item_categories", "item_
 
 def take(table: "Tensor", rows: "Tensor") -> "Tensor":
     """table[rows], using the kernel with the fastest forward and backward passes."""
+    if is_exporting():
+        return table[rows]
     return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
 
 
@@ -194,13 +197,9 @@ def click_ages(request_times: np.ndarray | int, click_times: np.ndarray) -> np.n
     return (np.maximum(request_times - click_times, 0) / 1000).astype(np.float32)
 
 
-def statistics(impressions: np.ndarray, clicks: np.ndarray, ctr: np.ndarray, base_ctr: float) -> np.ndarray:
+def _statistics(entity: str, table: pa.Table, base_ctr: float) -> np.ndarray:
     """All zero for an entity with no impressions. The CTR is relative, so that it means the same in any season."""
+    impressions, clicks, ctr = (to_floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
     lift = logit(ctr) - logit(np.array(base_ctr))
     columns = [impressions > 0, np.log1p(impressions) / 5, np.log1p(clicks) / 5, np.where(impressions > 0, lift, 0)]
     return np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32)
-
-
-def _statistics(entity: str, table: pa.Table, base_ctr: float) -> np.ndarray:
-    impressions, clicks, ctr = (to_floats(table[f"{entity}_{name}"]) for name in ("impressions", "clicks", "ctr"))
-    return statistics(impressions, clicks, ctr, base_ctr)

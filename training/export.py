@@ -81,7 +81,7 @@ class _Positional(nn.Module):
 def _trace(model: Model, function: Callable[[Model, Tensors], Tensor], example: Named, is_fixed: bool) -> bytes:
     file, arguments = io.BytesIO(), tuple(map(torch.from_numpy, example.values()))
     axes = {name: _varying_axes(name, array, is_fixed) for name, array in example.items()}
-    with torch.no_grad(), static_shapes(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), static_shapes("export"), warnings.catch_warnings(action="ignore"):
         # The TorchScript exporter: the newer one takes seconds for each graph, which every night would pay.
         torch.onnx.export(
             _Positional(model, function, list(example)).eval(),

@@ -1,13 +1,15 @@
 """Encodes one request from Python values, as Encoder.pages() encodes a table of samples. A test holds the two equal."""
 
+import math
 from collections.abc import Mapping
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coclick.graph.terms import terms_of
-from coclick.training.encoding import FIRST_ITEM, MAX_TERMS, PADDING, Catalog, Encoder, click_ages, statistics
+from coclick.training.data.base_rates import MIN_RATE
+from coclick.training.encoding import FIRST_ITEM, MAX_TERMS, PADDING, Catalog, Encoder, click_ages
 from coclick.training.inputs.columns import RequestColumns
 from coclick.training.model_card import ModelCard
 
@@ -42,8 +44,7 @@ class RequestEncoder:
         context = user["context"][: len(history)] if "context" in reads else []
         context = [around[: self.limits[1]] for around in context] if self.limits[1] else context
         candidates = list(dict.fromkeys(request.candidates))[: self.limits[2]] if "candidates" in reads else []
-        ids = chain(request.items, history, candidates, *context)
-        rows = np.fromiter(map(catalog.index.rows_by_value.get, ids, repeat(-1)), np.int32) + FIRST_ITEM
+        rows = catalog.index.find_listed([*request.items, *history, *candidates, *chain(*context)]) + FIRST_ITEM
         items, rows = rows[: len(request.items)], rows[len(request.items) :]
 
         clicks, sizes = max(len(history), self.lengths[0]), list(map(len, context))
@@ -52,7 +53,6 @@ class RequestEncoder:
             is_filled = np.arange(context_rows.shape[1]) < np.array(sizes)[:, None]
             context_rows[: len(context)][is_filled] = rows[len(history) + len(candidates) :]
         terms = terms_of(request.query or "")[:MAX_TERMS]
-        counts = np.array([[user.get(f"user_{name}")] for name in ("impressions", "clicks", "ctr")], np.float64)
 
         inputs = self.encoder.inputs
         columns = RequestColumns(request.values, len(items), inputs.types)
@@ -65,7 +65,7 @@ class RequestEncoder:
             "context": context_rows,
             "candidates": _padded(rows[len(history) : len(history) + len(candidates)], self.lengths[2]),
             "user_rows": np.array(self._user_rows(user), np.int32),
-            "user_statistics": statistics(*counts, catalog.overall_ctr)[0],  # type: ignore[call-arg]
+            "user_statistics": np.array(_user_statistics(user, catalog.overall_ctr), np.float32),
             "query_rows": np.array([row_of("term", term) for term in terms] or [PADDING], np.int32),
             **page.map(lambda values: values[0]).named("page"),
             **row.named("item"),
@@ -76,6 +76,17 @@ class RequestEncoder:
         row_of, has_id = self.vocabulary.row_of, user.get("user_impressions") or "user" not in self.vocabulary.buckets
         attributes = [row_of(field, (user.get(column) or {}).get(key)) for field, column, key in self.user_fields]
         return [row_of("user", user["user_id"] if has_id else None), *attributes]
+
+
+def _user_statistics(user: Mapping[str, Any], overall_ctr: float) -> list[float]:
+    impressions, clicks, ctr = user.get("user_impressions") or 0, user.get("user_clicks") or 0, user.get("user_ctr")
+    lift = _logit(ctr) - _logit(overall_ctr) if impressions and ctr is not None and not math.isnan(overall_ctr) else 0
+    return [impressions > 0, math.log1p(impressions) / 5, math.log1p(clicks) / 5, lift]
+
+
+def _logit(rate: float) -> float:
+    rate = min(max(rate, MIN_RATE), 1 - MIN_RATE)
+    return math.log(rate / (1 - rate))
 
 
 def _padded(values: np.ndarray, length: int) -> np.ndarray:

@@ -10,12 +10,12 @@ from typing import Any
 
 import pyarrow.parquet as pq
 from feast import Entity, FeatureStore, FeatureView, Field, FileSource, RepoConfig, ValueType
-from feast.types import String
 
 from coclick.engines.duckdb import connect
-from coclick.feature_repo.definitions import TYPES
+from coclick.feature_repo.definitions import feast_type
 from coclick.settings import Settings
 from coclick.spec.queries import literal
+from coclick.spec.schemas import SCHEMAS
 from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.tables.inputs import inputs_of
@@ -40,7 +40,7 @@ def join(settings: Settings, day: date, folder: Path) -> dict[str, Any]:
         name="users",
         entities=[user],
         ttl=timedelta(days=1),
-        schema=[Field(name=name, dtype=TYPES.get(name, String)) for name in ["user_id", *FEATURES]],
+        schema=[Field(name=name, dtype=feast_type(SCHEMAS["user_features"][name])) for name in ["user_id", *FEATURES]],
         source=FileSource(path=str(folder / "users" / "*.parquet"), timestamp_field="valid_from"),
     )
     store.apply([user, view])

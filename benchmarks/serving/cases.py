@@ -16,7 +16,7 @@ import numpy as np
 from feast import FeatureStore
 
 from benchmarks.serving import load, stock
-from benchmarks.serving.features import USERS, random_home
+from benchmarks.serving.features import random_home, random_requests
 from benchmarks.serving.models import release_with_models
 from benchmarks.shops import RESULTS
 from coclick import Client
@@ -49,12 +49,6 @@ def case(store: str, items: int) -> dict[str, Any]:
 def publish(side: str, settings: Settings) -> dict[str, float]:
     output = subprocess.check_output([sys.executable, "-m", "benchmarks.serving.publishing", side, settings.home])
     return json.loads(output.splitlines()[-1])
-
-
-def random_requests(items: int) -> list[load.Request]:
-    random = np.random.default_rng(0)
-    item_numbers = (items * random.random((20 * REQUESTS, 60)) ** 3).astype(int) * 7919 % items
-    return [(f"user-{random.integers(USERS):07}", [f"item-{item:07}" for item in row]) for row in item_numbers]
 
 
 def _in_python(settings: Settings, requests: list[load.Request]) -> dict[str, Any]:

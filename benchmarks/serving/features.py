@@ -3,6 +3,8 @@
 from datetime import date
 from pathlib import Path
 
+import numpy as np
+
 from coclick.engines.duckdb import connect
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.storage.lake import Lake
@@ -43,3 +45,10 @@ def random_home(folder: Path, items: int) -> Settings:
         engine.run(MACROS.format(items=items))
         lake.commit([lake.write(engine, table, DAY, query, items=items) for table, query in QUERIES.items()])
     return lake.settings
+
+
+def random_requests(items: int) -> list[tuple[str, list[str]]]:
+    """Each is a user and 60 items."""
+    random = np.random.default_rng(0)
+    item_numbers = (items * random.random((10_000, 60)) ** 3).astype(int) * 7919 % items
+    return [(f"user-{random.integers(USERS):07}", [f"item-{item:07}" for item in row]) for row in item_numbers]

@@ -45,7 +45,7 @@ def compare(settings: Settings, requests: list[Request]) -> dict[str, float]:
         with server(command, WORKERS) as (port, _):
             recorded = [_record(port, lookup, request) for request in requests[:DISTINCT_REQUESTS]]
             responses.append([response for response, _ in recorded])
-            rates[side] = round(_rate(port, [posts for _, posts in recorded]), 1)
+            rates[side] = round(rate(port, [posts for _, posts in recorded]), 1)
     assert responses[0] == responses[1]
     return rates | {"ratio": round(rates["coclick"] / rates["stock"], 1)}
 
@@ -62,12 +62,12 @@ def _record(port: int, lookup: Callable[..., Any], request: Request) -> tuple[An
         return lookup(post, *request), posts
 
 
-def _rate(port: int, requests: list[list[tuple[str, bytes]]]) -> float:
+def rate(port: int, requests: list[list[tuple[str, bytes]]], seconds: float = SECONDS) -> float:
     pending, started = itertools.cycle(requests), time.perf_counter()
 
     def send(_: int) -> int:
         connection, completed = http.client.HTTPConnection("127.0.0.1", port), 0
-        while time.perf_counter() - started < SECONDS:
+        while time.perf_counter() - started < seconds:
             for path, body in next(pending):
                 _post(connection, path, body)
             completed += 1
@@ -86,12 +86,12 @@ def _post(connection: http.client.HTTPConnection, path: str, body: bytes) -> byt
 
 
 @contextmanager
-def server(command: list[Any], workers: int) -> Iterator[tuple[int, int]]:
+def server(command: list[Any], workers: int, environment: dict[str, str] | None = None) -> Iterator[tuple[int, int]]:
     """Yields the server's port and process id."""
     port, program = free_port(), Path(sys.executable).with_name(command[0])
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", str(workers)]
     with subprocess.Popen(
-        [program, *command[1:], *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [program, *command[1:], *options], env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:
         try:
             while not _is_up(port):

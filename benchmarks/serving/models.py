@@ -8,6 +8,7 @@ from coclick.release.manager import manage_releases
 from coclick.release.manifest import LiveModel, items_file, live_release, model_folder
 from coclick.settings import Settings
 from coclick.training.data.vocabulary import FieldValues, Vocabulary
+from coclick.training.export import export_model
 from coclick.training.model import Model
 from coclick.training.model_card import ModelCard
 from coclick.utils.arrow import Index, as_array
@@ -32,5 +33,6 @@ def release_with_models(settings: Settings) -> None:
         )
         model_folder(settings, name).mkdir(parents=True)
         Model(card, Vocabulary(fields, edges)).save(model_folder(settings, name))
+        export_model(model_folder(settings, name))
     with manage_releases(settings) as releases:
         releases.promote({name: LiveModel(id=name, log_loss=1) for name in ("gin", "dcin")})

@@ -21,8 +21,8 @@ import redis
 import uvloop
 
 from benchmarks.measuring import megabytes, peak_megabytes
-from benchmarks.serving.cases import publish, random_requests
-from benchmarks.serving.features import random_home
+from benchmarks.serving.cases import publish
+from benchmarks.serving.features import random_home, random_requests
 from benchmarks.serving.load import server
 from benchmarks.serving.models import release_with_models
 from benchmarks.shops import RESULTS

@@ -11,7 +11,7 @@ from feast.types import Float64, Map, String
 
 from benchmarks.serving.features import DAY
 from coclick.engines.duckdb import connect
-from coclick.feature_repo.definitions import TYPES
+from coclick.feature_repo.definitions import feast_type
 from coclick.online import open_store
 from coclick.settings import Settings
 from coclick.spec.feature_views import VIEWS
@@ -28,7 +28,7 @@ ATTRIBUTES = {
     },
 }
 FEATURES = {
-    view: {name: TYPES[name] for name in VIEWS[view].features if TYPES[name] != Map}
+    view: {name: feast_type(kind) for name, kind in VIEWS[view].features.items() if feast_type(kind) != Map}
     | {name: dtype for name, (_, dtype) in ATTRIBUTES.get(view, {}).items()}
     for view in VIEWS
     if view != "release"

@@ -48,7 +48,7 @@ def private_tokens(engine: Engine, lake: Lake) -> dict[str, set[str]]:
 
 def private_counter_keys(engine: Engine, lake: Lake) -> dict[Feature, list[str]]:
     """For each counter that is not by user, the keys with a part that only they have."""
-    keys = {}
+    keys: dict[Feature, list[str]] = {}
     for counter in (counter for counter in lake.catalog.counters if not counter.is_by_user):
         parts = [
             (number, value)

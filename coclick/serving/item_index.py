@@ -38,8 +38,8 @@ NO_NEIGHBORS = SharedList()
 class ItemIndex:
     def __init__(self, table: pa.Table, features: Iterable[Feature] = ()) -> None:
         self.table, self.features = table, [feature for feature in features if feature.entity == "item"]
-        self._index = Index(as_array(table["item_id"]))
-        self._ids = np.array(list(self._index.rows_by_value), object)
+        self.index = Index(as_array(table["item_id"]))
+        self._ids = np.array(list(self.index.rows_by_value), object)
         # An extra row of nulls represents any unknown item.
         profiles = table.select([*VIEWS["item_profile"].features, *(feature.column for feature in self.features)])
         profiles = pa.concat_tables([profiles, pa.Table.from_pylist([{}], profiles.schema)])
@@ -78,7 +78,7 @@ class ItemIndex:
         return self._categories[name][self._rows(ids)].tolist()
 
     def unknown(self, ids: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(filterfalse(self._index.rows_by_value.__contains__, ids)))
+        return list(dict.fromkeys(filterfalse(self.index.rows_by_value.__contains__, ids)))
 
     @cached_property
     def attribute_types(self) -> dict[str, tuple[str, str | None, str]]:
@@ -96,7 +96,7 @@ class ItemIndex:
         return np.append(self.table["item_ctr"].fill_null(overall).to_numpy(), overall)
 
     def _rows(self, ids: list[str]) -> np.ndarray:
-        return np.fromiter(map(self._index.rows_by_value.get, ids, repeat(len(self._ids))), np.int64, len(ids))
+        return np.fromiter(map(self.index.rows_by_value.get, ids, repeat(len(self._ids))), np.int64, len(ids))
 
     def first(self, count: int) -> list[str]:
         return self._ids[:count].tolist()
@@ -110,7 +110,7 @@ class ItemIndex:
         get_cached = self._neighbors.get
         neighbors: dict[str, Any] = {item: get_cached(item) for item in ids}
         if missing := [item for item, cached in neighbors.items() if cached is None]:
-            if rows := sorted(row for row in map(self._index.rows_by_value.get, missing) if row is not None):
+            if rows := sorted(row for row in map(self.index.rows_by_value.get, missing) if row is not None):
                 by_chunk = np.split(rows, np.searchsorted(rows, self._chunk_starts[1:-1]))
                 chunks = zip(by_chunk, self._chunk_starts, self._chunks, strict=False)
                 taken = [lists.take(chunk_rows - start) for chunk_rows, start, lists in chunks if len(chunk_rows)]
@@ -121,7 +121,7 @@ class ItemIndex:
     def _cache(self, rows: np.ndarray, lists: pa.Array) -> None:
         """The lists share one string object for each id."""
         bounds = lists.offsets.to_numpy() - lists.offsets[0].as_py()
-        neighbor_rows = self._index.find(lists.flatten())
+        neighbor_rows = self.index.find(lists.flatten())
         # In batches, so that requests on other threads can take the GIL.
         for first in range(0, len(rows), CACHE_BATCH):
             offsets = bounds[first : first + CACHE_BATCH + 1]

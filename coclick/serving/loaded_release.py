@@ -135,7 +135,7 @@ class LoadedRelease:
             try:
                 folder = self._artifacts.require(self.release, model_folder(self.settings, model))
                 self._rankers[model] = Ranker(
-                    folder, self._table, self.release.features, self.release.is_exported(model)
+                    folder, self.items, self.release.features, self.release.is_exported(model)
                 )
                 return
             except (CoclickError, OSError) as error:

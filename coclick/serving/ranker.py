@@ -1,7 +1,7 @@
 """Scoring requests with one model: in ONNX Runtime, or in PyTorch if it has not been exported."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.util import find_spec
@@ -14,6 +14,7 @@ import pyarrow as pa
 from safetensors import safe_open
 
 from coclick.errors import Unavailable
+from coclick.serving.item_index import ItemIndex
 from coclick.serving.new_items import NewItems
 from coclick.serving.request_catalog import with_new_items
 from coclick.serving.responses import Explanation, Influence
@@ -23,6 +24,7 @@ from coclick.training.encoding import Catalog, Encoder
 from coclick.training.model_card import MODEL_GRAPH, VOCABULARY, WEIGHTS, ModelCard
 from coclick.training.requests import Request, RequestEncoder
 from coclick.training.runtime import Named, OnnxGraph, catalog_tables, onnx_graphs
+from coclick.utils.arrow import ExtendedIndex
 from coclick.utils.times import epoch_microseconds
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ SCORING_BATCH = 256
 
 class Ranker:
     def __init__(
-        self, folder: Path, items: pa.Table, features: Sequence[Feature] = (), is_exported: bool = False
+        self, folder: Path, items: ItemIndex, features: Sequence[Feature] = (), is_exported: bool = False
     ) -> None:
         """`features` are the release's. An input that has been removed or redefined since training is missing."""
         self.folder, self.card = folder, ModelCard.load(folder)
@@ -54,11 +56,11 @@ class Ranker:
         self.position = self.card.reference_position if self.card.training.network.position else None
         self.fields = [feature for feature in self.card.inputs if feature.is_field]
         self._stored = [each.column for each in self.card.inputs if each in features and not each.is_field]
-        items = items.drop_columns(
+        table = items.table.drop_columns(
             [each.column for each in features if each.entity == "item" and each not in self.card.inputs]
         )
-        self._item_schema = items.schema
-        self.catalog = self.encoder.catalog(items)
+        self._item_schema, catalog = table.schema, self.encoder.catalog(table)
+        self.catalog = replace(catalog, index=ExtendedIndex(catalog.index.values, items.index))
         self.tables = catalog_tables(self.catalog, self.embeddings, self.graphs)
         self._heads = [CLICK, *(outcome.name for outcome in self.card.outcomes)]
 

@@ -98,13 +98,31 @@ class Index:
         texts = as_array(texts)
         # Arrow scans all the values on each call, which is fine for an epoch but too slow for a request.
         if len(texts) <= MAX_DICT_LOOKUPS or 100 * len(texts) < len(self):
-            return np.fromiter(map(self.rows_by_value.get, texts.to_pylist(), repeat(-1)), np.int32, len(texts))
+            return self.find_listed(texts.to_pylist())
         encoded = texts.dictionary_encode()
         matches = pc.index_in(self.values, encoded.dictionary)
         rows = np.full(len(encoded.dictionary) + 1, -1, np.int32)
         rows[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
         return rows[encoded.indices.fill_null(-1).to_numpy()]
 
+    def find_listed(self, texts: Sequence[str]) -> np.ndarray:
+        return np.fromiter(map(self.rows_by_value.get, texts, repeat(-1)), np.int32, len(texts))
+
     @cached_property
     def rows_by_value(self) -> dict[str, int]:
         return dict(zip(self.values.to_pylist(), range(len(self)), strict=True))
+
+
+class ExtendedIndex(Index):
+    """An index whose first values are another's. It shares that one's dict, which saves memory and cache misses."""
+
+    def __init__(self, values: pa.Array, first: Index) -> None:
+        super().__init__(values)
+        self._first, self._rest = first, Index(values[len(first) :])
+
+    def find_listed(self, texts: Sequence[str]) -> np.ndarray:
+        rows = self._first.find_listed(texts)
+        if len(self._rest) and len(slots := (rows < 0).nonzero()[0]):
+            found = self._rest.find_listed([texts[slot] for slot in slots.tolist()])
+            rows[slots] = np.where(found < 0, -1, found + len(self._first))
+        return rows

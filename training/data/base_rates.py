@@ -19,6 +19,7 @@ LAST_POSITION = 200
 # The terms are shrunk toward zero, by normal priors with these standard deviations.
 PRIORS = {"day": 0.3, "hour": 0.15, "position": 1.0}
 FITTING_ROUNDS = 50
+MIN_RATE = 1e-6
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -26,7 +27,7 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 
 def logit(rate: np.ndarray) -> np.ndarray:
-    rate = np.clip(rate, 1e-6, 1 - 1e-6)
+    rate = np.clip(rate, MIN_RATE, 1 - MIN_RATE)
     return np.log(rate / (1 - rate))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from coclick.training.arrays import Encoded
 from coclick.training.encoding import take
 from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.nn.static import is_exporting
 
 SCALE = 3
 
@@ -27,7 +28,7 @@ def with_content(encoder: InputEncoder, row: Encoded, shown: Encoded, clicked: E
 def token_likeness(shown: Tensor, clicked: Tensor, missing: int, known: int) -> Tensor:
     """From [P, T, L] and [P, S, L]: the share of the clicks that have each token, as a mean, a maximum and a sum."""
     is_known = (shown != 0) & (shown != missing)
-    if torch.onnx.is_in_onnx_export():
+    if is_exporting():
         # ONNX has no binary search, but it scores one page, whose tokens can be counted in one table.
         pool = (clicked.flatten().long() - missing).clamp(min=0)
         by_token = torch.zeros(1 + known).scatter_add(0, pool, torch.ones_like(pool).float())

@@ -14,7 +14,7 @@ from coclick.training.batches import Batch
 from coclick.training.encoding import take
 from coclick.training.models.base import CtrNetwork, Vectors
 from coclick.training.models.parts import NO_SCORE, Relevance, masked_softmax
-from coclick.training.nn.static import is_static
+from coclick.training.nn.static import is_exporting, is_static
 
 
 class Projections(nn.Module):
@@ -67,10 +67,13 @@ class AIAU(nn.Module):
         """Targets [P, T, D] and the clicks [P, S, D] where mask [P, S] holds, to [P, T, D]."""
         w_target, w_click = self.pair.weight.chunk(2, dim=1)
         xa = (F.linear(targets, w_target, self.pair.bias)[:, :, None] + F.linear(clicks, w_click)[:, None]).relu_()
-        # Keys by queries, [P, T, S, S]: a softmax over so short a last axis would be much slower.
-        attention = (xa @ self.W.query(xa).mT).add_(~mask[:, None, :, None] * NO_SCORE).softmax(2)
         # The average of the attended vectors is the vectors under the averaged attention.
-        average = mask.to(xa.dtype) / mask.sum(1, keepdim=True).clamp(min=1)
+        average, penalty = mask.to(xa.dtype) / mask.sum(1, keepdim=True).clamp(min=1), ~mask * NO_SCORE
+        if is_exporting():
+            attention = (self.W.query(xa) @ xa.mT + penalty[0]).softmax(3)
+            return self.output((average @ attention @ xa)[:, :, 0] @ self.W.V).relu()
+        # Keys by queries, [P, T, S, S]: PyTorch's softmax over so short a last axis is much slower.
+        attention = (xa @ self.W.query(xa).mT).add_(penalty[:, None, :, None]).softmax(2)
         weights = (attention * average[:, None, None]).sum(3, keepdim=True)
         return self.output((weights * xa).sum(2) @ self.W.V).relu()
 

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from coclick.settings.learning import Network
+from coclick.training.nn.static import is_exporting
 
 # Finite, so that a fully masked softmax is not NaN.
 NO_SCORE = -1e9
@@ -38,10 +39,17 @@ class Relevance(nn.Module):
     def forward(self, queries: Tensor, keys: Tensor) -> Tensor:
         """[B, T, D] and [B, K, D] to [B, T, K]."""
         w_query, w_key, w_difference, w_product = self.hidden.weight.chunk(4, dim=1)
+        w_query, key_terms = w_query + w_difference, F.linear(keys, w_key - w_difference, self.hidden.bias)
+        if is_exporting() and len(queries) == 1:
+            # With many queries it pays to make each key a matrix. The layer is then one product, [K * A, T].
+            matrices = (keys[0, :, None] * w_product + w_query).flatten(0, 1)
+            hidden = torch.addmm(key_terms.view(-1, 1), matrices, queries[0].T).relu_()
+            scores = self.output.weight @ hidden.view(-1, len(w_query), queries.shape[1])
+            return scores.permute(1, 2, 0) + self.output.bias
         hidden = F.linear(queries[:, :, None] * keys[:, None], w_product)  # [B, T, K, A]
-        hidden += F.linear(queries, w_query + w_difference, self.hidden.bias)[:, :, None]
-        hidden += F.linear(keys, w_key - w_difference)[:, None]
-        return hidden.relu_() @ self.output.weight[0] + self.output.bias
+        hidden += F.linear(queries, w_query)[:, :, None]
+        hidden += key_terms[:, None]
+        return (self.output.weight @ hidden.relu_().flatten(0, 2).T).view(hidden.shape[:3]) + self.output.bias
 
 
 class TargetAttention(nn.Module):

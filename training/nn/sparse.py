@@ -13,14 +13,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from coclick.training.encoding import take
-from coclick.training.nn.static import is_static
+from coclick.training.nn.static import is_exporting, is_static
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse invariant", module=__name__)
 
 
 def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
     """(table[bags] * weights[..., None]).sum(1), from [N, D], [B, K] and [B, K]."""
-    if torch.onnx.is_in_onnx_export():
+    if is_exporting():
         # It is given a whole catalog, so a column at a time bounds the memory.
         return reduce(
             add,

@@ -6,18 +6,26 @@ CUDA graphs, the compiler and ONNX need that. Outside it a layer may take shortc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Literal
 
-_is_static = ContextVar("is_static", default=False)
+Purpose = Literal["training", "export"]
+
+_purpose: ContextVar[Purpose | None] = ContextVar("purpose", default=None)
 
 
 def is_static() -> bool:
-    return _is_static.get()
+    return _purpose.get() is not None
+
+
+def is_exporting() -> bool:
+    """Whether ONNX is tracing a request, which is one page of many items."""
+    return _purpose.get() == "export"
 
 
 @contextmanager
-def static_shapes() -> Iterator[None]:
-    token = _is_static.set(True)
+def static_shapes(purpose: Purpose) -> Iterator[None]:
+    token = _purpose.set(purpose)
     try:
         yield
     finally:
-        _is_static.reset(token)
+        _purpose.reset(token)
