@@ -3,6 +3,7 @@
 Shapes: U distinct items, P pages, T shown items a page; the rest as in encoding.py.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,9 +14,11 @@ from torch import Tensor
 
 from coclick.training.arrays import Encoded
 from coclick.training.data.dense_features import page_features, row_features
-from coclick.training.encoding import PADDING, Catalog, Encoder, Pages, take
+from coclick.training.encoding import Catalog, Encoder, Pages, take
 from coclick.training.inputs.likeness import with_content
 from coclick.training.inputs.tensors import Inputs
+from coclick.training.nn.numbering import FixedNumbering, Numbering
+from coclick.training.nn.static import is_static
 
 ITEM_TENSORS = ("history", "context", "candidates", "earlier_items")
 PAGE_TENSORS = (*ITEM_TENSORS, "user_bags", "terms", "ages", "earlier_clicks", "time_terms", "dropped_candidates")
@@ -51,33 +54,6 @@ class Batch:
     # What the inputs add to the MLP's first layer, [P, hidden] and [P, T, hidden]. CtrNetwork sets them.
     page_terms: Tensor | None = None
     row_terms: Tensor | None = None
-
-
-class Numbering:
-    """Numbers catalog rows consecutively as they are added. A mask over all the rows is faster than sorting."""
-
-    def __init__(self, catalog: Catalog) -> None:
-        self.numbers = catalog.bags.new_zeros(len(catalog.bags))
-        self.unnumbered = torch.ones_like(self.numbers, dtype=torch.bool)
-        self.unnumbered[PADDING] = False
-        self.added = [self.numbers.new_zeros(1).long()]
-        self.count = 1
-
-    def add(self, *groups: Tensor) -> Tensor:
-        """Number the rows that have no number yet, and return them."""
-        marks = torch.zeros_like(self.unnumbered)
-        for rows in groups:
-            marks.index_fill_(0, rows.flatten().long(), True)
-        new = marks.logical_and_(self.unnumbered).nonzero().squeeze(1)
-        self.unnumbered.index_fill_(0, new, False)
-        numbers = torch.arange(self.count, self.count + len(new), dtype=torch.int32, device=new.device)
-        self.numbers.index_copy_(0, new, numbers)
-        self.added.append(new)
-        self.count += len(new)
-        return new
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return take(self.numbers, rows).long()
 
 
 def gather_batch(
@@ -118,14 +94,15 @@ def assemble_batch(
     )
 
 
-def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Tensor]:
-    """Renumber the batch over only the items that it reaches. Also returns those items' catalog rows."""
-    numbering, reached, reach, neighbors = Numbering(catalog), batch.history, [], [catalog.neighbors[:1]]
-    for _ in range(depth):
-        reached = take(catalog.neighbors, numbering.add(reached))
-        reach.append(numbering.count)
-        neighbors.append(reached)
-    numbering.add(reached, batch.targets, batch.context, batch.candidates, batch.earlier_items)
+def narrow_batch(batch: Batch, catalog: Catalog, depth: int, capacities: Sequence[int] = ()) -> tuple[Batch, Tensor]:
+    """Renumber the batch over only the items that it reaches. Also returns those items' catalog rows.
+
+    In static mode, `capacities` are at least what hop_sizes() gives.
+    """
+    size, device = len(catalog.bags), catalog.bags.device
+    numbering = FixedNumbering(size, device, capacities) if is_static() else Numbering(size, device)
+    reach, neighbors = _add_hops(numbering, batch.history, catalog, depth)
+    numbering.add(batch.targets, batch.context, batch.candidates, batch.earlier_items)
     rows = torch.cat(numbering.added)
     renumbered: dict[str, Any] = {name: numbering(getattr(batch, name)) for name in ("targets", *ITEM_TENSORS)}
     renumbered["inputs"] = replace(batch.inputs, content=catalog.content.map(partial(take, rows=rows)))
@@ -133,19 +110,43 @@ def narrow_batch(batch: Batch, catalog: Catalog, depth: int) -> tuple[Batch, Ten
     return replace(batch, **renumbered, item_bags=take(catalog.bags, rows), reach=reach, neighbors=graph), rows
 
 
+def hop_sizes(history: Tensor, catalog: Catalog, depth: int) -> list[int]:
+    """How many distinct items the clicks are, and how many more each hop reaches."""
+    _add_hops(numbering := Numbering(len(catalog.bags), history.device), history, catalog, depth)
+    return [len(rows) for rows in numbering.added[1:]]
+
+
+def _add_hops(numbering: Numbering, history: Tensor, catalog: Catalog, depth: int) -> tuple[list[int], list[Tensor]]:
+    """The count of items within each number of hops but the last, and those items' neighbours."""
+    reached, reach, neighbors = numbering.add(history), [], [catalog.neighbors[:1]]
+    for _ in range(depth):
+        reach.append(numbering.count)
+        neighbors.append(take(catalog.neighbors, reached))
+        reached = numbering.add(neighbors[-1])
+    return reach, neighbors
+
+
 def make_batches(pages: Pages, batch_rows: int, random: np.random.Generator | None = None) -> list[Tensor]:
-    """Group pages by similar size, to save padding, and then by user, since a user's pages share their clicks."""
-    sizes = pages.sizes.cpu().numpy()
-    users = pages.users.cpu().numpy()
-    if random is not None:
-        users = random.permutation(len(users))[users]
-    order = np.flatnonzero(sizes)
-    order = order[np.lexsort((users[order], np.ceil(2 * np.log2(sizes[order]))))]
+    sizes, order = pages.sizes.cpu().numpy(), batching_order(pages, random)
     ends = np.cumsum(sizes[order])
     total = int(ends[-1]) if len(ends) else 0
     batch_numbers = (ends - 1) * max(1, round(total / batch_rows)) // max(total, 1)
     batches = torch.from_numpy(order).to(pages.sizes.device).split(np.unique_counts(batch_numbers).counts.tolist())
     return list(batches) if random is None else [batches[index] for index in random.permutation(len(batches))]
+
+
+def batching_order(pages: Pages, random: np.random.Generator | None) -> np.ndarray:
+    """The pages that have rows: by similar size, to save padding, and then by user, whose pages share their clicks."""
+    sizes, users = pages.sizes.cpu().numpy(), pages.users.cpu().numpy()
+    if random is not None:
+        users = random.permutation(len(users))[users]
+    order = np.flatnonzero(sizes)
+    return order[np.lexsort((users[order], size_classes(sizes[order])))]
+
+
+def size_classes(sizes: np.ndarray) -> np.ndarray:
+    """Each size rounded up to one of 1, 2, 4, 5, 8, 11, 16, 22..., which is at most 41% more."""
+    return (2 ** (np.ceil(2 * np.log2(sizes)) / 2)).astype(np.int64)
 
 
 def is_positive(rows: Pages | Batch) -> Tensor:

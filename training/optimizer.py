@@ -1,15 +1,14 @@
 """One training step, and all the state that the next step depends on."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adam import adam
-from torch.optim.swa_utils import AveragedModel
 
 from coclick.training.batches import Batch, is_positive
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
@@ -49,7 +48,8 @@ class Optimizer:
     def __init__(self, model: Model, group: ProcessGroup = SINGLE_PROCESS) -> None:
         self.model, self.settings, self.group = model, model.card.training, group
         self.loss = group.data_parallel(Loss(model.network, self.settings.negatives))
-        self.average = AveragedModel(model.network, multi_avg_fn=_moving_average)
+        self.average = deepcopy(model.network)
+        self.steps = torch.zeros((), dtype=torch.int64, device=model.device)
         self.weights = dict(model.network.named_parameters())
         self.moments = {
             name: {"mean": torch.zeros_like(weight), "square": torch.zeros_like(weight), "steps": weight.new_zeros(())}
@@ -61,7 +61,8 @@ class Optimizer:
     def step(self, batch: Batch, is_counted: bool = True) -> None:
         """A rank with an empty shard must still join the step, so it passes a batch that is not counted."""
         batch = replace(batch, inputs=batch.inputs.drop_fields(self.field_needs))
-        with torch.autocast(self.model.device.type, torch.bfloat16, enabled=self.bf16):
+        # A CUDA graph must not keep the weights' cached casts.
+        with torch.autocast(self.model.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext():
             loss = self.loss(batch, self.model.vectors(batch))
         (loss * is_counted).backward()
         with torch.no_grad():
@@ -69,12 +70,12 @@ class Optimizer:
             self._adam([name for name in self.weights if not name.endswith(FAST_WEIGHTS)], rate)
             self._adam([name for name in self.weights if name.endswith(FAST_WEIGHTS)], rate * POSITION_RATE_FACTOR)
             self.model.embeddings.step(self.settings.embedding_learning_rate, self.group)
-            self.average.update_parameters(self.model.network)
+            self._update_average()
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Within it, the model uses the averaged weights."""
-        network, self.model.network = self.model.network, self.average.get_submodule("module")  # type: ignore[assignment]
+        network, self.model.network = self.model.network, self.average
         try:
             yield
         finally:
@@ -85,13 +86,26 @@ class Optimizer:
 
     def state(self) -> State:
         """The tensors themselves, not copies."""
-        averages = self.average.module.state_dict(prefix="average.")
-        return self.model.state_dict() | self.adam_state() | averages | {"steps": self.average.n_averaged}
+        averages = self.average.state_dict(prefix="average.")
+        return self.model.state_dict() | self.adam_state() | averages | {"steps": self.steps}
 
     def restore(self, saved: State) -> None:
         state = self.state()
         for name, value in saved.items():
             state[name].copy_(value)
+
+    def _update_average(self) -> None:
+        """The first steps get a larger share, so that the random initial weights are soon forgotten.
+
+        Not AveragedModel, which reads its step count back from the device.
+        """
+        averages: list[Tensor] = list(self.average.parameters())
+        changes = torch._foreach_sub(list(self.weights.values()), averages)
+        torch._foreach_mul_(changes, (4 / (self.steps + 4)).clamp(min=1 / AVERAGED_STEPS))
+        torch._foreach_add_(averages, changes)
+        for average, buffer in zip(self.average.buffers(), self.model.network.buffers(), strict=True):
+            average.copy_(buffer)
+        self.steps += 1
 
     def _adam(self, names: list[str], rate: float) -> None:
         # Not the Adam class: it imports torch's compiler, which adds about a second to each night's training process.
@@ -101,7 +115,7 @@ class Optimizer:
             [self.moments[name][part] for name in gradients] for part in ("mean", "square", "steps")
         )
         adam(
-            weights, list(gradients.values()), means, squares, [], steps, fused=True,
+            weights, list(gradients.values()), means, squares, [], steps, fused=True, capturable=True,
             lr=rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False,
         )  # fmt: skip
         for weight in weights:
@@ -111,8 +125,3 @@ class Optimizer:
 def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """A label that is NaN is not known, and is left out."""
     return F.binary_cross_entropy_with_logits(logits, labels.nan_to_num(), weights * ~labels.isnan(), reduction="sum")
-
-
-def _moving_average(averages: Any, weights: Any, steps: Tensor | int) -> None:
-    """The first steps get a larger weight, so that the random initial weights are soon forgotten."""
-    torch._foreach_lerp_(averages, weights, max(1 / AVERAGED_STEPS, 4 / (int(steps) + 4)))

@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +15,20 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from coclick.errors import CoclickError
-from coclick.training.batches import downsample_negatives, make_batches
+from coclick.settings.learning import Training
+from coclick.training.batches import downsample_negatives
 from coclick.training.data.base_rates import logit
 from coclick.training.data.build_vocabulary import SampleSummary, build_vocabulary
 from coclick.training.data.samples import REPLAYED_ROWS, Chunk, SampleFolder, union, within
 from coclick.training.data.streaming import Stream
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
+from coclick.training.encoding import Catalog, Pages
+from coclick.training.fixed_steps import FixedSteps, has_fixed_step
 from coclick.training.model import Model, choose_device
 from coclick.training.model_card import ModelCard
 from coclick.training.optimizer import Optimizer, State
 from coclick.training.outcome_levels import fit_levels, outcome_levels
+from coclick.training.steps import Steps
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import atomic_write
 from coclick.utils.progress import log, progress_bar
@@ -34,6 +39,9 @@ CHECKPOINT = "checkpoint.safetensors"
 # Small logs get smaller batches, down to a floor, so that an epoch still has about this many steps.
 TARGET_STEPS = 500
 MIN_BATCH_ROWS = 128
+BATCH_ROWS = 1024
+# A GPU takes larger batches, up to a limit, while an epoch still has this many steps.
+GPU_TARGET_STEPS, MAX_GPU_BATCH_ROWS = 2000, 8192
 
 
 class TrainState(BaseModel):
@@ -117,6 +125,12 @@ def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple
     return optimizer, summary
 
 
+def batch_rows_for(settings: Training, device: torch.device, rows: int) -> int:
+    """For an epoch of this many rows."""
+    on_gpu = min(MAX_GPU_BATCH_ROWS, rows // GPU_TARGET_STEPS) if device.type == "cuda" else 0
+    return min(settings.batch_rows or max(BATCH_ROWS, on_gpu), max(MIN_BATCH_ROWS, rows // TARGET_STEPS))
+
+
 def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
     """The chunks of each epoch. A warm start goes over its new pages once, and then over some earlier ones.
 
@@ -147,7 +161,7 @@ class Trainer:
         self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
         self.outcome_splits = folder.manifest.outcome_splits
-        self.batch_rows = min(self.settings.batch_rows, max(MIN_BATCH_ROWS, rows // TARGET_STEPS))
+        self.steps = self._choose_steps(batch_rows_for(self.settings, self.model.device, rows))
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
         self.state = TrainState()
         self.best: State = {}
@@ -177,18 +191,21 @@ class Trainer:
         labelled = {
             name: split.before_holdout if is_replay else split.learned for name, split in self.outcome_splits.items()
         }
+        first = self.state.chunk
+
+        def plan(number: int, pages: Pages, catalog: Catalog) -> tuple[Pages, tuple[int, list[Any]]]:
+            random = np.random.default_rng([*seed, first + number + 1])
+            dropout_seed = int(random.integers(2**62)) + self.group.rank
+            if self.settings.negatives < 1:
+                pages = downsample_negatives(pages, self.settings.negatives, random)
+            return pages, (dropout_seed, self.steps.plan(pages, catalog, random))
+
         with progress_bar(description, 100 * len(order)) as advance:
-            advance(100 * self.state.chunk)
-            for pages, catalog in self.stream(order[self.state.chunk :], labelled):
+            advance(100 * first)
+            for pages, catalog, (dropout_seed, batches) in self.stream.prepared(order[first:], labelled, plan):
                 self.state.chunk += 1
-                random = np.random.default_rng([*seed, self.state.chunk])
-                torch.manual_seed(int(random.integers(2**62)) + self.group.rank)  # for dropout
-                if self.settings.negatives < 1:
-                    pages = downsample_negatives(pages, self.settings.negatives, random)
-                batches = make_batches(pages, self.batch_rows, random)
-                for ids in batches:
-                    shard = self.group.shard(ids)
-                    self.optimizer.step(self.model.batch(pages, shard if len(shard) else ids, catalog), len(shard) > 0)
+                torch.manual_seed(dropout_seed)
+                for _ in self.steps.take(pages, catalog, batches):
                     advance(100 / len(batches))
                 if is_replay or not order[self.state.chunk - 1].has_click_labels:
                     self.state.replayed_rows += len(pages.labels)
@@ -197,6 +214,17 @@ class Trainer:
                 is_due = time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes
                 if resumable and is_due and self.group.is_main:
                     self._save_checkpoint()
+
+    def _choose_steps(self, batch_rows: int) -> Steps:
+        """Several ranks exchange as many embeddings as each has used, so their steps have no fixed shape."""
+        if self.model.device.type == "cuda" and self.settings.cuda_graphs and self.group.size == 1:
+            if has_fixed_step(self.model, *next(self.stream(self.validation[:1]))):
+                # Training may stop after its second epoch.
+                return FixedSteps(
+                    self.optimizer, batch_rows, sum(chunk.rows for epoch in self.epochs[:2] for chunk in epoch)
+                )
+            log.warning("%s reads values back from the GPU, so its steps are not replayed.", self.model.card.name)
+        return Steps(self.optimizer, batch_rows)
 
     def _validate(self, epoch: int) -> None:
         sums = torch.zeros(2, dtype=torch.float64)

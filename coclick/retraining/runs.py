@@ -29,7 +29,7 @@ from coclick.utils.progress import StageTimer, log, pluralize
 from coclick.utils.times import UNIX_EPOCH
 
 # Settings that change where or when a model is trained, but not what it learns.
-OPERATIONAL_SETTINGS = {"models", "device", "launcher", "checkpoint_minutes", "full_every_days"}
+OPERATIONAL_SETTINGS = {"models", "device", "cuda_graphs", "launcher", "checkpoint_minutes", "full_every_days"}
 FULL_RETRAIN_REASON = "--full-retrain asked for it"  # stored in the ledger and compared later
 MAX_REJECTED = 2
 LINEAGE = "lineage.json"
@@ -182,8 +182,9 @@ def _fit(settings: Settings, samples: Path, destination: Path) -> ModelCard:
         from coclick.training.trainer import train
 
         folder = SampleFolder.open(samples)
-        # A resumed run keeps its samples, but uses the current device setting, which may be the fix.
-        folder.manifest.training = folder.manifest.training.model_copy(update={"device": settings.training.device})
+        # A resumed run keeps its samples, but uses the current device settings, which may be the fix.
+        current = settings.training.model_dump(include={"device", "cuda_graphs"})
+        folder.manifest.training = folder.manifest.training.model_copy(update=current)
         # One model uses every core, so two at once would only be slower.
         with exclusive(settings, "training"):
             return train(folder, destination)

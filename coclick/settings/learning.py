@@ -49,7 +49,8 @@ class Training(Section):
     seed: int = Field(0, ge=0)
     days: PositiveInt = 30
     epochs: PositiveInt = 4
-    batch_rows: PositiveInt = 1024
+    batch_rows: PositiveInt | None = None
+    cuda_graphs: bool = True
     learning_rate: float = Field(0.002, gt=0)
     embedding_learning_rate: float = Field(0.03, gt=0)
     min_count: PositiveInt = 2

@@ -1,5 +1,6 @@
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,3 +13,14 @@ def prefetch(items: Iterator[T]) -> Iterator[T]:
         while (item := future.result()) is not None:
             future = executor.submit(next, items, None)
             yield item
+
+
+def results_in_order(futures: Iterator[Future[T]], ahead: int) -> Iterator[T]:
+    """While one is in use, the next `ahead` have been submitted."""
+    pending: deque[Future[T]] = deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

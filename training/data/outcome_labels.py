@@ -1,7 +1,8 @@
 """The outcomes' labels for a chunk of pages, from the lists of positives in a folder of samples."""
 
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from coclick.utils.arrow import Index, as_array, list_lengths
 from coclick.utils.times import UNIX_EPOCH, epoch_microseconds
 
 LABEL_COLUMNS = ["request_id", "item_ids"]
+CACHED_FILES = 16
 
 
 def outcome_watermark(card: ModelCard, outcome: OutcomeSpec) -> datetime:
@@ -47,7 +49,7 @@ class Positives:
 class OutcomeLabels:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._day, self._positives = date.min, dict[str, Positives]()
+        self._positives = lru_cache(CACHED_FILES)(Positives)
 
     def __call__(
         self, day: SampleDay, pages: pa.Table, names: Sequence[str], known: Mapping[str, Sequence[Period]]
@@ -63,12 +65,6 @@ class OutcomeLabels:
             for period in known.get(name, ()):
                 is_known |= (epoch_microseconds(period.start) <= times) & (times < epoch_microseconds(period.end))
             if is_known.any() and name in day.positives:
-                labels[:, column] = np.where(is_known.repeat(sizes), self._of(day, name).mark(pages), np.nan)
+                marks = self._positives(self.root / day.positives[name]).mark(pages)
+                labels[:, column] = np.where(is_known.repeat(sizes), marks, np.nan)
         return labels
-
-    def _of(self, day: SampleDay, name: str) -> Positives:
-        if day.day != self._day:
-            self._day, self._positives = day.day, {}
-        if name not in self._positives:
-            self._positives[name] = Positives(self.root / day.positives[name])
-        return self._positives[name]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from coclick.training.data.vocabulary import Vocabulary
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
-from coclick.training.encoding import take
+from coclick.training.encoding import PADDING, take
 from coclick.training.nn.static import is_static
 
 INITIAL_STD = 0.02
@@ -42,16 +42,17 @@ class Embeddings(nn.Module):
 
     @torch.no_grad()
     def step(self, learning_rate: float, group: ProcessGroup = SINGLE_PROCESS) -> None:
-        rows, gradient = _gradient_by_row([(bags, sums.grad) for bags, sums in self._used if sums.grad is not None])
+        used = [(bags, sums.grad) for bags, sums in self._used if sums.grad is not None]
+        rows, gradient = _gradient_by_slot(used, len(self.vectors)) if is_static() else _gradient_by_row(used)
         if group.size > 1:
             # Only the rows that some rank used are sent, and every rank then takes the same step.
             rows, gradient = group.all_gather(rows.int(), gradient)
             rows, gradient = _gradient_by_row([(rows[:, None], gradient)])
-        squares = self.squares.index_select(0, rows) + gradient.norm(dim=1).square() / gradient.shape[1]
+        is_trained = rows != PADDING
+        squares = self.squares.index_select(0, rows) + is_trained * gradient.norm(dim=1).square() / gradient.shape[1]
         self.squares.index_copy_(0, rows, squares)
-        rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt()
+        rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt() * is_trained
         self.vectors.index_copy_(0, rows, self.vectors.index_select(0, rows).addcmul_(gradient, rates[:, None]))
-        self.vectors[0] = 0
         self._used.clear()
 
     def inherit(self, parent: "Embeddings", parent_vocabulary: Vocabulary, vocabulary: Vocabulary) -> None:
@@ -73,3 +74,14 @@ def _gradient_by_row(used: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]
     rows, counts = ordered.unique_consecutive(return_counts=True)
     starts = (counts.cumsum(0) - counts).int()
     return rows.long(), F.embedding_bag(bag_ids.index_select(0, order), gradient, starts, mode="sum")
+
+
+def _gradient_by_slot(used: list[tuple[Tensor, Tensor]], table_rows: int) -> tuple[Tensor, Tensor]:
+    """The same with fixed shapes: a row is repeated, with its whole gradient, for each slot of the bags that holds it."""
+    rows = torch.cat([bags.flatten() for bags, _ in used]).long()
+    gradient = torch.cat([each[:, None].expand(-1, bags.shape[1], -1).flatten(0, 1) for bags, each in used])
+    slots, winners = torch.arange(len(rows), device=rows.device), rows.new_empty(table_rows)
+    # A row's gradients are summed in whichever of its slots wins this write. Padding's need no sum.
+    winners[rows] = slots
+    winners = torch.where(rows != PADDING, take(winners, rows), slots)
+    return rows, take(torch.zeros_like(gradient).index_add_(0, winners, gradient), winners)
