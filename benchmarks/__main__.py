@@ -17,6 +17,7 @@ from benchmarks import (
     memory,
     planted,
     ranklens,
+    reading,
     real_logs,
     soak,
 )
@@ -79,6 +80,7 @@ BENCHMARKS = {
     "interfaces": interfaces.run,
     "soak": soak.run,
     "speed": speed,
+    "reading": reading.run,
     "memory": memory.run,
     "gate": gate.run,
     "nights": nights.run,

@@ -1,7 +1,6 @@
 """Compiling a training step, and replaying it as a CUDA graph. Each call of either takes exactly one step."""
 
 from collections.abc import Callable
-
 from typing import Any
 
 import torch

@@ -1,6 +1,5 @@
 """Fitting a model to a folder of samples: epochs until the validation loss stops falling, with checkpoints."""
 
-import itertools
 import math
 import time
 from dataclasses import replace
@@ -19,7 +18,7 @@ from coclick.settings.learning import Training
 from coclick.training.batches import downsample_negatives
 from coclick.training.data.base_rates import logit
 from coclick.training.data.build_vocabulary import SampleSummary, build_vocabulary
-from coclick.training.data.samples import REPLAYED_ROWS, Chunk, SampleFolder, union, within
+from coclick.training.data.samples import REPLAYED_ROWS, Chunk, SampleFolder, shuffled, union, within
 from coclick.training.data.streaming import Stream
 from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
 from coclick.training.encoding import Catalog, Pages
@@ -182,11 +181,9 @@ class Trainer:
         self.learn(self.validation, f"Training {self.model.card.name} on the newest pages")
 
     def learn(self, chunks: list[Chunk], description: str, resumable: bool = False) -> None:
-        """One pass. Days go in order, so the newest are learned last; within a day, everything is shuffled."""
+        """One pass. Days go in order, so the newest are learned last."""
         seed = [self.settings.seed, self.state.epoch]
-        random = np.random.default_rng(seed)
-        days = (list(day) for _, day in itertools.groupby(chunks, key=lambda chunk: chunk.day.day))
-        order = [day[index] for day in days for index in random.permutation(len(day))]
+        order = shuffled(chunks, np.random.default_rng(seed))
         is_replay = self.model.card.warm_started and self.state.epoch > 1
         labelled = {
             name: split.before_holdout if is_replay else split.learned for name, split in self.outcome_splits.items()

@@ -58,7 +58,8 @@ class Engine:
         return _bytes(self.row("SELECT current_setting('memory_limit')")[0])
 
     def expose(self, view: str, table: str, paths: Sequence[Path]) -> None:
-        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {scan_query(self.catalog.schema(table), paths)}")
+        scan = scan_query(self.catalog.schema(table), paths, self.catalog.numbered(table))
+        self.connection.execute(f"CREATE OR REPLACE VIEW {view} AS {scan}")
 
     def copy(self, query: str, table: str, path: Path, /, **values: Any) -> list[Path]:
         options = f"FORMAT parquet, ROW_GROUP_SIZE {self.catalog.row_group_rows(table)}"

@@ -22,7 +22,7 @@ from coclick.ingest.repair import restore_from_logs
 from coclick.ingest.rewrites import require_source_files
 from coclick.ingest.staging import MEMORY_SHARE
 from coclick.settings import Settings
-from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS, LAKE_FORMAT
+from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Delivery, Fact, Partition, Rewrite
@@ -143,11 +143,8 @@ class _Run:
                     partition.lineage_digest = partition.version
                     changed[name, day] = partition
         if changed or self.deliveries.new:
-            facts = [
-                Fact(name="lake_format", value=str(LAKE_FORMAT)),
-                Fact(name="timezone", value=self.settings.timezone.key),
-            ]
-            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *self.rewrites, *facts])
+            timezone = Fact(name="timezone", value=self.settings.timezone.key)
+            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *self.rewrites, timezone])
         # A day stays on hold only while the rewritten file is there.
         stamps = {(file.log, file.name, file.stamp) for name in EVENT_LOGS for file in self.files[name]}
         for rewrite in self.lake.ledger.all(Rewrite):

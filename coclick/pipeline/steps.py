@@ -92,6 +92,7 @@ def build(settings: Settings, stages: Iterable[str], last: date | None = None) -
     with exclusive(settings, "build"):
         lake = Lake(settings)
         validate_declarations(lake)
+        lake.migrate()
         builder = Builder(lake, usable_days(check_days(lake, last_day_to_build(lake, last))))
         # Later stages read earlier stages' tables, so repairing damage runs all stages in order.
         rows = sum(map(builder.build, STAGES if lake.damaged else stages))

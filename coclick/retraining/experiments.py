@@ -17,10 +17,11 @@ from coclick.settings import Settings
 from coclick.spec.queries import literal, query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
-from coclick.training.data.samples import SampleFolder
+from coclick.training.data.samples import ITEM_LISTS, SampleFolder
 from coclick.training.data.splitting import CannotSplit
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import write_file
+from coclick.utils.numbered_ids import number_ids
 from coclick.utils.progress import track
 from coclick.utils.scratch import scratch_folder
 from coclick.utils.times import shifted
@@ -111,4 +112,6 @@ def _add_earlier_pages(lake: Lake, day: date, samples: Path) -> None:
             pages=EARLIER_PAGES,
             page_items=EARLIER_PAGE_ITEMS,
         )
-    draft.replace(samples)  # replaces only the hard link, not the lake's file
+    samples.unlink()  # only the hard link, not the lake's file
+    number_ids(draft, samples, ITEM_LISTS)
+    draft.unlink()

@@ -102,6 +102,9 @@ class Catalog:
     def row_group_rows(self, table: str) -> int:
         return self.tables[table].row_group_rows if table in self.tables else DEFAULT_ROW_GROUP_ROWS
 
+    def numbered(self, table: str) -> list[str]:
+        return self.tables[table].numbered if table in self.tables else []
+
     def _require_distinct_names(self) -> None:
         uses = Counter(feature.column for feature in self.features)
         for feature in reversed(self.features):

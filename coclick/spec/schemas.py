@@ -8,7 +8,7 @@ from coclick.spec.tables import TABLES
 
 # Raise it, with a migration, when stored files can no longer be read as they are. A new column needs neither:
 # files without it give NULL.
-LAKE_FORMAT = 1
+LAKE_FORMAT = 2
 # The partition for rows with no day: some quarantined rows, and a first attribute snapshot without a date.
 UNDATED = date(1970, 1, 1)
 

@@ -52,6 +52,8 @@ class Table(BaseModel, frozen=True, extra="forbid"):
     slicing: Slicing | None = None
     # Training holds one row group of samples in memory at a time, and a slice skips whole row groups.
     row_group_rows: int = DEFAULT_ROW_GROUP_ROWS
+    # Lists of ids that are stored as integers. See utils/numbered_ids.py. Only DuckDB can read them back as text.
+    numbered: list[str] = []
     # Whether it runs in DuckDB whatever the engine, with the macros that parse cells.
     is_local: bool = False
     # Messages, each with a query on the view `built` that must give no row. {} stands for the row's value.

@@ -5,8 +5,10 @@ import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,14 @@ from coclick.engines.sql import file_literal
 from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.spec.catalog import Catalog, catalog_of
-from coclick.spec.schemas import SCHEMAS, is_ingested
+from coclick.spec.schemas import LAKE_FORMAT, SCHEMAS, is_ingested
 from coclick.storage.forgotten import Forgotten, ForgottenUsers
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
+from coclick.utils import resources
 from coclick.utils.checksums import Checksum, is_readable
 from coclick.utils.digest import digest
+from coclick.utils.numbered_ids import is_numbered, number_ids
 from coclick.utils.object_storage import Mirror
 
 
@@ -94,7 +98,11 @@ class Lake:
         checksum, path = partition.checksums.get(file), self.root / file
         return Checksum(*checksum).matches(path) if checksum else is_readable(path)
 
-    def _checksums(self, paths: list[Path]) -> dict[str, Any]:
+    def _sync(self, paths: list[Path]) -> dict[str, Any]:
+        """Flush new files to disk, and return their checksums. The source logs may be gone after a power cut."""
+        for path in paths:
+            with path.open("rb") as written:
+                os.fsync(written.fileno())
         return {path.relative_to(self.root).as_posix(): Checksum.of(path) for path in paths}
 
     def expose(
@@ -104,34 +112,55 @@ class Lake:
 
     def write(self, engine: TableEngine, table: str, day: date, /, *queries: str, **values: Any) -> Partition:
         """Write the queries' rows as a new partition, which stays invisible until it is committed."""
-        draft = f"{table}/{day}/{uuid.uuid4().hex}"
-        for folder in ((self.root / draft).parent, self._draft_marker(draft).parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        self._draft_marker(draft).touch()
+        draft = self._new_draft(table, day)
         values, paths = {**values, "day": day}, []
         try:
             for number, query in enumerate(queries):
                 filtered = self.forgotten_users.exclude_from(engine.local, table, query, **values)
                 paths += engine.copy(filtered, table, self.root / f"{draft}.{number}.parquet", **values)
-            rows, version = self._sync_and_digest(engine.local, table, paths)
+            rows, version = self._digest(engine.local, table, paths)
+            old = self.partitions[table].get(day)
+            if old and old.version == version and all(self._is_intact(old, file) for file in old.files):
+                self._remove_draft(draft)
+                return Partition(table, day, old.files, rows, version, lineage_digest=version, checksums=old.checksums)
+            if self.catalog.numbered(table):
+                paths, as_text = self._number_ids(table, paths, draft), paths
+                for path in as_text:
+                    path.unlink()
         except BaseException:
             self._remove_draft(draft)
             raise
-        previous = self.partitions[table].get(day)
-        if previous and previous.version == version and all(self._is_intact(previous, file) for file in previous.files):
-            self._remove_draft(draft)
-            return Partition(
-                table, day, previous.files, rows, version, lineage_digest=version, checksums=previous.checksums
-            )
-        checksums = self._checksums(paths)
+        checksums = self._sync(paths)
         return Partition(table, day, list(checksums), rows, version, lineage_digest=version, checksums=checksums)
 
-    def _sync_and_digest(self, engine: Engine, table: str, paths: list[Path]) -> tuple[int, str]:
-        """Flush the files to disk. Return the row count, and a digest independent of row order and engine."""
-        # Sync before the ledger points to them, since the source logs may be gone after a power cut.
-        for path in paths:
-            with path.open("rb") as written:
-                os.fsync(written.fileno())
+    def migrate(self) -> None:
+        """From format 1: number the ids of the partitions that have them as text. The caller holds the build lock.
+
+        One that is only in object storage is left until a run fetches it. Readers take both forms.
+        """
+        for partition in [each for each in self._all_partitions() if self.catalog.numbered(each.table)]:
+            paths = [self.root / file for file in partition.files]
+            is_readable_here = all(map(Path.exists, paths)) and (partition.table, partition.day) not in self.damaged
+            if is_readable_here and not all(map(is_numbered, paths)):
+                draft = self._new_draft(partition.table, partition.day)
+                checksums = self._sync(self._number_ids(partition.table, paths, draft))
+                self.commit([replace(partition, files=list(checksums), checksums=checksums)])
+
+    def _new_draft(self, table: str, day: date) -> str:
+        draft = f"{table}/{day}/{uuid.uuid4().hex}"
+        for folder in ((self.root / draft).parent, self._draft_marker(draft).parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._draft_marker(draft).touch()
+        return draft
+
+    def _number_ids(self, table: str, sources: list[Path], draft: str) -> list[Path]:
+        paths = [self.root / f"{draft}.{number}.ids.parquet" for number in range(len(sources))]
+        with ThreadPoolExecutor(resources.cores()) as threads:
+            list(threads.map(partial(number_ids, columns=self.catalog.numbered(table)), sources, paths))
+        return paths
+
+    def _digest(self, engine: Engine, table: str, paths: list[Path]) -> tuple[int, str]:
+        """The row count, and a digest independent of row order and engine."""
         stored = f"read_parquet([{', '.join(map(file_literal, paths))}], hive_partitioning = false)"
         # Columns are hashed one by one, because an empty list does not affect the hash of a whole row.
         hashed = "hash(hash(*COLUMNS(*)))"
@@ -151,7 +180,7 @@ class Lake:
             for file in previous.files
             if file not in partition.files
         ]
-        self.ledger.save(*partitions, *retired, *also)
+        self.ledger.save(*partitions, *retired, *also, Fact(name="lake_format", value=str(LAKE_FORMAT)))
         for partition in partitions:
             self.partitions[partition.table][partition.day] = partition
             if new and "damaged" in vars(self) and set(partition.files) <= set(new):

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 MAX_DICT_LOOKUPS = 256
+REMEMBERED_DICTIONARIES = 8
 
 
 def as_array(column: Column) -> pa.Array:
@@ -89,6 +90,7 @@ class Index:
 
     def __init__(self, values: Sequence[str] | pa.Array) -> None:
         self.values = values if isinstance(values, pa.Array) else pa.array(values, pa.string())
+        self._dictionaries: dict[tuple[int, int, int], tuple[pa.Array, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return len(self.values)
@@ -100,10 +102,24 @@ class Index:
         if len(texts) <= MAX_DICT_LOOKUPS or 100 * len(texts) < len(self):
             return self.find_listed(texts.to_pylist())
         encoded = texts.dictionary_encode()
-        matches = pc.index_in(self.values, encoded.dictionary)
-        rows = np.full(len(encoded.dictionary) + 1, -1, np.int32)
+        rows = self._find_dictionary(encoded.dictionary) if texts.type == encoded.type else self._find_distinct(encoded.dictionary)
+        return rows.take(encoded.indices.fill_null(-1).to_numpy())
+
+    def _find_dictionary(self, dictionary: pa.Array) -> np.ndarray:
+        """All the row groups of a file of samples share one dictionary, so the last few are remembered."""
+        key = dictionary.buffers()[1].address, dictionary.offset, len(dictionary)
+        if not (found := self._dictionaries.get(key)):
+            # Holding the dictionary keeps its address from being reused.
+            found = dictionary, self._find_distinct(dictionary)
+            self._dictionaries = dict([*self._dictionaries.items(), (key, found)][-REMEMBERED_DICTIONARIES:])
+        return found[1]
+
+    def _find_distinct(self, texts: pa.Array) -> np.ndarray:
+        """With one more -1 at the end, for a missing text."""
+        matches = pc.index_in(self.values, texts)
+        rows = np.full(len(texts) + 1, -1, np.int32)
         rows[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
-        return rows[encoded.indices.fill_null(-1).to_numpy()]
+        return rows
 
     def find_listed(self, texts: Sequence[str]) -> np.ndarray:
         return np.fromiter(map(self.rows_by_value.get, texts, repeat(-1)), np.int32, len(texts))

@@ -13,6 +13,7 @@ parameters = { history = "features.history", candidates = "features.candidates",
 freezes = true
 slicing = { table = "pages", key = "event_time", row_bytes = 10_000 }
 row_group_rows = 8192
+numbered = ["item_ids", "history", "context", "candidates"]
 */
 WITH whole_pages AS (
     SELECT *, [NOT list_contains(context_only, item_id) FOR item_id IN item_ids] AS is_sample

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cached_property, lru_cache
+from itertools import groupby
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -19,14 +22,17 @@ from coclick.training.data.base_rates import BaseRates
 from coclick.training.model_card import MODEL_FILES
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import write_file
+from coclick.utils.numbered_ids import IDS, read_ids, with_ids
 from coclick.utils.times import UNIX_EPOCH
 
 MANIFEST = "samples.json"
 
-# Read as dictionaries, so that each distinct id is looked up once for a whole row group.
+# Read as dictionaries, so that each distinct id is looked up once.
 ITEM_LISTS = {"item_ids", "history", "candidates", "context", "earlier_items", "neighbors"}
 # Up to this many items, loading all of a day's is faster than finding which are needed.
 MAX_ITEMS_IN_MEMORY = 1_000_000
+# Each file in use keeps its ids in memory.
+SHUFFLED_FILES = 4
 # A warm start's second epoch replays about this many rows that its parent was trained on.
 REPLAYED_ROWS = 40_000
 
@@ -125,11 +131,48 @@ class Chunk:
 
     def read(self, columns: list[str]) -> pa.Table:
         """Those of the columns that the file has."""
-        with pq.ParquetFile(self.path, read_dictionary=_id_lists(self.path)) as file:
-            pages = file.read_row_group(self.row_group, _present(file.schema_arrow, ["event_time", *columns]))
+        pages = _open(self.path).read(self.row_group, ["event_time", *columns])
         times = pages["event_time"]
         inside = pc.and_(pc.greater_equal(times, self.period.start), pc.less(times, self.period.end))
         return pages if pc.all(inside).as_py() else pages.filter(inside)
+
+
+class SampleFile:
+    """What all the chunks of a file share. Its ids are numbered, unless an earlier Coclick wrote it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.metadata, self.text_lists = path, pq.read_metadata(path), _id_lists(path)
+        self.schema = self.metadata.schema.to_arrow_schema()
+
+    def read(self, row_group: int, columns: list[str]) -> pa.Table:
+        # A reader holds no file open, so threads do not wait for each other.
+        with pq.ParquetFile(self.path, metadata=self.metadata, read_dictionary=self.text_lists) as file:
+            rows = file.read_row_group(row_group, _present(self.schema, columns), use_threads=False)
+        return with_ids(rows, ITEM_LISTS, self.ids) if IDS in self.schema.names and ITEM_LISTS & set(columns) else rows
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        return read_ids(self.path)
+
+
+def _open(path: Path) -> SampleFile:
+    status = path.stat()
+    return _open_version(path, status.st_ino, status.st_mtime_ns)
+
+
+@lru_cache(2 * SHUFFLED_FILES)
+def _open_version(path: Path, *version: int) -> SampleFile:
+    return SampleFile(path)
+
+
+def shuffled(chunks: list[Chunk], random: np.random.Generator) -> list[Chunk]:
+    """Days stay in order. Within a day, the chunks of a few files at a time are shuffled."""
+    order: list[Chunk] = []
+    for day in (list(day) for _, day in groupby(chunks, key=lambda chunk: chunk.day.day)):
+        drawn = [day[index] for index in random.permutation(len(day))]
+        turns = {path: n // SHUFFLED_FILES for n, path in enumerate(dict.fromkeys(chunk.path for chunk in drawn))}
+        order += sorted(drawn, key=lambda chunk: turns[chunk.path])
+    return order
 
 
 def chunks(root: Path, days: list[SampleDay], period: Period) -> list[Chunk]:
@@ -165,7 +208,8 @@ def _present(schema: pa.Schema, columns: list[str]) -> list[str]:
 
 
 def _id_lists(path: Path) -> list[str]:
-    return [column.path for column in pq.read_metadata(path).schema if column.path.split(".")[0] in ITEM_LISTS]
+    leaves = (leaf for leaf in pq.read_metadata(path).schema if leaf.physical_type == "BYTE_ARRAY")
+    return [leaf.path for leaf in leaves if leaf.path.split(".")[0] in ITEM_LISTS]
 
 
 @dataclass(frozen=True)
