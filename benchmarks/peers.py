@@ -1,4 +1,4 @@
-"""torch-rechub's and DeepCTR-Torch's DIN, at their fastest: fused Adam, and rows that are already tensors.
+"""torch-rechub's and DeepCTR-Torch's DIN, at their fastest: with either optimiser, on rows that are already tensors.
 
 They get Coclick's layer sizes and its numbering of users and items. DeepCTR-Torch also gets the CTR statistics and the
 position; torch-rechub's DIN takes no dense inputs.
@@ -20,7 +20,9 @@ from coclick.training.encoding import take
 from coclick.training.model import Model
 from coclick.training.trainer import prepare
 
-LEARNING_RATE = 0.003
+LEARNING_RATE, SPARSE_LEARNING_RATE = 0.003, 0.03
+# On a network that is then discarded, so that loading the libraries is not timed.
+WARM_UP_STEPS = 3
 Rows = dict[str, Tensor]
 
 
@@ -93,32 +95,54 @@ def deepctr(model: Model, rows: Rows) -> Peer:
 PEERS = {"torch-rechub": rechub, "DeepCTR-Torch": deepctr}
 
 
-def run_peer(name: str, folder: SampleFolder) -> dict[str, Any]:
+def fused_adam(network: nn.Module) -> list[torch.optim.Optimizer]:
+    return [torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)]
+
+
+def sparse_embeddings(network: nn.Module) -> list[torch.optim.Optimizer]:
+    """AdaGrad, which is the faster of PyTorch's two adaptive optimisers for sparse gradients."""
+    tables = [module for module in network.modules() if isinstance(module, nn.Embedding)]
+    for table in tables:
+        table.sparse = True
+    dense = [weight for weight in network.parameters() if all(weight is not table.weight for table in tables)]
+    return [
+        torch.optim.Adagrad([table.weight for table in tables], SPARSE_LEARNING_RATE),
+        torch.optim.Adam(dense, LEARNING_RATE, fused=True),
+    ]
+
+
+OPTIMIZERS = {"fused Adam": fused_adam, "sparse": sparse_embeddings}
+
+
+def run_peer(name: str, optimizer_name: str, folder: SampleFolder) -> dict[str, Any]:
     """The seconds that one epoch takes, and then the holdout's scores."""
     model, split = prepare(folder)[0].model, folder.manifest.split
     training, holdout = (flat_rows(folder, model, period) for period in (split.learned, split.holdout))
-    sizes = {"rows": len(training["label"]), "mean_history": float((training["history"] > 0).sum(1).float().mean())}
-    torch.manual_seed(0)
-    peer, device = PEERS[name](model, training), model.device
-    peer.network.to(device)
-    training, holdout = peer.pack(training), peer.pack(holdout)
-    optimizer = torch.optim.Adam(peer.network.parameters(), LEARNING_RATE, fused=True)
+    rows = len(training["label"])
+    sizes = {"rows": rows, "mean_history": float((training["history"] > 0).sum(1).float().mean())}
 
     def rows_at(rows: Rows, indices: Tensor) -> Rows:
         return {name: values.index_select(0, indices) for name, values in rows.items()}
 
-    started = time.perf_counter()
-    for indices in torch.randperm(len(training["label"]), device=device).split(model.card.training.batch_rows):
-        batch = rows_at(training, indices)
-        loss = F.binary_cross_entropy(peer.predict(batch), batch["label"])
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-    loss.item()  # waits for the GPU
-    seconds = time.perf_counter() - started
+    def epoch(steps: int | None) -> tuple[Peer, float]:
+        torch.manual_seed(0)
+        peer = PEERS[name](model, training)
+        optimizers, packed = OPTIMIZERS[optimizer_name](peer.network.to(model.device)), peer.pack(training)
+        started = time.perf_counter()
+        for indices in torch.randperm(rows, device=model.device).split(model.card.training.batch_rows)[:steps]:
+            batch = rows_at(packed, indices)
+            loss = F.binary_cross_entropy(peer.predict(batch), batch["label"])
+            loss.backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        loss.item()  # waits for the GPU
+        return peer, time.perf_counter() - started
 
+    epoch(WARM_UP_STEPS)
+    peer, seconds = epoch(None)
     peer.network.eval()
     with torch.no_grad():
-        batches = torch.arange(len(holdout["label"]), device=device).split(4096)
-        scores = torch.cat([peer.predict(rows_at(holdout, indices)) for indices in batches])
+        packed, batches = peer.pack(holdout), torch.arange(len(holdout["label"]), device=model.device).split(4096)
+        scores = torch.cat([peer.predict(rows_at(packed, indices)) for indices in batches])
     return {"seconds": seconds, "scores": scores.double().cpu().numpy(), **sizes}

@@ -11,6 +11,8 @@ from coclick.utils.arrow import Column, as_array
 # Scripts written without spaces, where each character is a term.
 UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 SEPARATORS = r"[^\p{L}\p{M}\p{N}]+"
+# The same for lower-case ASCII. It compiles a hundred times faster, and Arrow compiles a pattern on each call.
+ASCII_SEPARATORS = "[^a-z0-9]+"
 
 
 def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:
@@ -22,14 +24,19 @@ def query_terms(queries: Column) -> tuple[pa.Array, np.ndarray]:
 
 
 def terms_of(query: str) -> list[str]:
-    # Arrow compiles its patterns on each call, which takes longer than the rest of a request's encoding.
-    return re.findall("[a-z0-9]+", query.lower()) if query.isascii() else _split(pa.array([query]))[0].to_pylist()
+    if query.isascii():
+        return list(filter(None, re.split(ASCII_SEPARATORS, query.lower())))
+    return _split(pa.array([query]))[0].to_pylist()
 
 
 def _split(queries: Column) -> tuple[pa.Array, np.ndarray]:
     distinct = as_array(queries).fill_null("").dictionary_encode()
-    spaced = pc.replace_substring_regex(pc.utf8_lower(distinct.dictionary), UNSPACED, r" \1 ")
-    tokens = pc.split_pattern_regex(spaced, SEPARATORS).take(distinct.indices)
+    texts = pc.utf8_lower(distinct.dictionary)
+    if pc.all(pc.string_is_ascii(texts)).as_py():
+        tokens = pc.split_pattern_regex(texts, ASCII_SEPARATORS)
+    else:
+        tokens = pc.split_pattern_regex(pc.replace_substring_regex(texts, UNSPACED, r" \1 "), SEPARATORS)
+    tokens = tokens.take(distinct.indices)
     is_term = pc.not_equal(tokens.flatten(), "")
     query_rows = pc.list_parent_indices(tokens).filter(is_term).to_numpy()
     return tokens.flatten().filter(is_term), np.bincount(query_rows, minlength=len(tokens))

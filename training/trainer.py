@@ -160,7 +160,7 @@ class Trainer:
         self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
         self.outcome_splits = folder.manifest.outcome_splits
-        self.steps = self._choose_steps(batch_rows_for(self.settings, self.model.device, rows))
+        self.steps = self._choose_steps(rows)
         self.checkpoint, self.saved_at = checkpoint, time.monotonic()
         self.state = TrainState()
         self.best: State = {}
@@ -212,14 +212,14 @@ class Trainer:
                 if resumable and is_due and self.group.is_main:
                     self._save_checkpoint()
 
-    def _choose_steps(self, batch_rows: int) -> Steps:
+    def _choose_steps(self, rows: int) -> Steps:
         """Several ranks exchange as many embeddings as each has used, so their steps have no fixed shape."""
+        batch_rows = batch_rows_for(self.settings, self.model.device, rows)
         if self.model.device.type == "cuda" and self.settings.cuda_graphs and self.group.size == 1:
             if has_fixed_step(self.model, *next(self.stream(self.validation[:1]))):
                 # Training may stop after its second epoch.
-                return FixedSteps(
-                    self.optimizer, batch_rows, sum(chunk.rows for epoch in self.epochs[:2] for chunk in epoch)
-                )
+                epochs = 1 if self.model.card.warm_started else min(2, self.settings.epochs)
+                return FixedSteps(self.optimizer, batch_rows, epochs * rows)
             log.warning("%s reads values back from the GPU, so its steps are not replayed.", self.model.card.name)
         return Steps(self.optimizer, batch_rows)
 

@@ -1,5 +1,6 @@
 """Arrow columns as NumPy arrays: ids to numbers, and lists to padded matrices."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise, repeat
@@ -61,8 +62,13 @@ def pad_sequences(values: np.ndarray, sizes: np.ndarray, max_length: int | None 
     if max_length is not None and width > max_length:
         offsets = np.arange(len(values)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         values, sizes, width = values[offsets < max_length], np.minimum(sizes, max_length), max(max_length, 1)
-    rows = np.zeros((len(sizes), width, *values.shape[1:]), values.dtype)
-    rows[np.arange(width) < sizes[:, None]] = values
+    shape = (len(sizes), width, *values.shape[1:])
+    if len(values) == len(sizes) * width:
+        return values.reshape(shape)
+    rows = np.zeros(shape, values.dtype)
+    # A mask over scalars is several times faster than one over rows.
+    length = math.prod(shape[2:])
+    rows.reshape(-1)[(np.arange(width * length) < length * sizes[:, None]).ravel()] = values.ravel()
     return rows
 
 
@@ -101,25 +107,26 @@ class Index:
         # Arrow scans all the values on each call, which is fine for an epoch but too slow for a request.
         if len(texts) <= MAX_DICT_LOOKUPS or 100 * len(texts) < len(self):
             return self.find_listed(texts.to_pylist())
+        if pa.types.is_dictionary(texts.type):
+            indices = texts.indices.fill_null(-1) if texts.null_count else texts.indices
+            return self._find_dictionary(texts.dictionary).take(indices.to_numpy())
+        if 2 * len(texts) > len(self):
+            return pc.index_in(texts, self.values).fill_null(-1).to_numpy()
+        # Hashing the shorter side is faster.
         encoded = texts.dictionary_encode()
-        rows = self._find_dictionary(encoded.dictionary) if texts.type == encoded.type else self._find_distinct(encoded.dictionary)
+        matches = pc.index_in(self.values, encoded.dictionary)
+        rows = np.full(len(encoded.dictionary) + 1, -1, np.int32)
+        rows[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
         return rows.take(encoded.indices.fill_null(-1).to_numpy())
 
     def _find_dictionary(self, dictionary: pa.Array) -> np.ndarray:
-        """All the row groups of a file of samples share one dictionary, so the last few are remembered."""
+        """With -1 appended, for a missing text. A file's row groups share a dictionary, so the last few are kept."""
         key = dictionary.buffers()[1].address, dictionary.offset, len(dictionary)
         if not (found := self._dictionaries.get(key)):
             # Holding the dictionary keeps its address from being reused.
-            found = dictionary, self._find_distinct(dictionary)
+            found = dictionary, np.append(self.find(dictionary), np.int32(-1))
             self._dictionaries = dict([*self._dictionaries.items(), (key, found)][-REMEMBERED_DICTIONARIES:])
         return found[1]
-
-    def _find_distinct(self, texts: pa.Array) -> np.ndarray:
-        """With one more -1 at the end, for a missing text."""
-        matches = pc.index_in(self.values, texts)
-        rows = np.full(len(texts) + 1, -1, np.int32)
-        rows[matches.drop_null().to_numpy()] = pc.indices_nonzero(matches.is_valid()).to_numpy()
-        return rows
 
     def find_listed(self, texts: Sequence[str]) -> np.ndarray:
         return np.fromiter(map(self.rows_by_value.get, texts, repeat(-1)), np.int32, len(texts))

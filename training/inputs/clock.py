@@ -32,7 +32,9 @@ class Clock:
 
     def __call__(self, times: np.ndarray) -> np.ndarray:
         """From epoch milliseconds."""
-        return self.table[[_hour_of_week(quarter, self.timezone) for quarter in (times // (1000 * QUARTER)).tolist()]]
+        quarters = times // (1000 * QUARTER)
+        distinct, slots = np.unique_inverse(quarters) if len(times) > 1 else (quarters, slice(None))
+        return self.table[[_hour_of_week(quarter, self.timezone) for quarter in distinct.tolist()]][slots]
 
 
 @lru_cache(4096)
