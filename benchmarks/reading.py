@@ -38,9 +38,15 @@ def run() -> dict[str, Any]:
     earlier = checkout(EARLIER)
     sides = {
         EARLIER: (earlier, ONE_PASS.format("", "fitting"), Path(python(earlier, EARLIER_SAMPLES))),
-        "now": (Path(__file__).parents[1], ONE_PASS.format("data.", "trainer"), last_days(built_home(LARGE, 1), 1).root),
+        "now": (
+            Path(__file__).parents[1],
+            ONE_PASS.format("data.", "trainer"),
+            last_days(built_home(LARGE, 1), 1).root,
+        ),
     }
-    megabytes = {name: sum(path.stat().st_size for path in side[2].glob("samples.2*")) >> 20 for name, side in sides.items()}
+    megabytes = {
+        name: sum(path.stat().st_size for path in side[2].glob("samples.2*")) >> 20 for name, side in sides.items()
+    }
     results: dict[str, Any] = {"samples_mb": megabytes}
     for model in MODELS:
         passes = [{name: float(python(*side, model)) for name, side in sides.items()} for _ in range(REPEATS)]

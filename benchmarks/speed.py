@@ -1,7 +1,7 @@
 """Rows a second over one whole epoch.
 
-`python -m benchmarks.speed SAMPLES [BATCH_ROWS [LONG_DAYS]]` needs only the training and bench extras. With LONG_DAYS it
-also times an epoch that goes over the samples that many times, which is long enough for a GPU's step to be compiled.
+`python -m benchmarks.speed SAMPLES [BATCH_ROWS [LONG_DAYS]]` needs only the training and bench extras. With LONG_DAYS
+it also times an epoch that goes over the samples that many times, so that a GPU's step is compiled.
 """
 
 import json
@@ -79,7 +79,9 @@ def compare(root: Path, models: Sequence[str] = MODELS, batch_rows: int = 1024, 
         peer = min(peers, key=times.__getitem__)
         peers = {peer: peers[peer]}
     for name in models if long_days else ():
-        times[f"{name}, {long_days} days"] = [run_coclick(configured(folder, name, batch_rows), long_days)[0] / long_days]
+        times[f"{name}, {long_days} days"] = [
+            run_coclick(configured(folder, name, batch_rows), long_days)[0] / long_days
+        ]
 
     speeds = {name: peer_result["rows"] / statistics.median(seconds) for name, seconds in times.items()}
     aucs = {name: holdout.measure(each)["auc"] for name, each in scores.items()}

@@ -62,7 +62,9 @@ class Optimizer:
         """A rank with an empty shard must still join the step, so it passes a batch that is not counted."""
         batch = replace(batch, inputs=batch.inputs.drop_fields(self.field_needs))
         # A CUDA graph must not keep the weights' cached casts.
-        with torch.autocast(self.model.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext():
+        with (
+            torch.autocast(self.model.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
+        ):
             loss = self.loss(batch, self.model.vectors(batch))
         (loss * is_counted).backward()
         with torch.no_grad():

@@ -1,4 +1,4 @@
-"""Commands that describe the features, and export them with their labels."""
+"""Commands that describe the features, and export the training set or a model."""
 
 from datetime import datetime
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from coclick.cli.terminal import DAY, AsJson, Home, load_settings, print_json, print_table
+from coclick.errors import CoclickError
 
 app = typer.Typer()
 
@@ -32,14 +33,28 @@ def features(as_json: AsJson = False, home: Home = None) -> None:
 
 @app.command()
 def export(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The .parquet file to write.")],
+    path: Annotated[
+        Path | None,
+        typer.Argument(metavar="PATH", help="The .parquet file to write. With --model, a new folder; default: NAME."),
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Export this live model instead.")] = None,
     first: Annotated[datetime | None, typer.Option("--from", help="Default: the first built day.", **DAY)] = None,
     last: Annotated[datetime | None, typer.Option("--to", help="Default: the last built day.", **DAY)] = None,
     home: Home = None,
 ) -> None:
-    """Write the training set: a row for each impression, with every input and label."""
+    """Write the training set, with every input and label; or a model as ONNX, with its tables."""
+    if model:
+        from coclick.scoring.model_export import export_live_model
+
+        if first or last:
+            raise CoclickError("--from and --to choose the days of a training set. Leave them out with --model.")
+        release = export_live_model(load_settings(home), model, folder := path or Path(model))
+        print(f"Wrote {model} of release {release} to {folder}. inputs.json there describes its inputs.")
+        return
+    if not path:
+        raise CoclickError("Name the .parquet file to write the training set to, or a model with --model.")
     from coclick.report.training_set import export_training_set
     from coclick.utils.progress import pluralize
 
-    rows = export_training_set(load_settings(home), file, first and first.date(), last and last.date())
-    print(f"Wrote {pluralize(rows, 'impression')} to {file}.")
+    rows = export_training_set(load_settings(home), path, first and first.date(), last and last.date())
+    print(f"Wrote {pluralize(rows, 'impression')} to {path}.")

@@ -1,5 +1,6 @@
-"""Commands that serve the live release, and report on A/B tests."""
+"""Commands that serve the live release, score files, and report on A/B tests."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,6 +26,20 @@ def serve(
     from coclick.serving.http import serve as run_server
 
     run_server(load_settings(home), host, port, workers)
+
+
+@app.command()
+def score(
+    requests: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A Parquet or CSV file of requests.")],
+    scores: Annotated[Path, typer.Argument(help="The .parquet or .csv file to write.")],
+    model: Annotated[str | None, typer.Option(help="Default: serving.model, else the best live one.")] = None,
+    home: Home = None,
+) -> None:
+    """Score a file of requests with the live release."""
+    from coclick.scoring.batch import score_file
+    from coclick.utils.progress import pluralize
+
+    print(f"Wrote {pluralize(score_file(load_settings(home), requests, scores, model), 'score')} to {scores}.")
 
 
 @app.command()

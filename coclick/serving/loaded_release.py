@@ -15,7 +15,7 @@ from coclick.model_inputs import ITEM_CTR
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.counter_file import read_counters
 from coclick.release.item_file import read_items
-from coclick.release.manifest import Release, ReleaseSettings, counters_file, items_file, model_folder
+from coclick.release.manifest import Release, ReleaseSettings, counters_file, items_file, live_release, model_folder
 from coclick.serving.counters import Counters
 from coclick.serving.item_index import ItemIndex
 from coclick.serving.new_items import NewItems
@@ -151,3 +151,10 @@ class LoadedRelease:
             except Unavailable:
                 return False
         return True
+
+
+def open_live_release(settings: Settings) -> LoadedRelease:
+    """For one job. A client follows new releases instead."""
+    if not (release := live_release(settings)):
+        raise Unavailable("No release is live yet. `coclick run` publishes one.")
+    return LoadedRelease(settings, release, b"", None)

@@ -62,7 +62,7 @@ class Ranker:
         self._item_schema, catalog = table.schema, self.encoder.catalog(table)
         self.catalog = replace(catalog, index=ExtendedIndex(catalog.index.values, items.index))
         self.tables = catalog_tables(self.catalog, self.embeddings, self.graphs)
-        self._heads = [CLICK, *(outcome.name for outcome in self.card.outcomes)]
+        self.heads = [CLICK, *(outcome.name for outcome in self.card.outcomes)]
 
     @cached_property
     def model(self) -> "Model":
@@ -90,9 +90,9 @@ class Ranker:
     def score(self, request: Request, new_items: NewItems | None = None) -> dict[str, list[float]]:
         """The probabilities of a click and of each outcome, by its name."""
         if not request.items:
-            return {name: [] for name in self._heads}
+            return {name: [] for name in self.heads}
         scores = self._probabilities(request, *self._catalog(request, new_items, hops=0))
-        return dict(zip(self._heads, scores.tolist(), strict=True))
+        return dict(zip(self.heads, scores.tolist(), strict=True))
 
     def explain(self, request: Request, new_items: NewItems | None = None) -> list[Explanation]:
         """A click's weight is the log-odds lost by removing it. Other inputs are too many, so theirs are estimated."""

@@ -31,11 +31,16 @@ def query_lake(settings: Settings, query: str, limit: int | None = None) -> pa.T
 def write_query(settings: Settings, query: str, path: Path) -> None:
     """Stream a query's rows to a file, which is replaced only if the query succeeds."""
     require_output(settings, path, ".parquet", ".csv")
-    with _result_of(settings, query) as result, atomic_write(path) as draft:
+    with _result_of(settings, query) as result:
+        write_rows(result, path)
+
+
+def write_rows(rows: duckdb.DuckDBPyRelation, path: Path) -> None:
+    with atomic_write(path) as draft:
         if path.suffix.lower() == ".csv":
-            result.write_csv(str(draft.absolute()), header=True, use_tmp_file=False)
+            rows.write_csv(str(draft.absolute()), header=True, use_tmp_file=False)
         else:
-            result.write_parquet(str(draft.absolute()), compression="zstd", use_tmp_file=False)
+            rows.write_parquet(str(draft.absolute()), compression="zstd", use_tmp_file=False)
 
 
 def require_output(settings: Settings, path: Path, *suffixes: str) -> None:

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from itertools import chain
 from random import Random
 
 import numpy as np
@@ -41,11 +42,11 @@ def learned(optimizer):
 
 @given(st.lists(st.lists(st.integers(0, 15), min_size=1), min_size=1, max_size=4), st.integers(0, 3))
 def test_a_fixed_numbering_gives_each_row_one_number_in_the_range_of_its_first_group(groups, spare):
-    new = [set(group) - {0, *sum(groups[:index], [])} for index, group in enumerate(groups)]
+    new = [set(group) - {0, *chain(*groups[:index])} for index, group in enumerate(groups)]
     numbering = FixedNumbering(16, torch.device("cpu"), [len(rows) + spare for rows in new])
     for group, expected in zip(groups, new, strict=True):
         assert sorted(row for row in numbering.add(torch.tensor(group)).tolist() if row) == sorted(expected)
-    rows = torch.tensor(sum(groups, []))
+    rows = torch.tensor([*chain(*groups)])
     assert torch.equal(torch.cat(numbering.added)[numbering(rows)], rows)
     assert not numbering(rows)[rows == 0].any()
 
@@ -97,7 +98,9 @@ def test_a_steps_work_does_not_grow_with_the_catalog():
 
         def __torch_dispatch__(self, operator, types, arguments=(), options=None):
             result = operator(*arguments, **options or {})
-            writes_all = not (operator.is_view or "empty" in operator.name() or operator.name().startswith("aten::index_"))
+            writes_all = not (
+                operator.is_view or "empty" in operator.name() or operator.name().startswith("aten::index_")
+            )
             is_gather = "index_select" in operator.name()
             self.elements += result.numel() if (writes_all or is_gather) and torch.is_tensor(result) else 0
             return result

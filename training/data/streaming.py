@@ -53,7 +53,7 @@ class Stream:
     def prepared(
         self, chunks: Sequence[Chunk], labelled: Labelled, prepare: Prepare[T]
     ) -> Iterator[tuple[Pages, Catalog, T]]:
-        """What `prepare` makes of each chunk in a reader's thread. The catalog is on the device, and the pages are not."""
+        """What `prepare` makes of each chunk in a reader's thread. Only the catalog is on the device."""
 
         def read(number: int, chunk: Chunk, pending: Future[Catalog]) -> tuple[Pages, Catalog, T]:
             pages, extra = prepare(number, self._pages(chunk, catalog := pending.result(), labelled), catalog)

@@ -77,7 +77,7 @@ def _gradient_by_row(used: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]
 
 
 def _gradient_by_slot(used: list[tuple[Tensor, Tensor]], table_rows: int) -> tuple[Tensor, Tensor]:
-    """The same with fixed shapes: a row is repeated, with its whole gradient, for each slot of the bags that holds it."""
+    """The same with fixed shapes: a row is repeated, with its whole gradient, for each slot that holds it."""
     rows = torch.cat([bags.flatten() for bags, _ in used]).long()
     gradient = torch.cat([each[:, None].expand(-1, bags.shape[1], -1).flatten(0, 1) for bags, each in used])
     slots, winners = torch.arange(len(rows), device=rows.device), rows.new_empty(table_rows)

@@ -1,4 +1,4 @@
-"""Numbers the rows of a table that a batch reaches, in the order in which groups of them are added. Row 0 is padding."""
+"""Numbers the rows of a table that a batch reaches, in the order in which they are added. Row 0 is padding."""
 
 from collections.abc import Iterable
 
