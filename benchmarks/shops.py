@@ -15,9 +15,11 @@ from coclick.pipeline.plan import Plan
 from coclick.retraining.sample_export import export_samples
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.spec.tables import TABLES
-from coclick.training.data.samples import Period, SampleFolder
+from coclick.training.data.samples import ITEM_LISTS, Period, SampleFolder
 from coclick.training.evaluation.holdout import Holdout
 from coclick.utils.digest import digest
+from coclick.utils.numbered_ids import number_ids
+from tests.support.samples import read_with_text_ids
 
 RESULTS = Path(__file__).with_name("results")
 
@@ -71,5 +73,8 @@ def rewritten_copy(folder: SampleFolder, name: str, files: str, change: Callable
     shutil.rmtree(root, ignore_errors=True)
     shutil.copytree(folder.root, root)
     for path in root.glob(files):
-        pq.write_table(change(pq.read_table(path)), path, row_group_size=TABLES["samples"].row_group_rows)
+        pq.write_table(change(read_with_text_ids(path)), path, row_group_size=TABLES["samples"].row_group_rows)
+        if path.name.startswith("samples"):
+            number_ids(as_text := path.rename(path.with_suffix(".tmp")), path, ITEM_LISTS)
+            as_text.unlink()
     return SampleFolder.open(root)

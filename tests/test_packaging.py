@@ -65,7 +65,8 @@ def test_the_demo_runs_from_an_install(tmp_path, source):
     ("use", "absent"),
     [
         ("Client().lookup('u1', ['i1'])", "airflow duckdb feast sqlalchemy pandas torch"),
-        ("Client().rank('u1', ['i1'])", "airflow duckdb feast sqlalchemy pandas"),
+        ("Client().rank('u1', ['i1'], model='dcin')", "airflow duckdb feast sqlalchemy pandas torch onnx"),
+        ("Client().rank('u1', ['i1'], explain=True)", "airflow duckdb feast sqlalchemy pandas"),
         ("import coclick.training.trainer, coclick.training.evaluation.gate", "airflow duckdb feast sqlalchemy pandas"),
     ],
 )

@@ -36,6 +36,8 @@ def compile_step(step: Callable[[], None], backend: str = "inductor") -> Callabl
     from torch._dynamo.exc import TorchDynamoException  # the compiler takes a second to import
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    current: Callable[[], None]
+
     def record() -> None:
         nonlocal current
         graph = make_fx(step, {torch.ops.aten._fused_adam_.default: _record_adam})()
@@ -50,7 +52,7 @@ def compile_step(step: Callable[[], None], backend: str = "inductor") -> Callabl
             log.warning("The training step is not compiled: %s", " ".join(str(error).splitlines()[:2]))
             (current := step)()
 
-    current: Callable[[], None] = record
+    current = record
     return call
 
 

@@ -20,7 +20,7 @@ from coclick.training.data.vocabulary import Vocabulary
 from coclick.training.inputs.columns import TableColumns
 from coclick.training.inputs.encoder import InputEncoder
 from coclick.training.model_card import ModelCard
-from coclick.training.nn.static import is_exporting
+from coclick.training.nn.static import is_exporting, is_static
 from coclick.utils.arrow import Column, Index, as_array, factorize, list_lengths, pad_sequences, to_floats
 
 if TYPE_CHECKING:
@@ -47,6 +47,10 @@ def take(table: "Tensor", rows: "Tensor") -> "Tensor":
     """table[rows], using the kernel with the fastest forward and backward passes."""
     if is_exporting():
         return table[rows]
+    if is_static() and table.requires_grad:
+        from coclick.training.nn.sparse import spread_padding  # servers use this module without PyTorch
+
+        table, rows = spread_padding(table, rows)
     return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
 
 

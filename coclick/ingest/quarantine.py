@@ -18,7 +18,7 @@ class Quarantine:
         self.engine, self.lake = engine, lake
         self.rereads: list[str] = []
         engine.expose("no_rows", "quarantine", [])
-        engine.run("CREATE TEMP TABLE quarantined AS FROM no_rows")
+        engine.run("CREATE OR REPLACE TEMP TABLE quarantined AS FROM no_rows")
 
     def add(self, file: LogFile, rejected: list[Rejected], days: list[date]) -> None:
         if rejected:

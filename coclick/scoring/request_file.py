@@ -76,12 +76,15 @@ class RequestFile:
             return next((row[column] for row in rows if row[column] is not None), None)
 
         return FileRequest(
-            [row["row"] for row in rows for _ in row["items"]],
-            *map(of_page, ("request_id", "user_id", "query", "event_time")),
-            of_items("items"),
-            of_page("candidates"),
-            {field.name: of_page(field.column) for field in self.fields if field.entity == "request"},
-            {field.name: of_items(field.column) for field in self.fields if field.entity != "request"},
+            rows=[row["row"] for row in rows for _ in row["items"]],
+            id=of_page("request_id"),
+            user=of_page("user_id"),
+            query=of_page("query"),
+            at=of_page("event_time"),
+            items=of_items("items"),
+            candidates=of_page("candidates"),
+            request={field.name: of_page(field.column) for field in self.fields if field.entity == "request"},
+            item_fields={field.name: of_items(field.column) for field in self.fields if field.entity != "request"},
         )
 
     @property

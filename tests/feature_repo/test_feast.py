@@ -7,6 +7,7 @@ from importlib.resources import files
 
 import pandas as pd
 import pyarrow as pa
+import pytest
 from feast import FeatureStore
 from feast.infra.key_encoding_utils import serialize_entity_key
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
@@ -122,6 +123,7 @@ def test_historical_reads_equal_the_samples(live_shop):
     assert [{name: row[name] for name in expected[0]} for row in actual] == expected
 
 
+@pytest.mark.slow
 def test_stock_apply_works_on_the_repository_and_keeps_the_release(home, tmp_path):
     home = home.with_example().copy(tmp_path / "plain").run("publish")
     packaged = shutil.copytree(files("coclick") / "feature_repo", tmp_path / "feature_repo")

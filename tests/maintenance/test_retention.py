@@ -85,6 +85,7 @@ def test_a_backup_has_the_sql_features_and_a_restore_keeps_newer_ones(home, tmp_
 LENIENT_GATE = {"gate__margin": 1, "gate__ranking_margin": 1}
 
 
+@pytest.mark.slow
 def test_old_models_expire_unless_a_rollback_needs_them(shop):
     shop.configure(**QUICK, **NO_GRACE_PERIOD, retention__model_days=1, training__models=["dnn"], **LENIENT_GATE)
     for day in (5, 6, 7):

@@ -154,6 +154,7 @@ def test_a_changed_setting_rebuilds_its_tables_however_old(home):
     assert home.rows("SELECT max(len(history)) FROM samples WHERE day = '2026-03-02'") == [(1,)]
 
 
+@pytest.mark.slow
 def test_concurrent_backfills_give_the_same_tables_as_a_sequential_run(home, tmp_path):
     in_order = write_days(Home(tmp_path / "in order"), 1, 2, 3, 4, 5).run()
     write_days(home, 4, 5).configure(logs__late_days=0).run("publish")

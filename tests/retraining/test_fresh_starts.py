@@ -54,6 +54,7 @@ def test_a_corrected_day_replaces_the_model_trained_on_bad_data(shop, tmp_path):
     assert last_run(shop.run(None)).id == run.id
 
 
+@pytest.mark.slow
 def test_one_late_click_is_not_a_correction_but_half_a_day_is(shop, tmp_path):
     header, *clicks = (deliver(shop, 5, tmp_path).logs / "clicks/2026-03-05.csv").read_text().splitlines()
     shop.write("clicks/2026-03-05.csv", "\n".join([header, *clicks[::2]]))
@@ -67,6 +68,7 @@ def test_a_changed_graph_setting_trains_from_scratch(shop):
     assert "settings" in last_run(shop.configure(**GIN, graph__window=1).run(None)).fresh_because
 
 
+@pytest.mark.slow
 def test_two_rejected_warm_starts_trigger_a_full_retrain(shop, tmp_path):
     for day in (5, 6):
         deliver(shop, day, tmp_path).configure(**GIN, training__learning_rate=2).run(None)
@@ -77,6 +79,7 @@ def rename_price(row):
     return {"cost" if name == "price" else name: value for name, value in row.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [

@@ -102,12 +102,14 @@ def test_a_good_model_of_another_name_replaces_those_no_longer_wanted(shop):
     assert [run["state"] for run in state["training"]] == ["retired", "retired", "promoted"]
 
 
+@pytest.mark.slow
 def test_with_few_clicks_a_model_no_better_than_a_constant_is_rejected(home):
     Shop(items=400, users=300, pages_per_day=7500, days=4, signal=0, logit_shift=-2.9).write(home.logs, march(4))
     (run,) = home.configure(**DNN).run(None).status()["training"]
     assert run["holdout"]["clicks"] < 70 and run["state"] == "rejected" and answering(home) == "item_ctr"
 
 
+@pytest.mark.slow
 def test_low_ctr_at_night_does_not_fail_a_good_model(home):
     for day in (3, 4, 5):
         replace(SMALL_SHOP, days=day, pages_per_day=5000, night_logit_shift=-0.8).write(home.logs, march(day))

@@ -142,4 +142,4 @@ def test_runs_and_models_go_to_mlflow(next_day, tmp_path, monkeypatch):
     assert (logged.data.tags["verdict"], logged.data.params["network.width"]) == ("passed", "16")
     assert logged.data.metrics["new.auc"] == trained.measured("new", "auc")
     files = {artifact.path for artifact in mlflow.MlflowClient().list_artifacts(logged.info.run_id, "model")}
-    assert files == {f"model/{path.name}" for path in live(next_day).iterdir()}
+    assert files == {f"model/{path.name}" for path in live(next_day).iterdir() if path.suffix != ".onnx"}

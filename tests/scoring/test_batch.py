@@ -51,10 +51,11 @@ def test_workers_give_the_same_scores_in_the_same_order(live_shop, tmp_path, mon
 
 def test_parquet_with_fields_gives_every_heads_probability(declared_shop, tmp_path):
     request = {"user_id": "u1", "event_time": AT, "item_ids": ["i1", "i2"], "candidates": ["i1", "i2", "i9"]}
-    pq.write_table(pa.Table.from_pylist([request | {"device": "phone", "FIELD": [0.9, 0.1]}]), tmp_path / "in.parquet")
+    request |= {"device": "phone", "prerank_score": [0.9, 0.1]}
+    pq.write_table(pa.Table.from_pylist([request]), tmp_path / "in.parquet")
     score_file(declared_shop.settings, tmp_path / "in.parquet", tmp_path / "out.csv")
     scores = pyarrow.csv.read_csv(tmp_path / "out.csv").to_pydict()
-    fields = {"request": {"device": "phone"}, "item_fields": {"FIELD": [0.9, 0.1]}}
+    fields = {"request": {"device": "phone"}, "item_fields": {"prerank_score": [0.9, 0.1]}}
     ranking = Client(declared_shop.path).rank("u1", ["i1", "i2"], None, ["i1", "i2", "i9"], at=AT, **fields)
     assert not ranking.ignored_fields
     assert {name: scores[f"{name}_probability"] for name in ("click", "purchase")} == ranking.probabilities

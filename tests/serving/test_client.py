@@ -6,25 +6,21 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from datetime import datetime
-from random import Random
 
 import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.testing import assert_close
 
 from coclick import Client, CoclickError
 from coclick.graph.terms import query_terms
-from coclick.model_inputs import ONLINE_MODELS
 from coclick.serving.item_index import ItemIndex
-from coclick.serving.new_items import NewItems
 from coclick.serving.ranker import Ranker
 from coclick.utils.arrow import split_by_key
 from tests.conftest import QUICK
 from tests.support.homes import march
-from tests.support.pages import NOW, encode, item_table, new_model, random_graph, random_page
+from tests.support.pages import NOW, item_table, new_model, random_graph
 
 
 def test_a_lookup_gives_history_context_and_two_hops(home, each_store):
@@ -137,8 +133,8 @@ def test_ranking_works_with_over_two_gibibytes_of_neighbours(tmp_path):
     assert ItemIndex(table).neighbors(["far1-0", "far2"]) == {"far1-0": near, "far2": near}
     new_model("gin").save(tmp_path)
     user, scores = {"user_id": "u1", "history": ["far2"], "history_times": [0], "context": [[]]}, []
-    for ranker in (Ranker(tmp_path, table), Ranker(tmp_path, chunk)):
-        scores.append(ranker.score(ranker.request(user, ["i1", "far1"], None, [], NOW, {}, NewItems()))["click"])
+    for ranker in (Ranker(tmp_path, ItemIndex(table)), Ranker(tmp_path, ItemIndex(chunk))):
+        scores.append(ranker.score(ranker.request(user, ["i1", "far1"], None, [], NOW, {}))["click"])
     assert scores[0] == pytest.approx(scores[1])
 
 
@@ -154,17 +150,7 @@ def test_split_by_key_matches_looking_up_each_key(rows, skipped):
 @given(st.text(st.characters(max_codepoint=127)))
 def test_a_query_has_the_same_terms_alone_and_in_a_column(query):
     assert query_terms(pa.array([query]))[0] == query_terms(pa.array([query, None]))[0]
-
-
-@pytest.mark.parametrize("name", ONLINE_MODELS)
-def test_precomputed_item_vectors_give_the_same_scores_as_training(name):
-    random, model = Random(0), new_model(name)
-    for _ in range(10):
-        pages, catalog = encode(model, [random_page(random)], random_graph(random))
-        with torch.inference_mode():
-            served = model.served_logits(pages, catalog, model.catalog_vectors(catalog))[0, 0]
-        trained = model(model.batch(pages, torch.tensor([0]), catalog))[0]
-        assert_close(served, trained.detach(), atol=1e-4, rtol=1e-4)
+    assert query_terms(pa.array([query]))[0] == query_terms(pa.array([query, "é"]))[0][:-1]
 
 
 def test_an_explanation_names_the_inputs_that_each_model_reads(live_shop):

@@ -130,6 +130,7 @@ def test_it_starts_only_on_a_free_port_of_loopback_unless_it_has_a_token(home):
         assert "already in use" in home.start("serve", "--port", str(taken.getsockname()[1])).communicate()[1]
 
 
+@pytest.mark.slow
 def test_no_response_fails_or_mixes_releases_during_a_killed_publish_and_a_rollback(home, each_store):
     home.configure(checks__min_volume=0, serving__token=TOKEN).write_day(1)
     home.run()

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import pytest
 import torch
 from hypothesis import given
@@ -21,6 +20,7 @@ from coclick.training.data.samples import read_items
 from coclick.training.model import Model
 from tests.conftest import LONG_TESTS, QUICK, SMALL_SHOP
 from tests.support.homes import Home, march
+from tests.support.samples import read_with_text_ids
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def test_serving_a_replayed_day_matches_training(shop, tmp_path, freshness, each
         for path in (later.logs / name).glob("2026-03-05.*"):
             shop.write(f"{name}/{path.name}", path.read_bytes())
     lake, client = Lake(shop.run().settings), Client(shop.path)
-    samples = pq.read_table(lake.paths(lake.select("samples", [march(5)]))[0])
+    samples = read_with_text_ids(lake.paths(lake.select("samples", [march(5)]))[0])
     pages = samples.to_pylist(maps_as_pydicts="strict")
     clicks = shop.sql("SELECT user_id, item_id, event_time, request_id FROM clicks WHERE day = '2026-03-05'")
 

@@ -10,7 +10,10 @@ import pytest
 
 from coclick import Client
 from coclick.onboarding.simulation import Shop
-from coclick.pipeline.steps import rollback
+from coclick.pipeline.steps import promote, rollback
+from coclick.release.manifest import live_release
+from coclick.storage.lake import Lake
+from coclick.utils.numbered_ids import is_numbered
 from tests.support.homes import EXAMPLE, Home, march
 
 
@@ -62,6 +65,8 @@ def test_the_second_release_responds_as_before_runs_its_next_day_and_rolls_back(
     assert_responses(home, expected["live"])
     state = home.run("publish").status()
     assert_responses(home, expected["live"])
+    lake = Lake(home.settings)
+    assert all(map(is_numbered, lake.paths(lake.select("samples"))))
     assert state["release"]["files"] and state["blocked"] is None
     assert [day["day"] for day in state["days"] if day["accepted"]] == ["2026-03-02"]
     colours = "SELECT right(serves_day, 1), item_categories['colour'] FROM item_features WHERE item_id = 'i1'"
@@ -72,6 +77,23 @@ def test_the_second_release_responds_as_before_runs_its_next_day_and_rolls_back(
     state = home.run(None).status()
     assert state["release"]["day"] == "2026-03-05" and state["training"][0]["state"] == "promoted"
     rollback(home.settings)
+    assert_responses(home, expected["live"])
+
+
+def test_the_next_run_numbers_the_stored_samples_and_exports_the_live_models(second_release):
+    home, expected = second_release
+
+    def forms():
+        lake, release = Lake(home.settings), live_release(home.settings)
+        numbered = set(map(is_numbered, lake.paths(lake.select("samples"))))
+        return numbered, {release.is_exported(model.id) for model in release.models.values()}
+
+    pages, versions = home.sql("FROM sample_pages ORDER BY request_id"), home.versions()
+    assert forms() == ({False}, {False})
+    Lake(home.settings).migrate()
+    promote(home.settings)
+    assert forms() == ({True}, {True})
+    assert (home.sql("FROM sample_pages ORDER BY request_id"), home.versions()) == (pages, versions)
     assert_responses(home, expected["live"])
 
 

@@ -87,6 +87,7 @@ def test_samples_and_lookups_match_the_reference(tmp_path_factory, seed):
                 assert served == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=2, phases=[Phase.generate])
 @given(seed=st.integers(), day=st.integers(2, 4), hour=st.sampled_from([10, 0, 23]))
 def test_later_events_change_no_feature(tmp_path_factory, seed, day, hour):

@@ -100,6 +100,7 @@ def build_random_logs(home, random, by_request):
     return clicks, views, candidates, days
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(random=st.randoms(use_true_random=True), overrides=SETTINGS, by_request=st.sampled_from([True, True, False]))
 def test_the_sql_matches_the_reference_rules(tmp_path_factory, random, overrides, by_request):

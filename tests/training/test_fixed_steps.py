@@ -20,6 +20,7 @@ from coclick.training.cuda_graph import compile_step
 from coclick.training.fixed_steps import FixedSteps, fixed_step, has_fixed_step
 from coclick.training.models.dnn import DNN
 from coclick.training.nn.numbering import FixedNumbering
+from coclick.training.nn.sparse import MIN_SPREAD_ROWS, spread_padding
 from coclick.training.optimizer import Optimizer
 from coclick.training.steps import Steps
 from coclick.training.trainer import batch_rows_for
@@ -68,6 +69,14 @@ def test_a_fixed_step_gives_the_plain_steps_gradients(name, seed, batch_rows):
         assert plain.model.embeddings.squares.any()
 
 
+@given(st.lists(st.integers(0, 3), min_size=1))
+def test_spreading_the_padding_changes_no_value_and_no_gradient(rows):
+    table, rows = torch.rand(4, 2, requires_grad=True), torch.tensor(rows).repeat(MIN_SPREAD_ROWS // len(rows) + 1, 1)
+    spread, spread_rows = spread_padding(table, rows)
+    assert spread_rows.all() and torch.equal(spread[spread_rows], table[rows])
+    assert_close(*(torch.autograd.grad(each.sum(), table) for each in (spread[spread_rows], table[rows])))
+
+
 def test_buffers_and_shapes_grow_with_the_chunks_and_every_page_is_learned_once():
     fixed, plain = (Optimizer(new_model("gdcin")) for _ in range(2))
     steps = FixedSteps(fixed, 8, 0)
@@ -83,13 +92,15 @@ def test_buffers_and_shapes_grow_with_the_chunks_and_every_page_is_learned_once(
 
 @every_model
 def test_a_whole_step_runs_on_meta_tensors(name):
-    assert has_fixed_step(model := new_model(name), *chunk(model, 0))
+    model = new_model(name)
+    assert has_fixed_step(model, *chunk(model, 0))
 
 
 def test_a_network_that_reads_values_back_is_found(monkeypatch):
     interests = DNN.interests
     monkeypatch.setattr(DNN, "interests", lambda self, batch, x: batch.history.any() and interests(self, batch, x))
-    assert not has_fixed_step(model := new_model("dnn"), *chunk(model, 0))
+    model = new_model("dnn")
+    assert not has_fixed_step(model, *chunk(model, 0))
 
 
 def test_a_steps_work_does_not_grow_with_the_catalog():

@@ -13,13 +13,13 @@ from coclick.checks.calendar import built_days
 from coclick.release.item_file import read_items
 from coclick.release.manifest import items_file, model_folder
 from coclick.retraining.sample_export import export_samples
-from coclick.serving.new_items import NewItems
+from coclick.serving.item_index import ItemIndex
 from coclick.serving.ranker import Ranker
 from coclick.settings.learning import Gate
 from coclick.training.batches import downsample_negatives
 from coclick.training.data import streaming
 from coclick.training.data.build_vocabulary import build_vocabulary
-from coclick.training.data.samples import Period, SampleDay, SampleFolder
+from coclick.training.data.samples import ITEM_LISTS, Period, SampleDay, SampleFolder
 from coclick.training.data.splitting import split_pages
 from coclick.training.data.vocabulary import FieldValues, Vocabulary
 from coclick.training.evaluation.gate import evaluate_models
@@ -29,8 +29,10 @@ from coclick.training.optimizer import Optimizer
 from coclick.training.trainer import CHECKPOINT, prepare, train
 from coclick.utils.arrow import Index
 from coclick.utils.digest import digest
+from coclick.utils.numbered_ids import number_ids
 from tests.conftest import QUICK
 from tests.support.homes import march
+from tests.support.samples import read_with_text_ids
 
 
 @pytest.fixture(scope="module")
@@ -101,10 +103,12 @@ def test_a_subgraph_catalog_scores_the_same_as_a_full_one(samples, live_shop, mo
 
 def test_a_day_in_several_files_reads_as_it_does_in_one(samples, tmp_path):
     def in_parts(name):
-        table = pq.read_table(samples.root / name)
+        table = read_with_text_ids(samples.root / name)
         cuts = [0, len(table) // 3, len(table) // 3, len(table)]  # the middle file is empty
         for number, (first, last) in enumerate(pairwise(cuts)):
-            pq.write_table(table[first:last], tmp_path / f"{number}.{name}")
+            pq.write_table(table[first:last], path := tmp_path / f"{number}.{name}")
+            if number and name.startswith("samples"):  # the first is as an earlier Coclick wrote it
+                number_ids(path.rename(tmp_path / "text"), path, ITEM_LISTS)
         return [f"{number}.{name}" for number in range(3)]
 
     days = [
@@ -240,9 +244,9 @@ def test_being_shown_first_is_not_mistaken_for_being_good(home):
     assert first > 1.7 * last
     # It is no better than a constant, so it is not live.
     folder = model_folder(home.settings, home.status()["training"][0]["id"])
-    ranker = Ranker(folder, read_items(items_file(home.settings, home.status()["release"]["generation"])))
+    ranker = Ranker(folder, ItemIndex(read_items(items_file(home.settings, home.status()["release"]["generation"]))))
     user = {"user_id": "u1", "history": [], "history_times": []}
-    request = ranker.request(user, list("01234567"), None, [], home.settings.end_of(march(3)), {}, NewItems())
+    request = ranker.request(user, list("01234567"), None, [], home.settings.end_of(march(3)), {})
     assert ranker.score(request)["click"] == pytest.approx([0.5] * 8, abs=0.07)
 
 

@@ -12,10 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from coclick.training.encoding import take
+from coclick.training.encoding import PADDING, take
 from coclick.training.nn.static import is_exporting, is_static
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta|Sparse invariant", module=__name__)
+
+MIN_SPREAD_ROWS, PADDING_COPIES = 16_384, 1024
 
 
 def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
@@ -32,6 +34,18 @@ def weighted_sums(table: Tensor, bags: Tensor, weights: Tensor) -> Tensor:
     if table.is_cpu and table.dtype != torch.bfloat16 and len(table) >= bags.shape[1]:
         return _WeightedSums.apply(table, bags, weights)
     return F.embedding_bag(bags, table.to(weights.dtype), mode="sum", per_sample_weights=weights)
+
+
+def spread_padding(table: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """A table and rows that gather the same values, and whose gradients a GPU sums quickly.
+
+    It adds to one address one value at a time, and half of the rows may be padding, so that gets many copies.
+    """
+    table = table.float()  # a sum of many gradients would lose the later ones in bf16
+    if rows.numel() < MIN_SPREAD_ROWS:
+        return table, rows
+    copies = torch.arange(rows.numel(), device=rows.device).view_as(rows) % PADDING_COPIES + len(table)
+    return torch.cat([table, table[:1].expand(PADDING_COPIES, *table.shape[1:])]), rows.where(rows != PADDING, copies)
 
 
 class _WeightedSums(torch.autograd.Function):
