@@ -14,6 +14,7 @@ from tests.support.programs import require
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[1]
+NOT_SOURCE = shutil.ignore_patterns(".*", "demo", "results")
 
 
 def call(*command, **options):
@@ -28,7 +29,7 @@ def as_wheel(tmp_path):
 
 
 def as_git_url(tmp_path):
-    clone = shutil.copytree(CHECKOUT, tmp_path / "clone", symlinks=True, ignore=shutil.ignore_patterns(".*", "demo"))
+    clone = shutil.copytree(CHECKOUT, tmp_path / "clone", symlinks=True, ignore=NOT_SOURCE)
     for command in ("init", "add .", "-c user.name=test -c user.email=test@example.com commit -m test"):
         call(require("git"), *command.split(), cwd=clone)
     return f"git+{clone.as_uri()}"
@@ -36,7 +37,7 @@ def as_git_url(tmp_path):
 
 def test_a_zip_of_the_repository_builds_the_same_wheel(tmp_path):
     """In an unpacked zip, each symbolic link becomes a file that contains the target's path."""
-    copy = shutil.copytree(CHECKOUT, tmp_path / "zip", symlinks=True, ignore=shutil.ignore_patterns(".*", "demo"))
+    copy = shutil.copytree(CHECKOUT, tmp_path / "zip", symlinks=True, ignore=NOT_SOURCE)
     shutil.copy(CHECKOUT / ".gitignore", copy)
     for link in [path for path in copy.glob("coclick/*") if path.is_symlink()]:
         target = link.readlink()

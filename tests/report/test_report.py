@@ -8,7 +8,6 @@ import sys
 from random import Random
 from xml.etree import ElementTree
 
-import pyarrow.parquet as pq
 import pytest
 
 from coclick import CoclickError
@@ -21,6 +20,7 @@ from coclick.training.evaluation.studies import STUDIES
 from coclick.training.model import Model
 from tests.support.homes import march
 from tests.support.pages import logits, new_model, random_graph, random_page
+from tests.support.samples import read_with_text_ids
 
 pytestmark = pytest.mark.slow
 
@@ -71,7 +71,7 @@ def test_earlier_pages_contain_only_events_before_the_cut_off(home, freshness):
         (request, item): time for request, item, time in home.rows("SELECT request_id, item_id, event_time FROM clicks")
     }
 
-    for page in pq.read_table(folder.root / folder.manifest.days[-1].samples[0]).to_pylist():
+    for page in read_with_text_ids(folder.root / folder.manifest.days[-1].samples[0]).to_pylist():
         cut_off = page["event_time"] if freshness == "realtime" else home.settings.start_of(page["day"])
         earlier = [other for other in pages if other["user_id"] == page["user_id"] and other["event_time"] < cut_off]
         assert page["earlier_items"] == [other["item_ids"] for other in earlier[:EARLIER_PAGES]]

@@ -51,7 +51,7 @@ def test_a_replayed_day_gets_the_scores_of_its_samples(shop, each_store, tmp_pat
     expected = np.column_stack([model.logits_at_top(pages, catalog), model.outcome_logits_at_top(pages, catalog)])
 
     served = []
-    for page in chunks[0].read(model.page_columns).to_pylist():
+    for page in chunks[0].read(model.encoder.page_columns).to_pylist():
         fields = {"request": {"device": page["request_device"]}}
         fields["item_fields"] = {"prerank_score": page["impression_prerank_score"]}
         ranked = client.rank(

@@ -24,9 +24,10 @@ from coclick.training.data.splitting import split_pages
 from coclick.training.data.vocabulary import FieldValues, Vocabulary
 from coclick.training.evaluation.gate import evaluate_models
 from coclick.training.evaluation.holdout import Holdout
+from coclick.training.fixed_steps import FixedSteps, has_fixed_step
 from coclick.training.model import WEIGHTS, Model
 from coclick.training.optimizer import Optimizer
-from coclick.training.trainer import CHECKPOINT, prepare, train
+from coclick.training.trainer import CHECKPOINT, Trainer, prepare, train
 from coclick.utils.arrow import Index
 from coclick.utils.digest import digest
 from coclick.utils.numbered_ids import number_ids
@@ -258,3 +259,19 @@ def test_a_new_item_is_scored_by_its_attributes(home):
     home.write_csv("items/items.csv", "item_id,colour", colours)
     home.configure(**QUICK, training__models=["dnn"]).run(None)
     assert Client(home.path).rank("u1", [3000, 3001]).scores == pytest.approx([0.05, 0.4], abs=0.08)
+
+
+@pytest.mark.slow
+def test_fixed_steps_learn_declared_inputs_and_outcomes_as_plain_ones_do(declared_shop, tmp_path):
+    folder = export_samples(*built_days(declared_shop.settings, "samples"), tmp_path / "samples", "gdcin")
+    gains = []
+    for is_fixed in (True, False):
+        optimizer, summary = prepare(folder)
+        trainer = Trainer(folder, optimizer, summary.rows, tmp_path / CHECKPOINT)
+        assert has_fixed_step(optimizer.model, *next(trainer.stream(trainer.validation)))
+        if is_fixed:
+            trainer.steps = FixedSteps(optimizer, trainer.steps.batch_rows, summary.rows)
+        trainer.run()
+        assert optimizer.moments["outcomes.0.tower.0.weight"]["mean"].any()
+        gains.append(trainer.state.losses[0] - trainer.state.losses[1])
+    assert gains[1] > 0 and gains[0] == pytest.approx(gains[1], rel=0.2)
