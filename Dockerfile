@@ -1,5 +1,5 @@
 # One image for Airflow and for the server. PyTorch's Linux wheels bring CUDA with them.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 RUN --mount=type=bind,target=/source,rw pip install --no-cache-dir -c /source/constraints.txt "/source[all]"
 

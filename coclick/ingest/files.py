@@ -74,7 +74,6 @@ class LogFile:
 
     @property
     def content(self) -> str:
-        # Not a cached_property, which in Python 3.11 takes one lock for all instances.
         if not self._hash:
             try:
                 with self.path.open("rb") as stream:

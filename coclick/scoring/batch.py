@@ -1,10 +1,10 @@
 """Scoring a file of requests, as the servers would now."""
 
 import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import cached_property
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ class Scorer:
     def client(self) -> Client:
         return Client(self.settings)
 
-    def __call__(self, requests: list[FileRequest]) -> pa.Table:
+    def __call__(self, requests: Sequence[FileRequest]) -> pa.Table:
         columns: list[list[Any]] = [[] for _ in self.schema]
         for each in requests:
             try:
@@ -87,8 +87,8 @@ def score_file(settings: Settings, source: Path, destination: Path, model: str |
 
 
 def _scored(scorer: Scorer, file: RequestFile) -> Iterator[pa.Table]:
-    requests, workers = iter(file), min(resources.cores(), MAX_WORKERS)
-    batches = iter(lambda: list(islice(requests, BATCH_REQUESTS)), [])
+    workers = min(resources.cores(), MAX_WORKERS)
+    batches = batched(file, BATCH_REQUESTS, strict=False)
     if file.count < MIN_PARALLEL_REQUESTS or workers == 1:
         yield from map(scorer, batches)
         return
@@ -101,5 +101,5 @@ def _start_worker(scorer: Scorer) -> None:
     _scorer = scorer
 
 
-def _score_in_worker(requests: list[FileRequest]) -> pa.Table:
+def _score_in_worker(requests: Sequence[FileRequest]) -> pa.Table:
     return _scorer(requests)
