@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 # A NumPy array or a tensor.
-Array: TypeAlias = Any
+type Array = Any
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Encoded:
     dense: Array  # [..., values]
     tokens: dict[str, Array]  # [..., tokens of a value] rows of the embedding table, by the feature's column
 
-    def map(self, change: Callable[[Array], Array]) -> "Encoded":
+    def map(self, change: Callable[[Array], Array]) -> Encoded:
         return Encoded(change(self.dense), {column: change(rows) for column, rows in self.tokens.items()})
 
     def named(self, prefix: str) -> dict[str, Array]:
@@ -24,7 +24,7 @@ class Encoded:
         }
 
     @classmethod
-    def from_named(cls, arrays: dict[str, Array], prefix: str) -> "Encoded":
+    def from_named(cls, arrays: dict[str, Array], prefix: str) -> Encoded:
         start = f"{prefix}_tokens/"
         tokens = {name.removeprefix(start): rows for name, rows in arrays.items() if name.startswith(start)}
         return cls(arrays[f"{prefix}_values"], tokens)

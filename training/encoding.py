@@ -43,7 +43,7 @@ COUNT_COLUMNS = ["item_impressions", "item_clicks"]
 ITEM_COLUMNS = ["item_id", *COUNT_COLUMNS, "item_ctr", "item_categories", "item_numbers"]
 
 
-def take(table: "Tensor", rows: "Tensor") -> "Tensor":
+def take(table: Tensor, rows: Tensor) -> Tensor:
     """table[rows], using the kernel with the fastest forward and backward passes."""
     if is_exporting():
         return table[rows]

@@ -6,17 +6,18 @@ A step gathers its batch from buffers that each chunk is copied into, so between
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from coclick.training.arrays import Arrays
 from coclick.training.batches import batching_order, gather_batch, hop_sizes, narrow_batch, size_classes
 from coclick.training.cuda_graph import CudaGraph, compile_step
 from coclick.training.encoding import Catalog, Pages, take
-from coclick.training.model import AnyArrays, Model
+from coclick.training.model import Model
 from coclick.training.nn.static import static_shapes
 from coclick.training.optimizer import Optimizer
 from coclick.training.steps import Steps
@@ -55,13 +56,13 @@ def has_fixed_step(model: Model, pages: Pages, catalog: Catalog) -> bool:
     return True
 
 
-class Buffers(Generic[AnyArrays]):
+class Buffers[A: Arrays]:
     """Tensors that stay at their addresses until they must grow. They end with at least one row of zeros."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self.tensors = device, list[Tensor]()
 
-    def load(self, source: AnyArrays) -> bool:
+    def load(self, source: A) -> bool:
         """Copy into `content`, and return whether the tensors have moved."""
         arrays = source.arrays()
         needed = [np.array([len(array) + 1, *array.shape[1:]]) for array in arrays]
@@ -75,7 +76,7 @@ class Buffers(Generic[AnyArrays]):
                 array.new_empty(shape.tolist(), device=self.device) for array, shape in zip(arrays, shapes, strict=True)
             ]
             remaining = iter(self.tensors)
-            self.content: AnyArrays = source.map(lambda _: next(remaining))
+            self.content: A = source.map(lambda _: next(remaining))
         for tensor, array in zip(self.tensors, arrays, strict=True):
             tensor.zero_()[tuple(map(slice, array.shape))].copy_(array, non_blocking=True)
         return has_moved

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +21,6 @@ from coclick.training.nn.embeddings import Embeddings
 from coclick.utils.files import atomic_write
 
 SCORING_ROWS = 2048
-AnyArrays = TypeVar("AnyArrays", bound=Arrays)
 
 
 def choose_device(name: str) -> torch.device:
@@ -45,7 +43,7 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.embeddings.vectors.device
 
-    def tensors(self, encoded: AnyArrays) -> AnyArrays:
+    def tensors[A: Arrays](self, encoded: A) -> A:
         return encoded.map(lambda array: torch.as_tensor(array).to(self.device, non_blocking=True))
 
     def catalog(self, items: pa.Table) -> encoding.Catalog:
@@ -116,7 +114,7 @@ class Model(nn.Module):
         self.card.save(folder)
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
+    def load(cls, folder: Path) -> Model:
         # The random initial weights are discarded, and must not advance the caller's random state.
         with torch.random.fork_rng(devices=[]):
             model = cls(ModelCard.load(folder), Vocabulary.load(folder / VOCABULARY))

@@ -57,7 +57,7 @@ class ModelCard(BaseModel):
         write_file(folder / CARD, self.model_dump_json(indent=2).encode())
 
     @classmethod
-    def load(cls, folder: Path) -> "ModelCard":
+    def load(cls, folder: Path) -> ModelCard:
         if not (folder / CARD).is_file():
             raise CoclickError(f"{folder} is not a saved model: it has no {CARD}.")
         saved = json.loads((folder / CARD).read_bytes())

@@ -15,7 +15,7 @@ from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
 from coclick.training.model import Model
 from coclick.training.models.base import CtrNetwork, Vectors
 
-State = dict[str, Tensor]
+type State = dict[str, Tensor]
 
 # The position bias must move far in few steps. Whatever it fails to learn is attributed to the items.
 POSITION_RATE_FACTOR = 10

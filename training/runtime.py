@@ -18,8 +18,8 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()  # in case the program had loaded it already
 
-Named = dict[str, np.ndarray]
-Graph = Callable[[Named], np.ndarray]
+type Named = dict[str, np.ndarray]
+type Graph = Callable[[Named], np.ndarray]
 
 # Items are embedded this many at a time, to bound memory.
 EMBEDDED_ITEMS = 16_384

@@ -19,7 +19,7 @@ from coclick.training.models.base import CatalogVectors
 from coclick.training.runtime import Graph
 from coclick.utils.arrow import Index
 
-Tensors = dict[str, Tensor]
+type Tensors = dict[str, Tensor]
 
 
 def request_batch(model: Model, tensors: Tensors) -> tuple[Batch, Catalog]:

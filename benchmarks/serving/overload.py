@@ -43,7 +43,7 @@ def run() -> dict[str, Any]:
         return _cases(Load(port), pid, redis.Redis.from_url(url))
 
 
-def _cases(load: "Load", pid: int, store: redis.Redis) -> dict[str, Any]:
+def _cases(load: Load, pid: int, store: redis.Redis) -> dict[str, Any]:
     typical = [_post("rank", user, items) for user, items in random_requests(ITEMS)[:500]]
     largest_items = [f"item-{item:07}" for item in range(0, ITEMS, ITEMS // MAX_ITEMS)]
     largest = [_post(path, "user-0000001", largest_items) for path in ("features", "rank")]

@@ -19,7 +19,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DAY: dict[str, Any] = {"formats": ["%Y-%m-%d"], "metavar": "YYYY-MM-DD"}
 
 
-def load_settings(home: Path | None) -> "Settings":
+def load_settings(home: Path | None) -> Settings:
     from coclick.settings import Settings
 
     return Settings.load(home)

@@ -50,7 +50,7 @@ class Engine:
         self.connection.register(view, rows)
 
     @property
-    def local(self) -> "Engine":
+    def local(self) -> Engine:
         return self
 
     @property

@@ -14,6 +14,6 @@ COLUMN_TYPES = [name for name in TYPE_NAMES if name != "counter"]
 
 
 @cache
-def feature_type(name: str) -> "FeatureType":
+def feature_type(name: str) -> FeatureType:
     """The class NAME, capitalised, from the file NAME.py."""
     return getattr(import_module(f"{__name__}.{name}"), name.capitalize())()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from coclick.spec.features import Feature
 
 # What fit() learned from the training samples. It is saved with the model.
-State = dict[str, np.ndarray]
+type State = dict[str, np.ndarray]
 # Dense values are scaled to about 1, and cut off here.
 LIMIT = 5.0
 # The entities that have a value for each shown item. The others have one for a page.
@@ -44,11 +44,11 @@ class FeatureType(ABC):
         """All the values' tokens as one flat array, and the number in each value."""
         raise NotImplementedError
 
-    def blocks(self, feature: "Feature") -> list[int]:
+    def blocks(self, feature: Feature) -> list[int]:
         """The feature's width in each block that dense() returns. The first is K. No blocks means no dense values."""
         return []
 
-    def fit(self, values: pa.Array, feature: "Feature", times: np.ndarray) -> State:
+    def fit(self, values: pa.Array, feature: Feature, times: np.ndarray) -> State:
         """From a sample of values, which may be empty. The entry "statistics" has one row for each of the K numbers."""
         raise NotImplementedError
 

@@ -22,10 +22,10 @@ class Counter(Vector):
     is_content = False
     fit_size = 50_000
 
-    def blocks(self, feature: "Feature") -> list[int]:
+    def blocks(self, feature: Feature) -> list[int]:
         return [len(feature.labels), *([int(_is_rate(feature).sum())] if feature.entity in PER_ITEM else [])]
 
-    def fit(self, values: pa.Array, feature: "Feature", times: np.ndarray) -> State:
+    def fit(self, values: pa.Array, feature: Feature, times: np.ndarray) -> State:
         is_rate = _is_rate(feature)
         logs = _logarithms(of_length(values, len(is_rate))[0], is_rate)
         logs = logs if len(logs) else np.zeros((1, len(is_rate)))
@@ -48,7 +48,7 @@ class Counter(Vector):
         return [scaled] if rows.sizes is None else [scaled, rows.deviations(scaled[:, flags > 0])]
 
 
-def _is_rate(feature: "Feature") -> np.ndarray:
+def _is_rate(feature: Feature) -> np.ndarray:
     return np.array([label.rpartition("_")[0].endswith("_rate") for label in feature.labels])
 
 

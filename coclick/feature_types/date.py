@@ -33,7 +33,7 @@ class Date(Numeric):
             if isinstance(value, Real):
                 return round(float(value) * (1000 if abs(float(value)) < MAX_SECONDS else 1))
             time = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             raise ValueError("an ISO 8601 date or time, or epoch seconds or milliseconds") from None
         return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000)
 

@@ -31,14 +31,14 @@ class Numeric(FeatureType):
     def coerce(self, value: Any) -> float | None:
         try:
             number = float(value)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             raise ValueError("a number") from None
         return number if math.isfinite(number) else None
 
-    def blocks(self, feature: "Feature") -> list[int]:
+    def blocks(self, feature: Feature) -> list[int]:
         return [1] * (5 if feature.entity in PER_ITEM else 2)
 
-    def fit(self, values: pa.Array, feature: "Feature", times: np.ndarray) -> State:
+    def fit(self, values: pa.Array, feature: Feature, times: np.ndarray) -> State:
         sample = self.measure(self.read(values, {}), times)
         sample = sample[np.isfinite(sample)]
         quantiles = np.quantile(sample, QUANTILES) if len(sample) else SCALED_QUANTILES

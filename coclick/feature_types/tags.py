@@ -28,7 +28,7 @@ class Tags(FeatureType):
         parts = re.split(SEPARATORS, value) if isinstance(value, str) else value
         try:
             tags = {feature_type("categorical").coerce(part) for part in parts if part is not None}
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ValueError("a list of tags") from None
         return sorted(tags - {None}) or None
 

@@ -30,16 +30,16 @@ class Vector(FeatureType):
     def coerce(self, value: Any) -> list[float] | None:
         try:
             numbers = [] if isinstance(value, str) or len(value) > MAX_VECTOR_LENGTH else list(map(float, value))
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             numbers = []
         if not numbers or not all(map(math.isfinite, numbers)):
             raise ValueError(f"a list of at most {MAX_VECTOR_LENGTH:,} finite numbers")
         return numbers
 
-    def blocks(self, feature: "Feature") -> list[int]:
+    def blocks(self, feature: Feature) -> list[int]:
         return [COMPONENTS]
 
-    def fit(self, values: pa.Array, feature: "Feature", times: np.ndarray) -> State:
+    def fit(self, values: pa.Array, feature: Feature, times: np.ndarray) -> State:
         """The commonest length is the right one."""
         sample, _ = of_length(values, int(np.bincount(list_lengths(values), minlength=1).argmax()))
         centre, projection = np.zeros(sample.shape[1]), np.zeros((sample.shape[1], COMPONENTS))

@@ -17,7 +17,7 @@ from coclick.spec.schemas import EVENT_LOGS
 from coclick.utils.progress import log, pluralize
 
 # By a column's key: the last file of this run in which none of its cells could be parsed, and one of those cells.
-Unparsed = dict[str, tuple[LogFile, str]]
+type Unparsed = dict[str, tuple[LogFile, str]]
 
 
 def note_unparsed(file: LogFile, column: DeclaredColumn, reading: Reading | None, unparsed: Unparsed) -> None:

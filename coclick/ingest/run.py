@@ -31,7 +31,7 @@ from coclick.utils.progress import StageTimer, log, pluralize
 from coclick.utils.scratch import scratch_folder
 
 # Whether to replace the days named. Rows whose files are gone are deleted only on request.
-Reingest = bool | Literal["discard missing"]
+type Reingest = bool | Literal["discard missing"]
 
 
 def ingest(

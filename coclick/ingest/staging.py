@@ -34,7 +34,7 @@ QUARTER = f"epoch_us(event_time) // {QUARTER_SECONDS * 10**6}"
 BATCH_BYTES, BATCH_FILES = 4_000_000, 200
 
 # Files by their numbers, which their rows carry as `delivery`.
-Batch = dict[int, LogFile]
+type Batch = dict[int, LogFile]
 
 
 @dataclass

@@ -170,7 +170,7 @@ def _verify_backup(source: Path) -> Manifest:
         if json.loads(text)["format"] > BACKUP_FORMAT:
             raise CoclickError(f"{source} was made by a newer Coclick. Upgrade Coclick.")
         manifest = Manifest.model_validate_json(text)
-    except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError, ValidationError):
+    except FileNotFoundError, NotADirectoryError, json.JSONDecodeError, ValidationError:
         raise CoclickError(f"{source} is not a complete backup: its {MANIFEST} is missing or damaged.") from None
     for name, checksum in track(list(manifest.files.items()), "Verifying"):
         if not (source / name).resolve().is_relative_to(source) or not checksum.matches_content(source / name):

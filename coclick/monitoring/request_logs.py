@@ -47,7 +47,7 @@ def collect(settings: Settings, store: OnlineStore, forgotten: ForgottenUsers) -
                 pa.scalar(entry, ROW_TYPES[entry["kind"]])
                 if not (forgotten.digests and forgotten.has(entry["user_id"])):
                     groups[entry["kind"], time.astimezone(settings.timezone).date()].append(entry)
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            except ArithmeticError, AttributeError, LookupError, TypeError, ValueError:
                 log.warning("Skipped an unreadable request log entry.")
         name = hashlib.sha256(b"".join(batches)).hexdigest()[:16]
         for (kind, day), entries in groups.items():
@@ -59,7 +59,7 @@ def _entries(batch: bytes) -> list[Any]:
     """Any client of the store can write a batch, so a malformed one must not stop the run."""
     try:
         return list(read_batch(batch))
-    except (zlib.error, TypeError, ValueError):
+    except zlib.error, TypeError, ValueError:
         return [None]
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from coclick.ingest.columns import LAYOUTS
 from coclick.ingest.files import LogFile
 
-FileGroups = dict[str, list[LogFile]]
+type FileGroups = dict[str, list[LogFile]]
 
 # The first match wins, so that user_clicks are clicks.
 HINTS = {

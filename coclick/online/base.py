@@ -39,7 +39,7 @@ class Rows:
     generation: str | None = None
 
     @classmethod
-    def encode(cls, batch: pa.RecordBatch, views: Mapping[str, View], generation: str) -> "Rows":
+    def encode(cls, batch: pa.RecordBatch, views: Mapping[str, View], generation: str) -> Rows:
         """From the rows of a table that the views share."""
         columns, first = dict(zip(batch.column_names, batch.columns, strict=True)), next(iter(views.values()))
         if first.key_parts:
@@ -54,7 +54,7 @@ class Rows:
         return cls(feast_encoding.encode_keys(prefix, *map(columns.get, first.keys[1:])), values, generation)
 
     @classmethod
-    def empty(cls, generation: str) -> "Rows":
+    def empty(cls, generation: str) -> Rows:
         """Writing it starts the generation's row count."""
         return cls(pa.array([], pa.binary()), {}, generation)
 

@@ -13,7 +13,7 @@ import redis
 
 from coclick.errors import CoclickError, Unavailable
 
-Command = tuple[bytes | str | int, ...]
+type Command = tuple[bytes | str | int, ...]
 # Defaults. The URL can override them by name, or with `timeout`.
 TIMEOUTS = {"socket_timeout": 5, "socket_connect_timeout": 2}
 

@@ -36,7 +36,7 @@ def new_id(day: date) -> str:
     return f"{day}.{uuid.uuid4().hex[:8]}"
 
 
-def open_publisher(store: OnlineStore) -> "Publisher":
+def open_publisher(store: OnlineStore) -> Publisher:
     publisher = import_without("coclick.feature_repo.publisher", "torch")
     return publisher.Publisher(store, feast_config(store), repository(store.settings))
 

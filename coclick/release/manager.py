@@ -29,7 +29,7 @@ MAX_WITHDRAWN = 50
 
 
 @contextmanager
-def manage_releases(settings: Settings, lake: Lake | None = None) -> Iterator["ReleaseManager"]:
+def manage_releases(settings: Settings, lake: Lake | None = None) -> Iterator[ReleaseManager]:
     """To publish, pass a `lake` that was opened while no build was running."""
     require_owner(settings)
     with exclusive(settings, "release"):

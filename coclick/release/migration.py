@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from coclick.release.manager import ReleaseManager
 
 
-def migrate_releases(manager: "ReleaseManager") -> None:
+def migrate_releases(manager: ReleaseManager) -> None:
     """Give the earlier releases their checksums, and their generations a row count."""
     if not (uncounted := manager.ledger.all(Generation, Generation.rows.is_(None))):
         return

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from coclick.release.manager import ReleaseManager
 
 
-def repair_registry(manager: "ReleaseManager") -> bool:
+def repair_registry(manager: ReleaseManager) -> bool:
     """Restore Feast's repository. False if a view had been removed, since Feast deletes its rows."""
     store, name = manager.store, "feast_registry"
     state = manager.state()
@@ -33,7 +33,7 @@ def repair_registry(manager: "ReleaseManager") -> bool:
     return had_every_view
 
 
-def repair_feature_files(manager: "ReleaseManager", state: ReleaseState) -> bool:
+def repair_feature_files(manager: ReleaseManager, state: ReleaseState) -> bool:
     """Whether the last release has its items and counters. An earlier one whose files cannot be rebuilt is removed."""
     artifacts, lake, last = manager.artifacts, manager.lake, state.last
     assert last
@@ -64,7 +64,7 @@ def _has_tables_of(lake: Lake, release: Release) -> bool:
     return is_intact and built_features(lake, release.day, release.features) == release.features
 
 
-def intact_models(manager: "ReleaseManager", release: Release) -> dict[str, LiveModel]:
+def intact_models(manager: ReleaseManager, release: Release) -> dict[str, LiveModel]:
     """The release's models, minus those with damaged files, which are marked for retraining."""
     intact = {}
     for name, model in release.models.items():

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate
 
 import matplotlib as mpl
 from cycler import cycler
@@ -16,8 +16,6 @@ from matplotlib.axes import Axes
 from matplotlib.dates import DateFormatter, DayLocator
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-
-P = ParamSpec("P")
 
 BLUE, GREY = "#2563a8", "#8a919c"
 STYLE: Any = {
@@ -33,7 +31,7 @@ STYLE: Any = {
 }
 
 
-def chart(
+def chart[**P](
     width: float = 4.6, height: float = 2.8
 ) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, str]]:
     def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, str]:

@@ -6,7 +6,7 @@ from coclick.model_inputs import ITEM_CTR
 from coclick.training.evaluation.metrics import METRIC_NAMES
 from coclick.utils.progress import pluralize
 
-Table = tuple[list[str], list[list[Any]]]
+type Table = tuple[list[str], list[list[Any]]]
 
 # Intervals are clustered by user, so a slice with one or two users would look far too precise.
 MIN_SLICE_ROWS = 100

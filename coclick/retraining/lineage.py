@@ -55,7 +55,7 @@ class Lineage(BaseModel):
     outcome_days: dict[str, dict[date, DayFingerprint]] = {}
 
     @classmethod
-    def of(cls, lake: Lake, days: list[date], parent: "Lineage | None") -> "Lineage":
+    def of(cls, lake: Lake, days: list[date], parent: Lineage | None) -> Lineage:
         settings = lake.settings
         # A sample's features come from the window before its day.
         first = min(parent.days) if parent else days[-1] - timedelta(days=training_days(lake) + settings.graph.days)

@@ -29,7 +29,7 @@ from coclick.utils.progress import log, progress_bar
 BATCH_REQUESTS = 500
 # A worker loads the release for itself, which a small file does not repay.
 MIN_PARALLEL_REQUESTS, MAX_WORKERS = 10_000, 8
-_scorer: "Scorer"  # a worker's
+_scorer: Scorer  # a worker's
 
 
 class Scorer:

@@ -22,7 +22,7 @@ class Fields:
     names: dict[str, str]  # as the request spelt them
 
     @classmethod
-    def of(cls, request: Mapping[str, Any] | None, item_fields: Mapping[str, Any] | None, items: int) -> "Fields":
+    def of(cls, request: Mapping[str, Any] | None, item_fields: Mapping[str, Any] | None, items: int) -> Fields:
         fields = cls({}, {})
         for entity, given in (("request", request), ("impression", item_fields)):
             if given is not None and not (isinstance(given, Mapping) and len(given) <= MAX_FIELDS):

@@ -60,7 +60,7 @@ class ItemIndex:
         rows = self._rows(ids)
         taken = self._profiles[0].take(rows) if len(self._profiles) == 1 else self._take_across_batches(rows)
         columns = [column.to_pylist() for column in taken.columns]
-        profiles = list(map(Profile.of, ids, *columns[: len(VIEWS["item_profile"].features)]))
+        profiles = list(map(Profile.of, ids, *columns[: len(VIEWS["item_profile"].features)], strict=True))
         for feature, values in zip(self.features, columns[len(VIEWS["item_profile"].features) :], strict=True):
             for profile, value in zip(profiles, values, strict=True):
                 profile.add(feature, value)
@@ -73,7 +73,7 @@ class ItemIndex:
     def categories(self, name: str, ids: list[str]) -> list[str | None]:
         if name not in self._categories:
             values = as_array(pc.map_lookup(self.table["item_categories"], name, "first")).dictionary_encode()
-            codes = np.append(values.indices.fill_null(-1), -1)
+            codes = np.append(values.indices.fill_null(-1), [-1])
             self._categories[name] = np.array([*values.dictionary.to_pylist(), None], object)[codes]
         return self._categories[name][self._rows(ids)].tolist()
 

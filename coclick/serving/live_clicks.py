@@ -14,12 +14,12 @@ from coclick.utils.times import epoch_microseconds
 if TYPE_CHECKING:
     from coclick.serving.events import Event, PageItems
 
-Page = list[tuple[int, str]]  # positions and items, in page order
+type Page = list[tuple[int, str]]  # positions and items, in page order
 
 END_OF_TIME = 2**62
 
 
-def store_events(store: OnlineStore, settings: ReleaseSettings, events: Sequence["Event"]) -> None:
+def store_events(store: OnlineStore, settings: ReleaseSettings, events: Sequence[Event]) -> None:
     store.clicks.add_pages(
         {event.request_id: orjson.dumps(_sorted_page(event)) for event in events if event.type == "page_view"}
     )
@@ -82,7 +82,7 @@ def with_live_clicks(
     return user | {name: [click[column] for click in clicks] for column, name in enumerate(names)}
 
 
-def _sorted_page(shown: "PageItems") -> Page:
+def _sorted_page(shown: PageItems) -> Page:
     """Each item once, at its smallest position."""
     slots = sorted(zip(shown.positions or range(len(shown.item_ids)), shown.item_ids, strict=True))
     return sorted({item: (position, item) for position, item in reversed(slots)}.values())

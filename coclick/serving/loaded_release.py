@@ -33,7 +33,7 @@ RETRY_SECONDS = 10
 
 
 class LoadedRelease:
-    def __init__(self, settings: Settings, release: Release, pointer: bytes, old: "LoadedRelease | None") -> None:
+    def __init__(self, settings: Settings, release: Release, pointer: bytes, old: LoadedRelease | None) -> None:
         self.settings, self.release, self.pointer, self._artifacts = settings, release, pointer, ArtifactStore(settings)
         self.release_settings = release.settings or ReleaseSettings.of(settings)
         timezone = self.release_settings.timezone
@@ -118,7 +118,7 @@ class LoadedRelease:
         first = release.choose_model(preferred)
         return next((model, model != first) for model in (first, *release.ranked_models) if self._can_serve(model))
 
-    def ranker(self, name: str) -> "Ranker":
+    def ranker(self, name: str) -> Ranker:
         model = self.release.models[name].id
         if model not in self._rankers:
             with self._loading:

@@ -17,7 +17,7 @@ class NewItems(dict[str, dict[str, Any]]):
     """By id: the item's row, with those columns of item_features that its attributes give."""
 
     @classmethod
-    def read(cls, store: OnlineStore, index: ItemIndex, ids: Iterable[str]) -> "NewItems":
+    def read(cls, store: OnlineStore, index: ItemIndex, ids: Iterable[str]) -> NewItems:
         items = cls()
         for item, stored in store.clicks.items(unknown).items() if (unknown := index.unknown(ids)) else ():
             items[item] = {"item_id": item, "item_categories": {}, "item_numbers": {}}

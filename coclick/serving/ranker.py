@@ -65,7 +65,7 @@ class Ranker:
         self.heads = [CLICK, *(outcome.name for outcome in self.card.outcomes)]
 
     @cached_property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         from coclick.training.model import Model
 
         return Model.load(self.folder).eval()

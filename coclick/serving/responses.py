@@ -23,7 +23,7 @@ class Profile:
     attributes: dict[str, str | float | list[str] | list[float]]  # a counter's values are NAME.LABEL
 
     @classmethod
-    def of(cls, entity_id: str, impressions: Any, clicks: Any, ctr: Any, categories: Any, numbers: Any) -> "Profile":
+    def of(cls, entity_id: str, impressions: Any, clicks: Any, ctr: Any, categories: Any, numbers: Any) -> Profile:
         """From the features of a profile view, in order. An unknown entity has None for each."""
         attributes = dict(categories or ())
         attributes.update(numbers or ())

@@ -62,7 +62,7 @@ class Settings(BaseSettings):
         file = folder / SETTINGS_FILE
         try:
             settings = cls(**_reject_private_keys(tomllib.loads(file.read_text(encoding="utf-8-sig")), file))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             raise CoclickError(
                 f"{folder} is not a Coclick home: it has no {SETTINGS_FILE}. "
                 "Name a home with --home or COCLICK_HOME, or make one with `coclick init`."

@@ -25,10 +25,10 @@ VISIBLE_TO_SQL = (
     "counts",
 )
 BUILT_IN_COLUMNS = {*TABLES["samples"].gives, *TABLES["item_features"].gives, *(each.column for each in TIME_FEATURES)}
-_catalogs: dict[str, "Catalog"] = {}
+_catalogs: dict[str, Catalog] = {}
 
 
-def catalog_of(settings: Settings) -> "Catalog":
+def catalog_of(settings: Settings) -> Catalog:
     """Refuses a wrong declaration."""
     files = {}
     for path in sorted(settings.features_path.glob("[!.]*.sql")):

@@ -39,7 +39,7 @@ def _engine(url: sa.URL | str) -> sa.Engine:
 def copy_sqlite(source: Path, target: Path) -> None:
     """Take a consistent snapshot, even while other processes write."""
     try:
-        with closing(sqlite3.connect(source, 60)) as original, closing(sqlite3.connect(target)) as copy:
+        with closing(sqlite3.connect(source, timeout=60)) as original, closing(sqlite3.connect(target)) as copy:
             original.backup(copy)
     except sqlite3.DatabaseError as error:
         raise Unavailable(
@@ -58,7 +58,7 @@ def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
     text = secret.get_secret_value()
     try:
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         url = None
     # With a second @, part of the password would be parsed as the host and printed in errors.
     if not url or url.get_backend_name() not in ("postgres", "postgresql") or text.split(":", 2)[-1].count("@") > 1:

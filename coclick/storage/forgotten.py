@@ -28,7 +28,7 @@ class Forgotten(Record):
     forgotten_at: Mapped[datetime] = mapped_column(default_factory=now)
 
     @classmethod
-    def spellings(cls, user: str) -> list["Forgotten"]:
+    def spellings(cls, user: str) -> list[Forgotten]:
         texts = {user, json.dumps(user)[1:-1], json.dumps(user, ensure_ascii=False)[1:-1], user.replace('"', '""')}
         return [cls(digest=user_digest(text), length=len(text)) for text in texts]
 

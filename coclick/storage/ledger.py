@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -17,8 +16,6 @@ from coclick.storage.locks import exclusive
 from coclick.storage.records import Fact, Record
 from coclick.utils.progress import log
 from coclick.utils.scratch import scratch_folder
-
-R = TypeVar("R", bound=Record)
 
 LEDGER_FILE = "ledger.db"
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -74,7 +71,7 @@ class Ledger:
             facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._check_facts(facts)
 
-    def all(self, record_type: type[R], *conditions: sa.ColumnElement[bool]) -> list[R]:
+    def all[R: Record](self, record_type: type[R], *conditions: sa.ColumnElement[bool]) -> list[R]:
         with Session(self.engine) as session:
             return list(session.scalars(sa.select(record_type).where(*conditions)))
 

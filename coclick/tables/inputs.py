@@ -8,7 +8,7 @@ from coclick.storage.records import Partition
 from coclick.storage.snapshots import visible_snapshot
 from coclick.utils.times import shifted
 
-Inputs = dict[str, list[Partition]]
+type Inputs = dict[str, list[Partition]]
 
 
 def inputs_of(lake: Lake, table: Table, day: date, first: date | None = None, last: date = date.max) -> Inputs:

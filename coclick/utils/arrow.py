@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise, repeat
-from typing import TypeAlias
 
 import mmh3
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray
+type Column = pa.Array | pa.ChunkedArray
 
 MAX_DICT_LOOKUPS = 256
 REMEMBERED_DICTIONARIES = 8

@@ -59,6 +59,6 @@ def is_readable(path: Path) -> bool:
             ".json": lambda file: json.loads(file.read_bytes()),
         }
         readers.get(path.suffix, Path.stat)(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

@@ -26,11 +26,18 @@ class _ConsoleHandler(logging.Handler):
         console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def _skip_final_collection() -> None:
+    """It takes seconds once PyTorch and Feast are loaded."""
+    # DuckDB aborts the process unless its namespace is cleared, which Python does for a module that is still in use.
+    cycle: list[object] = [sys.modules.get("duckdb")]
+    cycle.append(cycle)
+    gc.freeze()
+
+
 def run_app(app: typer.Typer) -> None:
-    # Imports make millions of objects and no garbage. Searching them for cycles, then and at exit, takes a quarter
-    # of their time.
+    # Imports make millions of objects and no garbage. Searching them for cycles takes a quarter of their time.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_final_collection)
     log = logging.getLogger("coclick")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [_ConsoleHandler()], False

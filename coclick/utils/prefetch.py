@@ -1,12 +1,9 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def prefetch(items: Iterator[T]) -> Iterator[T]:
+def prefetch[T](items: Iterator[T]) -> Iterator[T]:
     """Produce the next item in a thread while the current one is in use. Items must not be None."""
     with ThreadPoolExecutor(1) as executor:
         future = executor.submit(next, items, None)
@@ -15,7 +12,7 @@ def prefetch(items: Iterator[T]) -> Iterator[T]:
             yield item
 
 
-def results_in_order(futures: Iterator[Future[T]], ahead: int) -> Iterator[T]:
+def results_in_order[T](futures: Iterator[Future[T]], ahead: int) -> Iterator[T]:
     """While one is in use, the next `ahead` have been submitted."""
     pending: deque[Future[T]] = deque()
     for future in futures:

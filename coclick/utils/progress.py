@@ -4,11 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from rich.console import Console
-
-T = TypeVar("T")
 
 log = logging.getLogger("coclick")
 console = Console(stderr=True)
@@ -27,7 +24,7 @@ def progress_bar(description: str, total: int) -> Iterator[Callable[[float], Non
         yield lambda steps: progress.advance(task, steps)
 
 
-def track(items: Sequence[T], description: str) -> Iterator[T]:
+def track[T](items: Sequence[T], description: str) -> Iterator[T]:
     with progress_bar(description, len(items)) as advance:
         for item in items:
             yield item

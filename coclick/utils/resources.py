@@ -12,7 +12,8 @@ CGROUPS, PROCESS_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 @cache
 def cores() -> int:
     quotas = [*_read("", "cpu.max"), *_read("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([os.process_cpu_count() or 1, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
+    limits = [math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit()]
+    return min([os.process_cpu_count() or 1, *limits])
 
 
 @cache

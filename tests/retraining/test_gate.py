@@ -147,7 +147,7 @@ def test_the_terms_are_a_logistic_regression_with_a_bounded_slope(seed, slope):
     labels = random.random(5000) < sigmoid(slope * logits + 0.8 * positions - 1)
     terms = fit_terms(logits, positions, np.zeros(5000), labels)
     if slope == 0.5:
-        reference = LogisticRegression(C=1e6).fit(np.stack([logits, positions], axis=1), labels)
+        reference = LogisticRegression(alpha=0).fit(np.stack([logits, positions], axis=1), labels)
         assert terms == pytest.approx([*reference.coef_[0], *reference.intercept_], abs=0.01)
     else:
         assert terms[0] == (slope > 1)

@@ -39,7 +39,7 @@ class BaseRates(BaseModel):
     positions: list[float] = [0.0]  # these include the intercept
 
     @classmethod
-    def fit(cls, samples: Iterable[tuple[date, pa.Table]]) -> "BaseRates":
+    def fit(cls, samples: Iterable[tuple[date, pa.Table]]) -> BaseRates:
         cells: dict[date, np.ndarray] = {}
         for day, pages in samples:
             positions = as_array(pages["positions"])

@@ -218,7 +218,7 @@ class SampleFolder:
     manifest: Manifest
 
     @classmethod
-    def open(cls, root: Path) -> "SampleFolder":
+    def open(cls, root: Path) -> SampleFolder:
         if not (root / MANIFEST).is_file():
             raise CoclickError(f"{root} is not a folder of samples: it has no {MANIFEST}.")
         return cls(root, Manifest.model_validate_json((root / MANIFEST).read_bytes()))
@@ -252,7 +252,7 @@ class SampleFolder:
             with pq.ParquetFile(path) as file:
                 yield from file.iter_batches(MAX_ITEMS_IN_MEMORY, columns=_present(file.schema_arrow, columns))
 
-    def for_model(self, name: str, seed: int | None = None, **network: object) -> "SampleFolder":
+    def for_model(self, name: str, seed: int | None = None, **network: object) -> SampleFolder:
         """The same samples, for another model that starts from scratch, with some network settings changed."""
         settings = self.manifest.training
         changes = {

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import groupby
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +26,8 @@ MAX_READERS = 8
 
 # By outcome: the pages whose labels to give.
 Labelled = Mapping[str, Sequence[Period]]
-T = TypeVar("T")
 # From a chunk's number, its pages and its catalog: the pages to use, and anything else.
-Prepare = Callable[[int, Pages, Catalog], tuple[Pages, T]]
+type Prepare[T] = Callable[[int, Pages, Catalog], tuple[Pages, T]]
 
 
 class Stream:
@@ -50,7 +48,7 @@ class Stream:
         for pages, catalog, _ in self.prepared(chunks, labelled or {}, lambda number, pages, catalog: (pages, None)):
             yield self.model.tensors(pages), catalog
 
-    def prepared(
+    def prepared[T](
         self, chunks: Sequence[Chunk], labelled: Labelled, prepare: Prepare[T]
     ) -> Iterator[tuple[Pages, Catalog, T]]:
         """What `prepare` makes of each chunk in a reader's thread. Only the catalog is on the device."""

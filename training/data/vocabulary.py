@@ -91,14 +91,14 @@ class Vocabulary:
                 first += len(maps)
         return bags
 
-    def map_rows(self, parent: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
+    def map_rows(self, parent: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
         """Each row's index in `parent`, and whether it is new. A new row maps to its field's unknown row, or to 0."""
         rows, new = np.zeros(self.rows, np.int64), np.ones(self.rows, bool)
         new[0] = False
         for field in self.sizes.keys() & parent.sizes.keys():
             span = slice(self.unknown[field], self.unknown[field] + 1 + self.sizes[field])
             if field in self.known and field not in self.buckets:
-                indices = np.append(-1, parent.known[field].index.find(self.known[field].index.values))
+                indices = np.append([-1], parent.known[field].index.find(self.known[field].index.values))
             else:
                 indices = np.arange(-1, self.sizes[field])
             rows[span], new[span] = parent.unknown[field] + 1 + indices, np.append(False, indices[1:] < 0)
@@ -113,7 +113,7 @@ class Vocabulary:
         path.write_text(json.dumps(saved, default=np.ndarray.tolist), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path) -> "Vocabulary":
+    def load(cls, path: Path) -> Vocabulary:
         saved = json.loads(path.read_bytes())
         known = {
             name: FieldValues(Index(field["values"]), np.array(field["last_seen"], np.int64))

@@ -14,7 +14,7 @@ from coclick.training.models.dcin import DCIN
 from coclick.training.scorer import request_batch
 from coclick.utils.arrow import Index
 
-Scores = list[tuple[str, float]]
+type Scores = list[tuple[str, float]]
 
 
 @dataclass(frozen=True)

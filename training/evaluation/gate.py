@@ -53,7 +53,7 @@ class Contender:
     card: ModelCard | None = None
     heads: dict[str, Measured] = field(default_factory=dict)  # by outcome, where it has one that can be evaluated
 
-    def lacks_declarations_of(self, other: "Contender") -> bool:
+    def lacks_declarations_of(self, other: Contender) -> bool:
         ours, theirs = ({*each.card.inputs, *each.card.outcomes} if each.card else None for each in (self, other))
         return ours is not None and theirs is not None and not theirs <= ours
 

@@ -31,14 +31,14 @@ class Estimate:
     def margin(self) -> float:
         return Z_95 * float(np.linalg.norm(self.effects))
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         # Seed effects come last, and a scorer that needs no training has none, so pad with zeros.
         size = max(len(self.effects), len(other.effects))
         ours, theirs = (np.pad(estimate.effects, (0, size - len(estimate.effects))) for estimate in (self, other))
         return Estimate(self.value - other.value, ours - theirs)
 
     @classmethod
-    def over_seeds(cls, runs: Sequence["Estimate"]) -> "Estimate":
+    def over_seeds(cls, runs: Sequence[Estimate]) -> Estimate:
         """The mean of runs on the same rows. Each seed is one more independent effect, in addition to the users."""
         values = np.array([run.value for run in runs])
         seed_effects = (values - values.mean()) / np.sqrt(max(len(runs) * (len(runs) - 1), 1))
@@ -66,7 +66,7 @@ class Outcomes:
         days = np.unique_inverse(self.days)
         return self.users * len(days.values) + days.inverse_indices
 
-    def where(self, mask: np.ndarray) -> "Outcomes":
+    def where(self, mask: np.ndarray) -> Outcomes:
         return Outcomes(*(values[mask] for values in vars(self).values()))
 
     def estimate(self, value: float, effects: np.ndarray) -> Estimate:
@@ -80,7 +80,7 @@ class Scores(NamedTuple):
     adjusted: np.ndarray  # with the intercept, the hour and the position fitted on the validation pages
     predicted: np.ndarray  # with the contender's own intercept, for the logged hour and position
 
-    def where(self, mask: np.ndarray) -> "Scores":
+    def where(self, mask: np.ndarray) -> Scores:
         return Scores(*(values[mask] for values in self))
 
 

@@ -28,7 +28,7 @@ class OutcomeHoldout:
     rows: Outcomes
 
     @classmethod
-    def read(cls, folder: SampleFolder, name: str, periods: list[Period]) -> "OutcomeHoldout":
+    def read(cls, folder: SampleFolder, name: str, periods: list[Period]) -> OutcomeHoldout:
         labels_of, users = OutcomeLabels(folder.root), [pa.array([], pa.string())]
         by_page, by_row = [np.empty((2, 0), int)], [np.empty((2, 0))]
         for chunk in folder.chunks(*periods):
@@ -37,7 +37,7 @@ class OutcomeHoldout:
             users.append(as_array(pages["user_id"]))
             by_page.append(np.stack([list_lengths(positions), np.full(len(pages), chunk.day.day.toordinal())]))
             by_row.append(np.stack([labels_of(chunk.day, pages, [name], {name: periods})[:, 0], positions.flatten()]))
-        (sizes, days), (labels, logged) = (np.concatenate(parts, axis=1) for parts in (by_page, by_row))
+        (sizes, days), (labels, logged) = np.hstack(by_page, dtype=np.int64), np.hstack(by_row)
         page = np.arange(len(sizes)).repeat(sizes)
         user_numbers = factorize(pa.concat_arrays(users))[page]
         return cls(periods, Outcomes(labels > 0, page, user_numbers, logged.astype(int), days[page]))

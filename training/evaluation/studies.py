@@ -47,7 +47,7 @@ class Result:
     measured: Measured
     seconds: float  # of one training
 
-    def row(self, name: str, reference: "Result | None", baseline: "Result | None" = None) -> dict[str, Any]:
+    def row(self, name: str, reference: Result | None, baseline: Result | None = None) -> dict[str, Any]:
         differences = {
             key: summaries(difference(self.measured, other.measured)) if other else None
             for key, other in {"difference": reference, "gain_over_baseline": baseline}.items()

@@ -69,4 +69,4 @@ class RequestColumns:
         return value if isinstance(value, np.ndarray) and value.ndim == 2 else [value]
 
 
-Columns = TableColumns | RequestColumns
+type Columns = TableColumns | RequestColumns

@@ -46,7 +46,7 @@ class Inputs(Mapping[str, Input]):
     def __len__(self) -> int:
         return len(self.encoder.features)
 
-    def drop_fields(self, field_needs: list[Tensor]) -> "Inputs":
+    def drop_fields(self, field_needs: list[Tensor]) -> Inputs:
         """Make some pages' fields missing, so that the model learns what to do when a request leaves one out."""
         encoder, device = self.encoder, self.page.dense.device
         if not encoder.fields:

@@ -55,7 +55,7 @@ class Embeddings(nn.Module):
         self.vectors.index_copy_(0, rows, self.vectors.index_select(0, rows).addcmul_(gradient, rates[:, None]))
         self._used.clear()
 
-    def inherit(self, parent: "Embeddings", parent_vocabulary: Vocabulary, vocabulary: Vocabulary) -> None:
+    def inherit(self, parent: Embeddings, parent_vocabulary: Vocabulary, vocabulary: Vocabulary) -> None:
         """Copy the parent's vectors. A newly admitted value starts near its field's unknown vector."""
         rows, new = (torch.from_numpy(array) for array in vocabulary.map_rows(parent_vocabulary))
         self.vectors = parent.vectors[rows] + self.vectors * new[:, None]

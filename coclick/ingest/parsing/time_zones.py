@@ -14,7 +14,7 @@ STEP_SECONDS = 5 * 86_400
 YEARS_AHEAD = timedelta(days=5 * 365)
 
 # When each offset begins, and the offset, in seconds.
-Offsets = list[tuple[int, int]]
+type Offsets = list[tuple[int, int]]
 
 
 @cache

@@ -18,7 +18,7 @@ SEPARATORS = ",\t;|"
 BUFFER_BYTES = 96_000_000
 
 # A record's ordinal (None if it is malformed), DuckDB's number for it, its first line, and its text.
-Record = tuple[int | None, int, int, str]
+type Record = tuple[int | None, int, int, str]
 
 
 class Delimited(Reader):

@@ -68,7 +68,7 @@ class Admission:
                 for queue in (self.large, self.all) if len(body) > LARGE_BYTES else (self.all,):
                     await slots.enter_async_context(queue)
                 await self.app(scope, replay_body, buffer_response)
-        except (Overloaded, TimeoutError):
+        except Overloaded, TimeoutError:
             metrics.SHED.inc()
             await unavailable("The server is at its limit. Try again.")(scope, receive, buffer_response)
         finally:

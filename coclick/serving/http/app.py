@@ -65,6 +65,7 @@ def create_app() -> FastAPI:
         gc.freeze()
         sys.setswitchinterval(GIL_SWITCH_SECONDS)
         yield
+        gc.unfreeze()
         refresher.stop()
         client.flush()
 
