@@ -5,6 +5,7 @@ Shapes: N values, K numbers in a value.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -43,6 +44,12 @@ class FeatureType(ABC):
     def tokens(self, values: pa.Array) -> tuple[pa.Array, np.ndarray]:
         """All the values' tokens as one flat array, and the number in each value."""
         raise NotImplementedError
+
+    def request_tokens(self, values: Sequence[Any], arrow_type: pa.DataType) -> list[list[Any]]:
+        """Each of a request's values' tokens. A type overrides this to skip Arrow."""
+        tokens, sizes = self.tokens(pa.array(values, arrow_type))
+        remaining = iter(tokens.to_pylist())
+        return [list(islice(remaining, size)) for size in sizes]
 
     def blocks(self, feature: Feature) -> list[int]:
         """The feature's width in each block that dense() returns. The first is K. No blocks means no dense values."""

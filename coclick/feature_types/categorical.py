@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -29,3 +30,6 @@ class Categorical(FeatureType):
 
     def tokens(self, values: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return values, np.ones(len(values), np.int64)
+
+    def request_tokens(self, values: Sequence[Any], arrow_type: pa.DataType) -> list[list[Any]]:
+        return [[value] for value in values]

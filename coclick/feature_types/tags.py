@@ -1,6 +1,7 @@
 """A set of values, such as genres."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,3 +35,6 @@ class Tags(FeatureType):
 
     def tokens(self, values: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return values.flatten(), list_lengths(values)
+
+    def request_tokens(self, values: Sequence[Any], arrow_type: pa.DataType) -> list[list[Any]]:
+        return [value or [] for value in values]

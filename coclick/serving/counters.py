@@ -19,10 +19,10 @@ MISSING = "\uffff"
 
 
 class CounterTable:
-    def __init__(self, keys: Iterable[str], counters: Any, width: int) -> None:
+    def __init__(self, keys: Iterable[str], counters: np.ndarray) -> None:
+        """`counters` has a row for each key, and then one of NaN."""
         self._rows = {key: row for row, key in enumerate(keys)}
-        self._counters = np.full((len(self._rows) + 1, width), np.nan)
-        self._counters[:-1] = np.reshape(counters, (-1, width))
+        self._counters = counters
 
     def __call__(self, keys: list[str]) -> np.ndarray:
         """A row for each key, which is NaN if the key has no counter."""
@@ -38,7 +38,8 @@ class Counters:
             keys, values = (
                 (table["key"].to_pylist(), table["counter"].combine_chunks().flatten()) if table else ([], [])
             )
-            self._tables[counter.name] = CounterTable(keys, np.asarray(values), len(counter.labels))
+            rows = np.append(values, [np.nan] * len(counter.labels)).reshape(-1, len(counter.labels))
+            self._tables[counter.name] = CounterTable(keys, rows)
         self._parts = {part for counter in self.features for part in counter.key_parts}
         # The request fields that are parts of keys.
         self.fields = [each for each in features if each.is_field and f"{each.entity}.{each.name}" in self._parts]
@@ -69,11 +70,11 @@ class Counters:
         for counter in self.features:
             columns = [parts[part] for part in counter.key_parts] or [[""]]
             if counter.entity == "request":
-                keys = [KEY_SEPARATOR.join(column[0] for column in columns)]
+                keys = [KEY_SEPARATOR.join([column[0] for column in columns])]
             else:
                 keys = list(map(KEY_SEPARATOR.join, zip(*columns, strict=False))) if columns[1:] else columns[0]
             if not (table := self._tables.get(counter.name)):
                 entries = decode_entries(user.get(counter.counter_table, b""), set(keys))
-                table = CounterTable(entries, list(entries.values()), len(counter.labels))
+                table = CounterTable(entries, np.array([*entries.values(), [np.nan] * len(counter.labels)]))
             counters[counter.column] = table(keys)
         return counters

@@ -1,6 +1,7 @@
 """A feature's declaration. Its lake column, Feast field, request field and tensor all follow from it."""
 
 import re
+from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel
@@ -28,7 +29,7 @@ class Feature(BaseModel, frozen=True):
     by: tuple[str, ...] = ()  # a counter's keys
     labels: tuple[str, ...] = ()  # the names of a counter's values, in order
 
-    @property
+    @cached_property
     def column(self) -> str:
         """In item_features for an item's feature, and otherwise in samples, where an impression's is a list."""
         return f"{self.entity}_{self.name}"
@@ -42,7 +43,7 @@ class Feature(BaseModel, frozen=True):
     def sample_type(self) -> str:
         return self.sql_type + "[]" * (self.entity == "impression")
 
-    @property
+    @cached_property
     def is_field(self) -> bool:
         """Whether a server must send it with each request."""
         return self.source in ("page_views", "candidates")
@@ -57,7 +58,7 @@ class Feature(BaseModel, frozen=True):
         """In samples: a numeric candidate field's values for all the request's candidates, in ascending order."""
         return f"candidates_{self.name}" if (self.source, self.type) == ("candidates", "numeric") else None
 
-    @property
+    @cached_property
     def counter_table(self) -> str:
         """A counter by user is this column of user_features, a map from its other keys. Any other is this table."""
         return f"counter_{self.name}"
@@ -66,7 +67,7 @@ class Feature(BaseModel, frozen=True):
     def is_by_user(self) -> bool:
         return "user_id" in self.by
 
-    @property
+    @cached_property
     def key_parts(self) -> list[str]:
         """Their values, joined by KEY_SEPARATOR, are the counter's key. If one is missing, so is the counter."""
         return [key for key in self.by if key != "user_id"]

@@ -1,6 +1,7 @@
 """Where features' values come from: a table of samples or items, or a request."""
 
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from coclick.feature_types import feature_type
 from coclick.feature_types.base import State
 from coclick.spec.features import Feature
 from coclick.spec.schemas import arrow_type
-from coclick.utils.arrow import as_array, list_lengths, to_floats
+from coclick.training.data.vocabulary import Vocabulary, input_field
+from coclick.utils.arrow import as_array, list_lengths, pad_sequences, to_floats
 
 
 class TableColumns:
@@ -36,6 +38,14 @@ class TableColumns:
     def numbers(self, feature: Feature, state: State) -> np.ndarray:
         return feature_type(feature.type).read(self.values(feature), state)
 
+    def token_rows(self, feature: Feature, vocabulary: Vocabulary) -> np.ndarray:
+        """[N, tokens] rows of the embedding table. A value with no tokens has its field's row for the unknown."""
+        kind, field = feature_type(feature.type), input_field(feature.column)
+        tokens, sizes = kind.tokens(self.values(feature))
+        rows = pad_sequences(vocabulary.rows_of(field, tokens).astype(np.int32), sizes, kind.max_tokens)
+        rows[sizes == 0, 0] = vocabulary.unknown[field]
+        return rows
+
     def references(self, feature: Feature) -> tuple[np.ndarray, np.ndarray] | None:
         if feature.reference_column not in self.names:
             return None
@@ -49,8 +59,13 @@ class RequestColumns:
     def __init__(self, values: Mapping[str, Any], items: int, types: Mapping[str, pa.DataType]) -> None:
         self.given, self.items, self.types = values, items, types
 
-    def values(self, feature: Feature) -> pa.Array:
-        return pa.array(self._listed(feature), self.types[feature.column])
+    def token_rows(self, feature: Feature, vocabulary: Vocabulary) -> np.ndarray:
+        kind, field = feature_type(feature.type), input_field(feature.column)
+        rows = [
+            [vocabulary.row_of(field, token) for token in tokens[: kind.max_tokens] or [None]]
+            for tokens in kind.request_tokens(self._listed(feature), self.types[feature.column])
+        ]
+        return np.array(list(zip_longest(*rows, fillvalue=0)), np.int32).T
 
     def numbers(self, feature: Feature, state: State) -> np.ndarray:
         count = self.items if feature.entity == "impression" else 1

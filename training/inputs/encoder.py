@@ -19,7 +19,6 @@ from coclick.training.arrays import Encoded
 from coclick.training.data.vocabulary import Vocabulary, input_field
 from coclick.training.inputs.clock import Clock
 from coclick.training.inputs.columns import Columns, TableColumns
-from coclick.utils.arrow import pad_sequences
 
 # The dense values that say how like the clicks an item is, for each of its content features.
 LIKENESSES = 3
@@ -68,17 +67,10 @@ class Level:
                 blocks = [block for group in self.groups for block in group(numbers, rows, columns)]
                 dense = np.concatenate(blocks, axis=1, dtype=np.float32)
                 dense = np.where(dense == dense, dense.clip(-LIMIT, LIMIT), 0)
-        return Encoded(dense, {each.column: self._tokens(each, columns) for each in self.with_tokens})
+        return Encoded(dense, {each.column: columns.token_rows(each, self.vocabulary) for each in self.with_tokens})
 
     def read(self, columns: Columns, features: list[Feature]) -> dict[str, np.ndarray]:
         return {each.column: columns.numbers(each, self.vocabulary.states[each.column]) for each in features}
-
-    def _tokens(self, feature: Feature, columns: Columns) -> np.ndarray:
-        kind, field = feature_type(feature.type), input_field(feature.column)
-        tokens, sizes = kind.tokens(columns.values(feature))
-        rows = pad_sequences(self.vocabulary.rows_of(field, tokens).astype(np.int32), sizes, kind.max_tokens)
-        rows[sizes == 0, 0] = self.vocabulary.unknown[field]
-        return rows
 
 
 class InputEncoder:
