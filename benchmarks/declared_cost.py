@@ -1,9 +1,7 @@
 """What ten counters, two SQL features and five fields add to a night and to a ranking, on a simulated shop."""
 
-import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +12,7 @@ from typing import Any
 
 import duckdb
 
+from benchmarks.serving.turns import MODELS, Side, take_turns
 from benchmarks.shops import RESULTS, checkout
 from coclick.onboarding.simulation import Shop
 
@@ -42,18 +41,6 @@ QUERIES = {
     "prices": "SELECT user_id, avg(numbers['price']) AS mean_price FROM clicks JOIN items USING (item_id) GROUP BY ALL",
     "reach": "SELECT item_id, count(DISTINCT user_id) AS clickers FROM clicks WHERE day > $day - 7 GROUP BY ALL",
 }
-# It uses only the documented client, so that it runs under an earlier Coclick too.
-RANK = """
-import json, statistics, sys, time
-from coclick import Client
-client, fields, times = Client("."), json.loads(sys.argv[1]), {"gin": [], "dcin": []}
-for number in range(1500):
-    items = [f"i{(number * 37 + step * 101) % 10_000}" for step in range(int(sys.argv[2]))]
-    for model, seconds in times.items():
-        started = time.perf_counter()
-        client.rank(f"u{number}", items, "new shoes", model=model, **fields)
-        seconds.append(time.perf_counter() - started)
-print(json.dumps({model: 1000 * statistics.median(seconds) for model, seconds in times.items()}))"""
 SENT = {
     "request": {"device": "ios", "page_type": "2", "basket": 30},
     "item_fields": {name: [step / ITEMS for step in range(ITEMS)] for name in ("prerank_score", "distance")},
@@ -61,38 +48,38 @@ SENT = {
 
 
 def run() -> dict[str, Any]:
-    """The sides read the same files, and take turns each night. Each night and each ranker is a new process."""
-    sources = {"afc137a": checkout("afc137a"), "nothing declared": RESULTS.parents[1], "declared": RESULTS.parents[1]}
+    """The sides read the same files, and take turns each night. Each night is a new process."""
     with tempfile.TemporaryDirectory(dir=RESULTS) as name:
-        folder = Path(name)
+        folder, now = Path(name), RESULTS.parents[1]
+        sides = {
+            "afc137a": Side(folder / "earlier", checkout("afc137a")),
+            "nothing declared": Side(folder / "plain", now),
+            "declared": Side(folder / "declared", now, fields=SENT),
+        }
         days = _write_logs(folder / "logs")
-        for side in sources:
-            _make_home(folder / side, is_declared=side == "declared")
-
-        def python(side: str, *arguments: str, **variables: str) -> str:
-            environment = os.environ | {"PYTHONPATH": str(sources[side]), **variables}
-            return subprocess.check_output([sys.executable, *arguments], cwd=folder / side, env=environment, text=True)
-
-        nights: dict[str, list[float]] = {side: [] for side in sources}
+        for side in sides.values():
+            _make_home(side.home, is_declared=bool(side.fields))
+        nights: dict[str, list[float]] = {name: [] for name in sides}
         for day in days[-NIGHTS - 1 :]:
             for path in [path for path in folder.glob("logs/*/*") if path.stem <= day or not path.stem[0].isdigit()]:
                 (target := folder / "delivered" / path.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.move(path, target)
-            for side, seconds in nights.items():
-                started = time.perf_counter()
-                python(side, "-m", "coclick", "run")
-                seconds.append(round(time.perf_counter() - started, 1))
-        rankings: dict[str, list[dict[str, float]]] = {side: [] for side in sources}
-        for side in [*sources] * 3:
-            fields = json.dumps(SENT if side == "declared" else {})
-            rankings[side].append(json.loads(python(side, "-c", RANK, fields, str(ITEMS), OMP_NUM_THREADS="1")))
+            for name, side in sides.items():
+                started, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(side.source)}
+                subprocess.run([sys.executable, "-m", "coclick", "run"], cwd=side.home, env=environment, check=True)
+                nights[name].append(round(time.perf_counter() - started, 1))
+        requests = [
+            (f"u{user}", [f"i{(user * 37 + step * 101) % SHOP.items}" for step in range(ITEMS)])
+            for user in range(SHOP.users)
+        ]
+        ms, _ = take_turns(sides, requests)
     return {
-        side: {
-            "first_run_seconds": nights[side][0],
-            "night_seconds": nights[side][1:],
-            "rank_ms": {model: round(statistics.median(run[model] for run in runs), 2) for model in runs[0]},
+        name: {
+            "first_run_seconds": seconds[0],
+            "night_seconds": seconds[1:],
+            "rank_ms": {model: round(ms[name, model], 2) for model in MODELS},
         }
-        for side, runs in rankings.items()
+        for name, seconds in nights.items()
     }
 
 

@@ -1,28 +1,23 @@
 """Ranking 60 items, against commit afc137a. That commit builds both sides' homes, so they have the same weights."""
 
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
-from subprocess import PIPE
 from typing import Any
 
 import numpy as np
 
 from benchmarks.serving import load
 from benchmarks.serving.features import random_requests
+from benchmarks.serving.turns import MODELS, Side, take_turns
 from benchmarks.shops import RESULTS, checkout
 from tests.support.redis_server import redis_server
 
-ITEMS, MODELS = 100_000, ("gin", "dcin")
-TURNS, REQUESTS, HTTP_TURNS = 20, 50, 5
+ITEMS, HTTP_TURNS = 100_000, 5
 BUILD = f"""
 import subprocess, sys, torch
 from pathlib import Path
@@ -37,35 +32,6 @@ import sys
 from coclick.pipeline import steps
 from coclick.settings import Settings
 steps.promote(Settings.load(sys.argv[1]))"""
-# It uses only the documented client. Each line that it reads is one turn.
-TIME = """
-import json, sys, time
-from coclick import Client
-client = Client(sys.argv[1], patient=True)
-client.refresh()
-for model, requests in map(json.loads, sys.stdin):
-    times, scores = [], []
-    for user, items in requests:
-        started = time.perf_counter()
-        response = client.rank(user, items, "red shoes", model=model) if model else client.lookup(user, items)
-        times.append(1000 * (time.perf_counter() - started))
-        scores += getattr(response, "scores", [])
-    print(json.dumps([times, scores]), flush=True)"""
-
-
-@dataclass(frozen=True)
-class Side:
-    home: Path
-    source: Path
-    variables: dict[str, str]
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return os.environ | {"PYTHONPATH": str(self.source), "OMP_NUM_THREADS": "1", **self.variables}
-
-    def python(self, script: str, pipe: int | None = None) -> Any:
-        command = [sys.executable, "-c", script, str(self.home)]
-        return subprocess.Popen(command, cwd=self.home.parent, env=self.environment, stdin=pipe, stdout=pipe, text=True)
 
 
 def run() -> dict[str, Any]:
@@ -86,7 +52,7 @@ def case(store: str) -> dict[str, Any]:
 
 def compare(sides: dict[str, Side]) -> dict[str, Any]:
     requests = random_requests(ITEMS)
-    ms, differences = _latencies(sides, requests)
+    ms, scores = take_turns(sides, requests)
     rates = _http_rates(sides, requests)
     return {"lookup_ms": {side: round(ms[side, None], 3) for side in sides}} | {
         model: {
@@ -95,26 +61,10 @@ def compare(sides: dict[str, Side]) -> dict[str, Any]:
             "times_a_lookup": round(ms["now", model] / ms["now", None], 2),
             "http_per_second": {side: round(rates[side, model]) for side in sides},
             "http_ratio": round(rates["now", model] / rates["afc137a", model], 2),
-            "largest_score_difference": differences[model],
+            "largest_score_difference": np.abs(np.subtract(scores["now", model], scores["afc137a", model])).max(),
         }
         for model in MODELS
     }
-
-
-def _latencies(sides: dict[str, Side], requests: list[load.Request]) -> tuple[dict[Any, float], dict[Any, float]]:
-    """The sides take short turns on the same requests, and no process sees a request twice."""
-    times, differences, pending = defaultdict(list), defaultdict(float), iter(requests)
-    with ExitStack() as stack:
-        workers = {name: stack.enter_context(side.python(TIME, PIPE)) for name, side in sides.items()}
-        for model in [*MODELS, None] * TURNS:
-            turn, scores = json.dumps([model, list(islice(pending, REQUESTS))]), []
-            for name, worker in workers.items():
-                print(turn, file=worker.stdin, flush=True)
-                latencies, side_scores = json.loads(worker.stdout.readline())
-                times[name, model] += latencies
-                scores.append(side_scores)
-            differences[model] = np.abs(np.subtract(*scores)).max(initial=differences[model])
-    return {key: statistics.median(values) for key, values in times.items()}, differences
 
 
 def _http_rates(sides: dict[str, Side], requests: list[load.Request]) -> dict[Any, float]:

@@ -238,7 +238,8 @@ def test_status_has_an_exit_code_for_monitoring(home):
     assert "stale_hours" in home.configure(checks__stale_hours=1e-6).status()["stale"]
     assert run_check()[2] == 1
 
-    home.configure().write("clicks/old.csv", f"{CLICKS}\nr,u,{yesterday - timedelta(days=2)}T10:00:00Z,A")
+    home.configure(logs__grace_minutes=0)
+    home.write("clicks/old.csv", f"{CLICKS}\nr,u,{yesterday - timedelta(days=2)}T10:00:00Z,A")
     home.ingest()
     output, error, code = run_check("--json")
     assert code == 1 and json.loads(output)["blocked"] in error and "coclick accept" in error
