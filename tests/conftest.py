@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import threading
@@ -23,6 +24,9 @@ for variable in [name for name in os.environ if name.startswith(("COCLICK_", "ML
 
 # OpenMP threads slow each other down badly when tests run in parallel.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Each full collection goes over the millions of objects that PyTorch, Feast and Great Expectations import.
+gc.set_threshold(200_000)
 
 LONG_TESTS = bool(os.environ.get("LONG_TESTS"))
 SMALL_SHOP = Shop(items=400, users=300, pages_per_day=1200, days=4)
