@@ -132,7 +132,8 @@ def dispersions(counts: np.ndarray, groups: np.ndarray | None) -> list[tuple[flo
     shown = np.flatnonzero(impressions)
     pairs = shown[: len(shown) // 2 * 2].reshape(-1, 2).T
     if groups is not None:
-        pairs = pairs[:, groups[pairs[0]] == groups[pairs[1]]]
+        first, second = groups[pairs]
+        pairs = pairs[:, first == second]
     rate = clicks[pairs].sum(0) / impressions[pairs].sum(0)
     pairs, rate = pairs[:, (rate > 0) & (rate < 1)], rate[(rate > 0) & (rate < 1)]
     if not len(rate):
