@@ -60,7 +60,6 @@ def _in_python(settings: Settings, requests: list[load.Request]) -> dict[str, An
         "stock": partial(stock.lookup, lambda *arguments: feast.get_online_features(*arguments).to_dict()),
         "lookup": client.lookup,
         "lookup, not warmed": Client(settings.home).lookup,
-        **{f"rank {name}": partial(client.rank, query="red shoes", model=name) for name in ("gin", "dcin")},
     }
     first = {side: call(*requests[-1]) for side, call in sides.items()}
     assert first["stock"] == first["lookup"].neighbors

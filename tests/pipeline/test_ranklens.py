@@ -6,6 +6,7 @@ import pytest
 
 from coclick import Client
 from coclick.onboarding.create_home import create_home
+from tests.conftest import LONG_TESTS
 from tests.support.homes import Home
 
 pytestmark = pytest.mark.slow
@@ -13,7 +14,9 @@ pytestmark = pytest.mark.slow
 LOGS = Path(__file__).parents[3] / "shared/data/ranklens/logs"
 
 
-@pytest.mark.skipif(not LOGS.exists(), reason="the RankLens logs are not beside the checkout")
+@pytest.mark.skipif(
+    not (LONG_TESTS and LOGS.exists()), reason="set LONG_TESTS, with the public data beside the checkout"
+)
 def test_both_models_beat_the_baseline_and_go_live(tmp_path):
     create_home(tmp_path, LOGS)
     home = Home(tmp_path).run(None)

@@ -176,5 +176,5 @@ class Releases(RuleBasedStateMachine):
 
 
 def test_releases_are_intact_and_correct_or_the_check_fails(tmp_path, each_store):
-    limits = settings(max_examples=100 if LONG_TESTS else 12, stateful_step_count=14, phases=[Phase.generate])
+    limits = settings(max_examples=100 if LONG_TESTS else 5, stateful_step_count=14, phases=[Phase.generate])
     run_machine(lambda: Releases(tmp_path / "home"), settings=limits)

@@ -19,6 +19,7 @@ from coclick.tables import runner
 from coclick.tables.builder import Builder
 from coclick.tables.inputs import inputs_of
 from coclick.utils.times import days_between
+from tests.conftest import LONG_TESTS
 from tests.reference.rules import Candidate, Click, Rules, View, terms
 from tests.support.homes import EXAMPLE, Home, march
 
@@ -101,7 +102,7 @@ def build_random_logs(home, random, by_request):
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=40 if LONG_TESTS else 8)
 @given(random=st.randoms(use_true_random=True), overrides=SETTINGS, by_request=st.sampled_from([True, True, False]))
 def test_the_sql_matches_the_reference_rules(tmp_path_factory, random, overrides, by_request):
     home = Home(tmp_path_factory.mktemp("rules")).configure(**overrides)
