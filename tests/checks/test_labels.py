@@ -160,6 +160,7 @@ def test_status_shows_a_long_gap_as_one_line(home):
     assert len(printed.splitlines()) < 12 and "coclick accept 2026-03-02 --to 2026-03-29" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept_share", [0, 0.6])
 def test_reingest_after_files_were_rotated_away_is_refused(fourth_day, kept_share):
     header, *rows = (fourth_day.logs / VIEWS).read_text().splitlines()

@@ -18,6 +18,7 @@ def output(home, *arguments):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_init_then_run_needs_no_edits(tmp_path):
     logs = Home(tmp_path / "it's").with_example()
     logs.write("clicks/outlier.csv", "user_id,item_id,event_time\nu,A,2015-01-01T00:00:00Z")

@@ -61,6 +61,7 @@ def four_days(tmp_path_factory):
     return home.run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "leak", "through"),
     [

@@ -380,6 +380,7 @@ def in_other_processes(work, items):
         return list(processes.map(work, items))
 
 
+@pytest.mark.slow
 def test_files_give_the_same_rows_alone_together_and_in_other_processes(tmp_path, monkeypatch):
     def outcome(name, parallel_map=None):
         home = mixed_files(Home(tmp_path / name))

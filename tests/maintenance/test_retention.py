@@ -27,6 +27,7 @@ NO_GRACE_PERIOD = {"retention__replaced_hours": 0, "retention__generation_minute
 USER = "jo@example.com"
 
 
+@pytest.mark.slow
 def test_old_days_expire_and_the_rest_match_a_full_lake(home, tmp_path):
     full = Home(tmp_path / "full").configure(**SHORT)
     home.configure(**SHORT, **NO_GRACE_PERIOD, retention__lake_days=1).write(
@@ -116,6 +117,7 @@ def locations_of(user, home):
     return folders | ({"redis"} if url and redis.Redis.from_url(url.get_secret_value()).keys(f"*{user}*") else set())
 
 
+@pytest.mark.slow
 def test_a_forgotten_user_is_erased_everywhere_and_stays_erased(home, each_store):
     home.configure(**QUICK, training__models=["dnn"], gate__margin=1, gate__calibration=1, serving__parity_sample=1)
     replace(SMALL_SHOP, days=2).write(home.logs, march(2))

@@ -22,6 +22,7 @@ from tests.support.homes import march
 AB = {"serving__ab__name": "first", "serving__ab__control": "gin", "serving__ab__treatment": "dcin"}
 
 
+@pytest.mark.slow
 def test_parity_reports_differing_features_and_waits_for_the_logs_of_live_clicks(home, each_store):
     home.configure(features__freshness="realtime", serving__parity_sample=1).write_day(1)
     client, noon = Client(home.run("publish").path), datetime(2026, 3, 2, 12, tzinfo=UTC)

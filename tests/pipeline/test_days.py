@@ -56,6 +56,7 @@ BAD_DAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", BAD_DAYS)
 def test_a_bad_day_stops_there_and_yesterday_goes_live(home, cause):
     write_days(home, 1, 2, 3, pages=60)

@@ -22,6 +22,7 @@ def publish_correction(home, items):
     return home.run("publish", days=[march(1)], reingest=True)
 
 
+@pytest.mark.slow
 def test_a_corrected_day_goes_live_and_old_generations_are_removed(home, each_store):
     home.configure(retention__generation_minutes=0)
     client = Client(home.path)
@@ -33,6 +34,7 @@ def test_a_corrected_day_goes_live_and_old_generations_are_removed(home, each_st
     assert len(list(home.path.glob("releases/generations/*"))) == 2
 
 
+@pytest.mark.slow
 def test_a_rollback_serves_the_earlier_values_until_new_data_arrives(home, each_store):
     client = Client(publish_correction(home, "AB").path)
     with pytest.raises(CoclickError, match="no earlier release"):
@@ -52,6 +54,7 @@ def test_a_rollback_serves_the_earlier_values_until_new_data_arrives(home, each_
     assert client.lookup("u0").history == ["F", "E"]
 
 
+@pytest.mark.slow
 def test_a_rollback_restores_the_models_with_the_features(shop):
     def responses():
         client, at = Client(shop.path), shop.settings.end_of(march(5))

@@ -36,6 +36,7 @@ def change_rows(home, name, change, to=None):
     home.write_csv(to or name, ",".join(rows[0]), [row.values() for row in rows])
 
 
+@pytest.mark.slow
 def test_a_corrected_day_replaces_the_model_trained_on_bad_data(shop, tmp_path):
     deliver(shop, 5, tmp_path)
     original = (shop.logs / "clicks/2026-03-05.csv").read_bytes()

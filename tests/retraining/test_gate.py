@@ -54,6 +54,7 @@ def test_item_ctr_can_be_named_preferred_and_tested_against(shop):
         client.rank("u1", ["i1"], model="din")
 
 
+@pytest.mark.slow
 def test_position_alone_gives_no_gain(home):
     replace(SMALL_SHOP, signal=0, logit_shift=2).write(home.logs, march(4))
     (run,) = home.configure(**DNN).run(None).status()["training"]
@@ -89,6 +90,7 @@ def test_the_gate_sees_the_same_scores_as_a_server(shop):
         assert np.mean(aucs) == pytest.approx(run.measured(role, "page_auc"), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_a_worse_model_of_another_name_replaces_nothing(shop, rate):
     next_day(shop).configure(**DNN, training__learning_rate=rate).run(None)
@@ -96,6 +98,7 @@ def test_a_worse_model_of_another_name_replaces_nothing(shop, rate):
     assert answering(shop) == "gin"
 
 
+@pytest.mark.slow
 def test_a_good_model_of_another_name_replaces_those_no_longer_wanted(shop):
     state = next_day(shop).configure(**QUICK, training__models=["gdcin"], gate__margin=0.02).run(None).status()
     assert list(state["release"]["models"]) == ["gdcin"]
@@ -131,6 +134,7 @@ def test_a_live_model_that_is_clearly_worse_than_item_ctr_stops_answering(shop):
     assert all(run["state"] == "retired" and "item CTR" in run["reasons"][0] for run in state["training"][:2])
 
 
+@pytest.mark.slow
 def test_validating_models_separately_or_together_gives_the_same_release(shop, tmp_path):
     separate = next_day(shop).run("publish").copy(tmp_path / "separate")
     for model in ("gin", "dcin"):

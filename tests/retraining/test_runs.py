@@ -62,6 +62,7 @@ def test_a_warm_start_trains_on_unseen_pages_and_replays_some_seen_ones(next_day
     assert Client(next_day.path).rank("u1", ["i1"]).model == "gin"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "options"),
     [({}, {"full_retrain": True}), ({"training__full_every_days": 1}, {}), ({"training__network__depth": 1}, {})],
@@ -74,6 +75,7 @@ def test_a_full_retrain_starts_from_scratch(next_day, settings, options):
     assert last_run(next_day.run(None)).id == trained.id
 
 
+@pytest.mark.slow
 def test_hashed_ids_keep_their_rows_from_day_to_day_and_are_served_and_forgotten(next_day):
     hashed = {"training__network__hashed_items": 2000, "training__network__hashed_users": 1000, "gate__margin": 0.05}
     next_day.configure(**ONE_MODEL, **hashed).run(None)
@@ -119,6 +121,7 @@ def test_a_failed_training_does_not_block_the_features(next_day):
     assert last_run(next_day.configure(**ONE_MODEL).run(None)).state == "promoted"
 
 
+@pytest.mark.slow
 def test_a_launcher_trains_elsewhere_from_the_folder_alone(next_day, tmp_path):
     with pytest.raises(CoclickError, match=r"training\.launcher failed \(exit status 1\)"):
         next_day.configure(**ONE_MODEL, training__launcher=["false"]).run(None)
@@ -131,6 +134,7 @@ def test_a_launcher_trains_elsewhere_from_the_folder_alone(next_day, tmp_path):
     assert str(tmp_path) not in (live(next_day) / "model.json").read_text()
 
 
+@pytest.mark.slow
 def test_runs_and_models_go_to_mlflow(next_day, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")

@@ -49,6 +49,7 @@ def test_workers_give_the_same_scores_in_the_same_order(live_shop, tmp_path, mon
     assert scored(live_shop, tmp_path, text) == alone
 
 
+@pytest.mark.slow
 def test_parquet_with_fields_gives_every_heads_probability(declared_shop, tmp_path):
     request = {"user_id": "u1", "event_time": AT, "item_ids": ["i1", "i2"], "candidates": ["i1", "i2", "i9"]}
     request |= {"device": "phone", "prerank_score": [0.9, 0.1]}

@@ -34,6 +34,7 @@ print([score(each, {ITEMS}, "New shoes", {AT.timestamp()}) for each in json.load
     np.testing.assert_allclose(json.loads(printed), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_every_input_of_a_model_with_declared_features_is_described(declared_shop, tmp_path):
     export_live_model(declared_shop.settings, "gdcin", folder := tmp_path / "model")
     description, rows = (json.loads((folder / name).read_text()) for name in ("inputs.json", "rows.json"))

@@ -81,6 +81,7 @@ def test_a_live_clicks_context_follows_the_rule(shown, clicked, limit):
     assert page_context(page, clicked, limit) == sorted(nearest, key=lambda item: (slot[item], item))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("freshness", "each_store"), [("daily", "sqlite"), ("realtime", "redis")], indirect=["each_store"]
 )

@@ -38,6 +38,7 @@ def test_a_misspelt_header_is_refused():
         Table(name="t", query="", reads={"clicks": "yesterday"}, gives="a DATE")
 
 
+@pytest.mark.slow
 def test_the_manuals_table_is_one_file(home, tmp_path):
     (source,) = re.findall(r"```sql\n(.*?)```", (CHECKOUT / "docs/architecture.md").read_text(), re.DOTALL)
     shutil.copytree(CHECKOUT / "coclick", tmp_path / "copy/coclick")

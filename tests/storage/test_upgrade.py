@@ -24,6 +24,7 @@ def assert_tables_unchanged(home):
         assert actual and actual == home.sql(f"FROM '{path}' ORDER BY ALL")
 
 
+@pytest.mark.slow
 def test_the_first_release_responds_as_before_and_runs_its_next_day(tmp_path):
     with tarfile.open(EXAMPLE / "first-release.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

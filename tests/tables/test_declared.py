@@ -50,6 +50,7 @@ def approximately(values):
     return {name: pytest.approx(value) if is_numeric[name] else value for name, value in values.items()}
 
 
+@pytest.mark.slow
 @settings(max_examples=2, phases=[Phase.generate])
 @given(seed=st.integers())
 def test_samples_and_lookups_match_the_reference(tmp_path_factory, seed):
@@ -101,6 +102,7 @@ def test_later_events_change_no_feature(tmp_path_factory, seed, day, hour):
     assert before != after and [before[key] for key in earlier] == [after[key] for key in earlier]
 
 
+@pytest.mark.slow
 def test_slices_give_the_tables_that_whole_queries_do(home, monkeypatch):
     build(home, Logs.draw(Random(0)))
     for name in ("item_features", "user_features", "visitors", "samples"):

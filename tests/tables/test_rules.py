@@ -123,6 +123,7 @@ def test_the_sql_matches_the_reference_rules(tmp_path_factory, random, overrides
     assert actual == {(day, *key): counts for day in days for key, counts in rules.statistics(day).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("freshness", ["daily", "realtime"])
 def test_sliced_and_unsliced_queries_give_the_same_tables(home, monkeypatch, freshness):
     home.configure(timezone="Europe/Berlin", features__freshness=freshness)

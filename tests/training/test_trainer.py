@@ -77,6 +77,7 @@ def test_the_holdouts_slices_and_baseline_equal_a_sql_query(samples, live_shop):
     np.testing.assert_allclose(holdout.item_ctr().served, [row["item_ctr"] or base_rate for row in expected])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["gin", "dcin"])
 def test_the_same_seed_gives_the_same_model(samples, tmp_path, model):
     first, again, other = (
@@ -228,6 +229,7 @@ def write_pages(home, chance, order, pages=2500, days=3):
     home.write_csv("clicks/a.csv", "request_id,user_id,event_time,item_id", clicks)
 
 
+@pytest.mark.slow
 def test_random_labels_cannot_be_learned(home):
     write_pages(home, lambda item, position: 0.2, lambda random: random.permutation(12))
     home.configure(**QUICK, features__freshness="realtime", training__models=["gdcin"]).run(None)
