@@ -19,15 +19,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-for variable in [name for name in os.environ if name.startswith(("COCLICK_", "MLFLOW_"))]:
-    del os.environ[variable]
-
-# OpenMP threads slow each other down badly when tests run in parallel.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-
-# Each full collection goes over the millions of objects that PyTorch, Feast and Great Expectations import.
-gc.set_threshold(200_000)
-
 LONG_TESTS = bool(os.environ.get("LONG_TESTS"))
 SMALL_SHOP = Shop(items=400, users=300, pages_per_day=1200, days=4)
 QUICK = {"training__epochs": 1, "training__network__width": 16}
@@ -37,6 +28,16 @@ features.counters.user_by_brand = { by = ["user_id", "item.brand"], days = [1, 3
 features.counters.device_by_style = { by = ["request.device", "item.style"], days = [3] }
 features.counters.by_query = { by = ["query", "request.hour"], days = [3] }
 """
+
+
+def pytest_configure():
+    """Not at import, since benchmarks import this module and must keep the defaults."""
+    for variable in [name for name in os.environ if name.startswith(("COCLICK_", "MLFLOW_"))]:
+        del os.environ[variable]
+    # OpenMP threads slow each other down badly when tests run in parallel.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Each full collection goes over the millions of objects that PyTorch, Feast and Great Expectations import.
+    gc.set_threshold(200_000)
 
 
 @pytest.fixture

@@ -44,9 +44,14 @@ def prepare_homes(shop: Shop, root: Path) -> None:
         path.unlink()
     for home in (coclick, usual):
         shutil.copytree(root / "logs", home / "logs", copy_function=os.link, ignore=shutil.ignore_patterns(f"{DAY}.*"))
-    (coclick / SETTINGS_FILE).write_text('[training]\nmodels = ["din", "gin", "dcin"]\ndays = 1\nepochs = 1')
-    Plan(Settings.load(coclick)).run()
-    prepare_usual_home(shop, coclick, usual)
+    (coclick / SETTINGS_FILE).touch()
+    Plan(Settings.load(coclick), until="publish").run()
+    # Each has only its own models live, since the gate would keep a live GIN in place of a DIN.
+    for name, models in SETTINGS.items():
+        home = shutil.copytree(coclick, root / f"{name} yesterday", symlinks=True)
+        (home / SETTINGS_FILE).write_text(f"{models}\ntraining.days = 1\ntraining.epochs = 1")
+        Plan(Settings.load(home)).run()
+    prepare_usual_home(shop, root / "DIN yesterday", usual)
 
 
 def prepare_usual_home(shop: Shop, coclick: Path, usual: Path) -> None:
@@ -59,7 +64,8 @@ def prepare_usual_home(shop: Shop, coclick: Path, usual: Path) -> None:
 
 def race(root: Path) -> dict[str, Any]:
     sides = {name: coclick_day(root, name) for name in SETTINGS}
-    before, din = _training_results(root / "coclick", YESTERDAY)["din"], _training_results(root / "DIN", DAY)["din"]
+    before = _training_results(root / "DIN yesterday", YESTERDAY)["din"]
+    din = _training_results(root / "DIN", DAY)["din"]
     usual = _usual_day(_copy_with_todays_logs(root, "usual", "usual day"), DAY, before["holdout"]["start"], din)
     if (usual["rows"], usual["holdout_rows"]) != (din["rows"], din["holdout"]["rows"]):
         raise RuntimeError(f"The sides did not train on and score the same rows: {usual} against {din}")
@@ -71,7 +77,7 @@ def race(root: Path) -> dict[str, Any]:
 
 
 def coclick_day(root: Path, name: str) -> dict[str, Any]:
-    home = _copy_with_todays_logs(root, "coclick", name)
+    home = _copy_with_todays_logs(root, f"{name} yesterday", name)
     (home / SETTINGS_FILE).write_text(SETTINGS[name])
     times, process = _timed([Path(sys.executable).with_name("coclick"), "run", "--home", home])
     stages = {stage: float(took) for stage, took in re.findall(r"^(\w[\w ]*?) +([\d.]+) s ", process.stderr, re.M)}
