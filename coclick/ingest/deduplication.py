@@ -65,6 +65,6 @@ def _repeated_keys(engine: Engine, rows: int) -> np.ndarray:
     for number in range(slices):
         keys = engine.run(f"SELECT key FROM delivered WHERE key % {slices} = {number}").fetchnumpy()["key"]
         keys.sort()
-        is_repeat = keys[1:] == keys[:-1]
+        is_repeat = keys[1:] == keys[:-1]  # inside the index, this takes mypy half a minute
         repeats.append(keys[1:][is_repeat])
     return np.concatenate(repeats)

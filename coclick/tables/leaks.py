@@ -132,7 +132,7 @@ def dispersions(counts: np.ndarray, groups: np.ndarray | None) -> list[tuple[flo
     shown = np.flatnonzero(impressions)
     pairs = shown[: len(shown) // 2 * 2].reshape(-1, 2).T
     if groups is not None:
-        first, second = groups[pairs]
+        first, second = groups[pairs]  # as one expression, this takes mypy a minute
         pairs = pairs[:, first == second]
     rate = clicks[pairs].sum(0) / impressions[pairs].sum(0)
     pairs, rate = pairs[:, (rate > 0) & (rate < 1)], rate[(rate > 0) & (rate < 1)]

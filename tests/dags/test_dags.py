@@ -20,14 +20,13 @@ import yaml
 
 from coclick.pipeline.local_airflow import DAG_FILE
 from coclick.storage.lake import Lake
-from tests.conftest import QUICK, SMALL_SHOP
+from tests.conftest import LONG_TESTS, QUICK, SMALL_SHOP
 from tests.support.homes import Home
 from tests.support.programs import require
 from tests.support.stack import COMPOSE_FILE, Stack, compose_text, dot_env, wait_until
 
 pytestmark = pytest.mark.slow
 
-LONG = bool(os.environ.get("LONG_TESTS"))
 SETTINGS = {**QUICK, "training__models": ["dnn"], "logs__grace_minutes": 0}
 DOWNSTREAM_DAG = """
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -137,7 +136,7 @@ def test_last_nights_run_waits_for_its_logs_without_a_worker(stack):
 
 
 def test_a_backfill_in_parallel_retrains_once(stack):
-    last = backfill(stack, 5 if LONG else 2, "--max-active-runs", "5")
+    last = backfill(stack, 5 if LONG_TESTS else 2, "--max-active-runs", "5")
     assert stack.rows("SELECT day FROM training_runs", "coclick") == [(last,)]
     assert live(stack)["day"] == str(last)
 
@@ -157,7 +156,7 @@ def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
     wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'downstream' AND state = 'success'")
 
 
-@pytest.mark.skipif(not LONG, reason="set LONG_TESTS")
+@pytest.mark.skipif(not LONG_TESTS, reason="set LONG_TESTS")
 def test_a_backfill_of_earlier_days_never_releases_an_older_day(stack, tmp_path):
     trained = len(stack.rows("SELECT id FROM training_runs", "coclick"))
     backfill(stack, 5, "--run-backwards")
