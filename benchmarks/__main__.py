@@ -18,10 +18,10 @@ from benchmarks import (
     planted,
     ranklens,
     reading,
-    real_logs,
     soak,
 )
 from benchmarks.nights import cases as nights
+from benchmarks.real_logs import cases as real_logs
 from benchmarks.scale import cases as scale
 from benchmarks.serving import ranking
 from benchmarks.shops import LARGE, RESULTS, SMALL, built_home, last_days, rewritten_copy

@@ -18,8 +18,8 @@ from benchmarks.shops import RESULTS
 from coclick.onboarding.simulation import Shop
 from coclick.pipeline.plan import Plan
 from coclick.settings import SETTINGS_FILE, Settings
-from tests.serving.test_http import serving
 from tests.support.homes import PROGRAMS, Home
+from tests.support.http_server import serving
 
 DAY = date(2026, 3, 31)
 UUID = "7f3a9c2e-5b1d-4e8a-9c6f-0d2b4a6e8f10-"

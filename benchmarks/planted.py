@@ -10,7 +10,7 @@ from coclick.checks.calendar import built_days
 from coclick.onboarding.simulation import Shop
 from coclick.retraining.experiments import experiment_folder
 from coclick.training.data.samples import SampleFolder
-from coclick.training.evaluation.studies import StudyRunner, Variant
+from coclick.training.evaluation.studies import StudyRunner, variant_of
 
 SHOP = Shop(items=4000, users=12_000, pages_per_day=10_000, days=8, seed=1)
 
@@ -39,13 +39,13 @@ def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
     real = StudyRunner(folder, seeds)
     no_graph = StudyRunner(rewritten_copy(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
     no_context = StudyRunner(rewritten_copy(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
-    din = real.result(Variant("din"), "din")
+    din = real.result(variant_of("din"), "din")
     variants = {
-        "gin": (real, Variant("gin")),
-        "gin, neighbours shuffled": (no_graph, Variant("gin")),
-        "gin without co-click counts": (real, Variant("gin", {"co_clicks": False})),
-        "dcin": (real, Variant("dcin")),
-        "dcin, contexts shuffled": (no_context, Variant("dcin")),
+        "gin": (real, variant_of("gin")),
+        "gin, neighbours shuffled": (no_graph, variant_of("gin")),
+        "gin without co-click counts": (real, variant_of("gin", co_clicks=False)),
+        "dcin": (real, variant_of("dcin")),
+        "dcin, contexts shuffled": (no_context, variant_of("dcin")),
     }
     rows = [runner.result(variant, name).row(name, din) for name, (runner, variant) in variants.items()]
     return [din.row("din", None), *rows]

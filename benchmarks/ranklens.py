@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.real_logs import DATA
+from benchmarks.real_logs.datasets import DATA
 from benchmarks.shops import RESULTS
 from coclick.model_inputs import MODEL_INPUTS
 from coclick.pipeline import steps
@@ -10,7 +10,7 @@ from coclick.pipeline.plan import Plan
 from coclick.retraining.experiments import experiment_folder
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.training.data.samples import Period
-from coclick.training.evaluation.studies import StudyRunner, Variant
+from coclick.training.evaluation.studies import StudyRunner, variant_of
 
 LOGS = DATA / "ranklens/logs"
 DROPOUTS = (0, 0.5)
@@ -33,7 +33,7 @@ def run() -> dict[str, Any]:
         (model, dropout): loss.value
         for model in MODEL_INPUTS
         for dropout in DROPOUTS
-        if (loss := earlier.result(Variant(model, {"dropout": dropout}), model).measured["log_loss"])
+        if (loss := earlier.result(variant_of(model, dropout=dropout), model).measured["log_loss"])
     }
     best = {model: min(DROPOUTS, key=lambda dropout: losses[model, dropout]) for model in MODEL_INPUTS}
 
@@ -48,5 +48,5 @@ def run() -> dict[str, Any]:
         "dropout": best,
         "holdout": last.holdout.describe(),
         "baseline": last.baseline(),
-        "models": last.study({model: Variant(model, {"dropout": dropout}) for model, dropout in best.items()}),
+        "models": last.study({model: variant_of(model, dropout=dropout) for model, dropout in best.items()}),
     }

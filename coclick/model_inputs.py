@@ -15,7 +15,12 @@ MODEL_INPUTS: dict[str, set[str]] = {
     "gin": {"neighbors"},
     "dcin": {"context", "candidates"},
     "gdcin": {"neighbors", "context", "candidates"},
+    "lightgbm": {"neighbors", "context", "candidates"},
 }
+
+# Every other model is a neural network.
+LIGHTGBM = "lightgbm"
+NETWORKS = [name for name in MODEL_INPUTS if name != LIGHTGBM]
 
 # Each item's smoothed CTR needs no training. Every release has it, as the fallback when no model is live.
 ITEM_CTR = "item_ctr"

@@ -1,4 +1,4 @@
-"""When a day's samples are built: train each model, put it through the gate, and release those that pass."""
+"""When a day's samples are built: score it, train each model, and release those that pass the gate."""
 
 from datetime import timedelta
 from typing import Any
@@ -29,6 +29,11 @@ def coclick_retrain() -> None:
         """Let other days finish first, so that a backfill retrains once. Its later runs have nothing to train on."""
         return days_in_progress() <= 0
 
+    @task(trigger_rule="all_done")
+    def evaluate() -> None:
+        """Score the day with the models that served it, and alert if their quality fell."""
+        step("evaluate")
+
     @task(trigger_rule="all_done", **TRAINING)
     def train(model: str) -> str | None:
         """Train on the pages that the live model has not seen."""
@@ -50,7 +55,8 @@ def coclick_retrain() -> None:
 
     # One chain per model, so that one model's failure does not block the others.
     all_days_built = wait_for_backfill()
-    for model in settings.training.models:
+    all_days_built >> evaluate()
+    for model in settings.trained_models:
         trained = all_days_built >> train.override(task_id=f"train_{model}")(model)
         verdict = trained >> validate.override(task_id=f"validate_{model}")(model)
         announce_release(f"announce_{model}", promote.override(task_id=f"promote_{model}")(verdict))

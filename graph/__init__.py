@@ -1,1 +1,1 @@
-"""The item co-occurrence graph outside SQL: the query terms that split sessions, and k-hop subgraphs."""
+"""The item graph outside SQL: the query terms that split sessions, k-hop subgraphs, and next clicks."""

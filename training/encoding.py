@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coclick.graph.terms import query_terms
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import LIGHTGBM, MODEL_INPUTS
 from coclick.training.arrays import Array, Arrays, Encoded
 from coclick.training.data.base_rates import logit
 from coclick.training.data.vocabulary import Vocabulary
@@ -111,7 +111,9 @@ class Encoder:
         self.card, self.vocabulary = card, vocabulary
         self.inputs = InputEncoder(card.inputs, vocabulary, card.timezone)
         self.reads = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
-        self.depth = card.training.network.depth if "neighbors" in self.reads else 0
+        # Trees get counts of the neighbours, and no aggregate of their vectors.
+        depth = min(card.training.network.depth, 1) if card.name == LIGHTGBM else card.training.network.depth
+        self.depth = depth if "neighbors" in self.reads else 0
         self.neighbors = card.training.network.neighbors if self.depth else 0
         extra_columns = [column for name in sorted(self.reads) for column in INPUT_COLUMNS[name]]
         self.page_columns = [*PAGE_COLUMNS, *extra_columns, *self.inputs.page_columns]

@@ -54,7 +54,7 @@ def item_vectors(model: Model, tensors: Tensors) -> Tensor:
 
 def diffused_vectors(model: Model, tensors: Tensors) -> Tensor:
     """[N, D]."""
-    return model.network.diffusion.diffuse_all(tensors["catalog_vectors"], tensors["catalog_neighbors"])  # type: ignore[union-attr,operator]
+    return model.network.diffusion.diffuse_all(tensors["catalog_vectors"], tensors["catalog_neighbors"])
 
 
 def functions_of(model: Model) -> dict[str, Callable[[Model, Tensors], Tensor]]:

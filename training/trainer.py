@@ -14,6 +14,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from coclick.errors import CoclickError
+from coclick.model_inputs import LIGHTGBM
 from coclick.settings.learning import Training
 from coclick.training.batches import downsample_negatives
 from coclick.training.data.base_rates import logit
@@ -54,13 +55,28 @@ class TrainState(BaseModel):
     replayed_rows: int = 0
 
 
-def train(folder: SampleFolder, destination: Path, group: ProcessGroup = SINGLE_PROCESS) -> ModelCard:
-    """Train the folder's model, from scratch or from its parent, and save it. Resumes a checkpoint in `destination`."""
+def train(
+    folder: SampleFolder, destination: Path, group: ProcessGroup = SINGLE_PROCESS, deadline: float = math.inf
+) -> ModelCard:
+    """Train the folder's model, from scratch or from its parent, and save it. Resumes a checkpoint in `destination`.
+
+    Raises TimeoutError once time.monotonic() passes the deadline.
+    """
     started = time.perf_counter()
     if group.is_main:
         destination.mkdir(parents=True, exist_ok=True)
+    if folder.manifest.model == LIGHTGBM:
+        from coclick.training.boosting import boost
+
+        model, _ = new_model(folder, None, torch.device("cpu"))
+        results = boost(folder, model, deadline)
+        model.card = model.card.model_copy(update={**results, "seconds": time.perf_counter() - started})
+        if group.is_main:
+            model.save(destination)
+        return model.card
+
     optimizer, summary = prepare(folder, group)
-    trainer = Trainer(folder, optimizer, summary.rows, destination / CHECKPOINT)
+    trainer = Trainer(folder, optimizer, summary.rows, destination / CHECKPOINT, deadline)
     trainer.run()
 
     model, state = optimizer.model, trainer.state
@@ -77,12 +93,34 @@ def train(folder: SampleFolder, destination: Path, group: ProcessGroup = SINGLE_
 
 
 def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple[Optimizer, SampleSummary]:
-    manifest, learned = folder.manifest, folder.manifest.split.learned
+    manifest = folder.manifest
     device = choose_device(manifest.training.device)
     parent_folder = folder.root / manifest.parent if manifest.parent else None
     # Freeing one large block raises glibc's mmap threshold, so steps reuse memory and avoid page faults.
     torch.empty(31 << 20, dtype=torch.uint8)
     parent = Model.load(parent_folder) if parent_folder else None
+    model, summary = new_model(folder, parent, device)
+    if parent:
+        model.network.load_state_dict(parent.network.state_dict())
+        model.network.level.sub_(manifest.base_rates.days.get(parent.card.days[-1], 0))
+        model.embeddings.inherit(parent.embeddings, parent.vocabulary, model.vocabulary)
+    else:
+        model.network.level.fill_(math.log((summary.clicks + 1) / (summary.rows - summary.clicks + 1)))
+    for name, level in outcome_levels(model).items():
+        if not (parent and name in parent.card.outcomes_seen_until):
+            level.fill_(float(logit(np.array(manifest.outcome_splits[name].rate))))
+    optimizer = Optimizer(model.to(device), group)
+    # Without its optimiser's state, a warm start only takes a few steps longer to settle.
+    if parent_folder and is_readable(parent_folder / OPTIMIZER_FILE):
+        optimizer.restore(load_file(parent_folder / OPTIMIZER_FILE))
+    # Different makes of CPU draw slightly different weights from the same seed.
+    group.broadcast(optimizer.state().values())
+    return optimizer, summary
+
+
+def new_model(folder: SampleFolder, parent: Model | None, device: torch.device) -> tuple[Model, SampleSummary]:
+    """With random weights, and the card and the vocabulary that it will be saved with."""
+    manifest, learned = folder.manifest, folder.manifest.split.learned
     summary = build_vocabulary(folder, learned, parent.vocabulary if parent else None)
     seen_by_parent = parent.card.outcomes_seen_until if parent else {}
     newly_seen = {name: split.learned[-1].end for name, split in manifest.outcome_splits.items() if split.learned}
@@ -105,23 +143,7 @@ def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(manifest.training.seed)
-        model = Model(card, summary.vocabulary)
-    if parent:
-        model.network.load_state_dict(parent.network.state_dict())
-        model.network.level.sub_(manifest.base_rates.days.get(parent.card.days[-1], 0))
-        model.embeddings.inherit(parent.embeddings, parent.vocabulary, model.vocabulary)
-    else:
-        model.network.level.fill_(math.log((summary.clicks + 1) / (summary.rows - summary.clicks + 1)))
-    for name, level in outcome_levels(model).items():
-        if name not in seen_by_parent:
-            level.fill_(float(logit(np.array(manifest.outcome_splits[name].rate))))
-    optimizer = Optimizer(model.to(device), group)
-    # Without its optimiser's state, a warm start only takes a few steps longer to settle.
-    if parent_folder and is_readable(parent_folder / OPTIMIZER_FILE):
-        optimizer.restore(load_file(parent_folder / OPTIMIZER_FILE))
-    # Different makes of CPU draw slightly different weights from the same seed.
-    group.broadcast(optimizer.state().values())
-    return optimizer, summary
+        return Model(card, summary.vocabulary), summary
 
 
 def batch_rows_for(settings: Training, device: torch.device, rows: int) -> int:
@@ -154,14 +176,16 @@ def plan_epochs(folder: SampleFolder, is_warm: bool) -> list[list[Chunk]]:
 
 
 class Trainer:
-    def __init__(self, folder: SampleFolder, optimizer: Optimizer, rows: int, checkpoint: Path) -> None:
+    def __init__(
+        self, folder: SampleFolder, optimizer: Optimizer, rows: int, checkpoint: Path, deadline: float = math.inf
+    ) -> None:
         self.optimizer, self.model, self.settings = optimizer, optimizer.model, optimizer.settings
         self.group, self.stream = optimizer.group, Stream(folder, self.model)
         self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
         self.outcome_splits = folder.manifest.outcome_splits
         self.steps = self._choose_steps(rows)
-        self.checkpoint, self.saved_at = checkpoint, time.monotonic()
+        self.checkpoint, self.saved_at, self.deadline = checkpoint, time.monotonic(), deadline
         self.state = TrainState()
         self.best: State = {}
 
@@ -204,6 +228,8 @@ class Trainer:
                 torch.manual_seed(dropout_seed)
                 for _ in self.steps.take(pages, catalog, batches):
                     advance(100 / len(batches))
+                    if time.monotonic() > self.deadline:
+                        raise TimeoutError
                 if is_replay or not order[self.state.chunk - 1].has_click_labels:
                     self.state.replayed_rows += len(pages.labels)
                 else:

@@ -54,6 +54,7 @@ Release {features.release.id} is live, on simulated logs. Try:
   coclick status
   coclick lookup --user u1 --items {items}
   coclick rank --user u1 --items {items} --query "new shoes" --request device=ios
+  coclick recommend --user u1 --count 5
   coclick features
   coclick report
   coclick sql "SELECT * FROM neighbors ORDER BY weight DESC LIMIT 5"

@@ -117,6 +117,7 @@ def status(
 
 
 def _print_status(state: dict[str, Any]) -> None:
+    from coclick.monitoring.quality import describe_quality
     from coclick.monitoring.summary import describe_parity
 
     columns = ["day", "state", "clicks", "page_views", *state["outcome_logs"], "quarantined", "orphan_clicks", "bots"]
@@ -144,6 +145,8 @@ def _print_status(state: dict[str, Any]) -> None:
             print(f"  trained from scratch: {training_run['fresh_because']}")
         for reason in training_run["reasons"]:
             print(f"  {reason}")
+    if quality := state["quality"]:
+        print(f"Quality: {describe_quality(quality)}.", *quality["falls"])
     for verdict in state["parity"][-1:]:
         print(f"Parity: {describe_parity(verdict)}.")
     for delay in state["release_delays"][-1:]:

@@ -16,6 +16,8 @@ User = Annotated[str, typer.Option(help="The user's id.")]
 Items = Annotated[str, typer.Option(help="Comma-separated item ids.")]
 Query = Annotated[str | None, typer.Option(help="What the user searched for.")]
 Request = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A request field. Repeatable.")]
+Model = Annotated[str | None, typer.Option(help="Default: serving.model, else the best live one.")]
+Count = Annotated[int, typer.Option(help="At most this many items.")]
 ItemFields = Annotated[
     list[str] | None, typer.Option(metavar="NAME=V1,V2", help="An item field, with a value for each item. Repeatable.")
 ]
@@ -66,7 +68,7 @@ def rank(
     request: Request = None,
     item_field: ItemFields = None,
     candidates: Annotated[str | None, typer.Option(help="The request's candidates. Default: the items.")] = None,
-    model: Annotated[str | None, typer.Option(help="Default: serving.model, else the best live one.")] = None,
+    model: Model = None,
     explain: Annotated[bool, typer.Option("--explain", help="List the items that influenced each score most.")] = False,
     home: Home = None,
 ) -> None:
@@ -83,6 +85,33 @@ def rank(
     ranking = Client(home).rank(
         user, _split(items), query, candidate_ids, model, explain=explain, request=fields, item_fields=item_fields
     )
+    print_json(asdict(ranking))
+
+
+@app.command()
+def similar(item: Annotated[str, typer.Option(help="The item's id.")], count: Count = 20, home: Home = None) -> None:
+    """Print the items most often clicked with an item, and their weights, as JSON."""
+    from coclick import Client
+
+    print_json(asdict(Client(home).similar(item, count)))
+
+
+@app.command()
+def recommend(
+    user: User,
+    count: Count = 20,
+    exclude: Annotated[str, typer.Option(help="Comma-separated ids of items to leave out.")] = "",
+    exclude_clicked: Annotated[bool, typer.Option("--exclude-clicked", help="Leave out the user's clicks.")] = False,
+    query: Query = None,
+    request: Request = None,
+    model: Model = None,
+    home: Home = None,
+) -> None:
+    """Print items for a user, best first, as JSON."""
+    from coclick import Client
+
+    fields = _by_name("--request", request)
+    ranking = Client(home).recommend(user, count, _split(exclude), exclude_clicked, query, model, request=fields)
     print_json(asdict(ranking))
 
 

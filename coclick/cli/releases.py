@@ -1,4 +1,4 @@
-"""Commands that list and roll back releases, and delete users."""
+"""Commands that list, promote and roll back releases, and delete users."""
 
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +27,31 @@ def releases(as_json: AsJson = False, home: Home = None) -> None:
         for entry in described[-SHOWN_RELEASES:]
     ]
     print_table(["release", "released (UTC)", "features of", "models", "state"], rows)
+
+
+@app.command()
+def promote(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="A live model or variant, or item_ctr.")
+    ] = None,
+    auto: Annotated[bool, typer.Option("--auto", help="Let the gate choose the default again.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Use its latest run even if the gate rejected it.")] = False,
+    home: Home = None,
+) -> None:
+    """Make a model the one that answers by default."""
+    from coclick.retraining.promotion import promote_by_hand
+    from coclick.storage.lake import Lake
+
+    if bool(model) == auto:
+        raise CoclickError("Give either a model or --auto.")
+    settings = load_settings(home)
+    release = promote_by_hand(Lake(settings), model, force)
+    print(f"Live: release {release.id}, in which {release.best_model} is the default.")
+    if model:
+        print("It stays the default until the gate retires it or you run `coclick promote --auto`.")
+    for setting, name in settings.serving.answering.items():
+        if name != release.best_model:
+            print(f"serving.{setting} still sends requests to {name}.")
 
 
 @app.command()

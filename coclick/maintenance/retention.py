@@ -20,7 +20,16 @@ from coclick.spec.schemas import EVENT_LOGS, REDACTED, UNDATED
 from coclick.spec.tables import TABLES
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
-from coclick.storage.records import Acceptance, Fact, FeatureCheck, LogCheck, Partition, Rewrite, TrainingRun
+from coclick.storage.records import (
+    Acceptance,
+    DayQuality,
+    Fact,
+    FeatureCheck,
+    LogCheck,
+    Partition,
+    Rewrite,
+    TrainingRun,
+)
 from coclick.tables.builder import DAYS_BEFORE_WINDOW
 from coclick.utils.progress import StageTimer, pluralize
 from coclick.utils.scratch import clear_scratch
@@ -110,7 +119,7 @@ def _expire_days(lake: Lake, last: Release | None) -> int:
         return 0
     lake.drop(expired, also=[Fact(name="horizon", value=str(horizon))])
     with lake.ledger.transaction() as session:
-        for record_type in (LogCheck, FeatureCheck, Acceptance, Rewrite):
+        for record_type in (LogCheck, FeatureCheck, Acceptance, Rewrite, DayQuality):
             session.execute(sa.delete(record_type).where(record_type.day < horizon))
     for path in [*served_folder(settings).glob("*/????-??-??*"), *settings.home.glob("data_docs/????-??-??.*")]:
         if path.name < str(horizon):

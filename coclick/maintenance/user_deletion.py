@@ -36,8 +36,8 @@ from coclick.utils.files import atomic_write
 from coclick.utils.progress import track
 from coclick.utils.scratch import clear_scratch
 
-# In the order that all steps acquire them, which avoids deadlock. The release lock comes last.
-LOCKS = [*(f"training-{model}" for model in MODEL_INPUTS), "gate", "audit", "ingest", "build"]
+# In the order that all steps acquire them, which avoids deadlock: after each model's, and before the release lock.
+LOCKS = ["gate", "audit", "ingest", "build"]
 
 
 def forget(settings: Settings, users: list[str]) -> tuple[int, int]:
@@ -66,7 +66,7 @@ def forgotten_but_stored(lake: Lake) -> list[str]:
 
 def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
     with ExitStack() as locks:
-        for lock in LOCKS:
+        for lock in [*(f"training-{name}" for name in (*MODEL_INPUTS, *sorted(settings.training.variants))), *LOCKS]:
             locks.enter_context(exclusive(settings, lock))
         releases = locks.enter_context(manage_releases(settings))
         lake = releases.lake

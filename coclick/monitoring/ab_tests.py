@@ -12,7 +12,7 @@ from coclick.engines.sql import file_literal
 from coclick.monitoring.request_logs import served_files
 from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
-from coclick.training.evaluation.metrics import Estimate
+from coclick.training.evaluation.metrics import MIN_UNITS, Estimate
 from coclick.utils.arrow import to_floats
 from coclick.utils.times import days_between
 
@@ -23,8 +23,6 @@ METRICS = {
     "revenue_per_thousand": ("revenue", "impressions", 1000),
     "order_value_per_user": ("order_value", "users", 1),
 }
-# With fewer users in an arm, the interval would not have 95% coverage.
-MIN_USERS = 30
 
 
 def ab_tests(lake: Lake) -> list[dict[str, Any]]:
@@ -54,7 +52,7 @@ def compare_arms(users: pa.Table) -> dict[str, Any]:
     for metric, (numerator, denominator, factor) in METRICS.items():
         if users[numerator].null_count < len(users) and all(map(len, arms.values())):
             control, treatment = (_ratio(arms[arm], numerator, denominator, factor) for arm in ARMS)
-            has_lift = control.value > 0 and min(map(len, arms.values())) >= MIN_USERS
+            has_lift = control.value > 0 and min(map(len, arms.values())) >= MIN_UNITS
             lift = _lift(control, treatment).summary() if has_lift else None
             metrics[metric] = {"control": control.summary(), "treatment": treatment.summary(), "lift": lift}
     return {

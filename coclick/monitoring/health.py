@@ -23,6 +23,8 @@ def problems(settings: Settings, status: dict[str, Any]) -> list[str]:
         release = Release.model_validate(status["release"])
         messages += [*_serving_problems(settings, release), _model_problem(settings, release, status)]
         messages += [parity_failure(row, settings) for row in status["parity"][-2:] if row["day"] >= str(release.day)]
+        if (quality := status["quality"]) and quality["day"] >= str(release.day):
+            messages += quality["falls"]
     return [problem for problem in dict.fromkeys(messages) if problem]
 
 

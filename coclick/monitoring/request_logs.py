@@ -31,6 +31,12 @@ KINDS = {
         | {"keys": pa.map_(TEXT, TEXT), "fields": pa.list_(TEXT)}
     ),
     "answers": pa.schema(_COMMON | {"test": TEXT, "arm": TEXT, "model": TEXT, "request_id": TEXT}),
+    # The click probabilities of the model that answered, and of a shadow model.
+    "shadow": pa.schema(
+        _COMMON
+        | {"request_id": TEXT, "items": pa.list_(TEXT), "model": TEXT, "scores": pa.list_(pa.float32())}
+        | {"shadow": TEXT, "shadow_scores": pa.list_(pa.float32()), "milliseconds": pa.float32()}
+    ),
 }
 ROW_TYPES = {kind: pa.struct(schema) for kind, schema in KINDS.items()}
 BATCHES_PER_DRAIN = 500

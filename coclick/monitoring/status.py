@@ -6,6 +6,7 @@ from typing import Any
 from coclick.checks.calendar import Day, blocking_feature_check, calendar, describe_hold, first_blocked, usable_days
 from coclick.errors import CoclickError, Unavailable
 from coclick.ingest.logged_days import describe_outlier_days
+from coclick.monitoring.quality import stored_quality
 from coclick.monitoring.summary import outcome_figures, parity, release_delays
 from coclick.online import open_store
 from coclick.release.artifact_store import ArtifactStore
@@ -98,6 +99,7 @@ def status(settings: Settings) -> dict[str, Any]:
         "release": release and release.model_dump(mode="json"),
         "answering": release and release.choose_model(settings.serving.model),
         "ages": ages(lake, release) if release else {},
+        "quality": next(reversed(stored_quality(lake, days=2)), None),
         "parity": parity(lake),
         "release_delays": release_delays(lake),
     }

@@ -81,7 +81,7 @@ class DryRun:
 
     def retrain(self, full: bool) -> Iterator[Action]:
         days = usable_days(self.calendar)
-        for model in self.lake.settings.training.models:
+        for model in self.lake.settings.trained_models:
             if not self.is_held and needs_training(days, model, self.live):
                 run, is_done = plan_run(self.lake, days[-1], model, full)
                 if not is_done:

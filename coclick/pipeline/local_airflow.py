@@ -120,7 +120,7 @@ class LocalAirflow:
             "CORE__LOAD_EXAMPLES": "false",
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             # Two spare workers, so that training never starves the feature tasks.
-            "CORE__PARALLELISM": str(len(self.settings.training.models) + 2),
+            "CORE__PARALLELISM": str(len(self.settings.trained_models) + 2),
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.passwords),
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "API__HOST": self.host,

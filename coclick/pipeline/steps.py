@@ -33,6 +33,7 @@ from coclick.release.item_file import read_items
 from coclick.release.manager import manage_releases
 from coclick.release.manifest import Release, items_file, live_release
 from coclick.release.state import ReleaseState
+from coclick.retraining.live_quality import score_new_days
 from coclick.retraining.promotion import promote_models, validate_models
 from coclick.retraining.runs import discard_damaged_runs, needs_training, train_model, training_runs
 from coclick.settings import Settings
@@ -189,10 +190,15 @@ def rollback(settings: Settings, release_id: str | None = None) -> Release:
 def retrain(settings: Settings, full: bool = False) -> None:
     """Concurrent runs retrain once: each waits for the others' days, and then only the first has work left."""
     wait_until_finished(settings, "backfill")
-    for model in settings.training.models:
+    evaluate(settings)
+    for model in settings.trained_models:
         train(settings, model, full)
     validate(settings)
     promote(settings)
+
+
+def evaluate(settings: Settings) -> None:
+    score_new_days(*built_days(settings, "samples"))
 
 
 def train(settings: Settings, model: str, full: bool = False) -> str | None:

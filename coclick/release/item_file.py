@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from coclick.spec.feature_views import views_of
+from coclick.spec.feature_views import VIEWS, views_of
 from coclick.spec.features import Feature
 from coclick.utils.files import atomic_write
 
@@ -14,13 +14,15 @@ BATCH_ROWS = 32_768
 
 
 def write_items(sources: Sequence[Path], path: Path, features: Sequence[Feature]) -> None:
-    columns = ["item_id", "neighbors", *views_of(features)["item_profile"].features]
+    columns = ["item_id", *VIEWS["item_neighbors"].features, *views_of(features)["item_profile"].features]
     schema = pa.schema(map(pq.read_schema(sources[0]).field, columns))
+    # Half the memory, and no pair is clicked two billion times.
+    schema = schema.set(columns.index("neighbor_weights"), pa.field("neighbor_weights", pa.list_(pa.int32())))
     with atomic_write(path) as draft, pa.ipc.new_file(draft, schema) as writer:
         for source in sources:
             with pq.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False) as file:
                 for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
-                    writer.write_batch(batch)
+                    writer.write_batch(batch.cast(schema))
 
 
 def read_items(path: Path) -> pa.Table:

@@ -11,6 +11,7 @@ from coclick.errors import CoclickError, Unavailable
 from coclick.online import open_store
 from coclick.release import generations, repair
 from coclick.release.artifact_store import ArtifactStore
+from coclick.release.graph_share import graph_share
 from coclick.release.manifest import LiveModel, Release, ReleaseSettings, move_pointer
 from coclick.release.migration import migrate_releases
 from coclick.release.ownership import require_known, require_owner
@@ -200,6 +201,7 @@ class ReleaseManager:
             models=repair.intact_models(self, last) if last else {},
             previous=last.generation if last and state.is_stored(last) else None,
             settings=self._settings_for(generation.day),
+            graph_share=graph_share(self.lake, generation.day),
             restores=None,
         )
 

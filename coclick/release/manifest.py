@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from coclick.errors import Unavailable
+from coclick.graph.next_clicks import DEFAULT_GRAPH_SHARE
 from coclick.model_inputs import ITEM_CTR
 from coclick.online import open_store
 from coclick.online.base import POINTER_KEY, OnlineStore, Rows
@@ -24,6 +25,7 @@ class LiveModel(BaseModel, frozen=True):
     id: str
     log_loss: float  # on the newest holdout that it was evaluated on
     outranked: bool = False  # whether another live model ranked clearly better there
+    on_request: bool = False  # a shadow model or an A/B test's variant, which is the default only if promoted
 
 
 class ReleaseSettings(BaseModel, frozen=True):
@@ -63,6 +65,8 @@ class Release(BaseModel, frozen=True):
     # A release from before ledger 0006 lacks these two until the next run.
     settings: ReleaseSettings | None = None
     files: dict[str, Checksum] = {}  # by their paths below releases/
+    graph_share: float = DEFAULT_GRAPH_SHARE  # how far recommendations follow the graph, and not popularity
+    promoted: str | None = None  # the model that `coclick promote` made the default
     # The previous generation.
     previous: str | None = None
     # The generations that stay complete in the store while this release is live.
@@ -80,9 +84,10 @@ class Release(BaseModel, frozen=True):
 
     @property
     def ranked_models(self) -> list[str]:
-        """Best first."""
-        sort_keys = {name: (model.outranked, model.log_loss) for name, model in self.models.items()}
-        return [*sorted(sort_keys, key=sort_keys.__getitem__), ITEM_CTR]
+        """Those that may be the default, best first."""
+        keys = {name: (each.outranked, each.log_loss) for name, each in self.models.items() if not each.on_request}
+        promoted = [self.promoted] if self.promoted and self.has_model(self.promoted) else []
+        return [*promoted, *sorted(keys, key=keys.__getitem__), ITEM_CTR]
 
     @property
     def best_model(self) -> str:

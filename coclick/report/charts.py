@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -91,8 +92,8 @@ def gain_by_history(axes: Axes, gains: dict[str, dict[str, float]]) -> None:
     axes.set(title="AUC gained over item CTR", xlabel="Clicks in the history")
 
 
-@chart(8, 6.4)
-def neighborhood(axes: Axes, item: str, edges: list[dict[str, Any]]) -> None:
+@chart(10.5, 7.5)
+def neighborhood(axes: Axes, item: str, edges: list[dict[str, Any]], titles: dict[str, str]) -> None:
     """The item in the middle, its neighbours in a ring, and second-hop neighbours outside that."""
     ring = [edge["neighbor_id"] for edge in edges if edge["hop"] == 1]
     step = 2 * math.pi / len(ring)
@@ -114,7 +115,7 @@ def neighborhood(axes: Axes, item: str, edges: list[dict[str, Any]]) -> None:
         axes.plot(*ends, color=colour, alpha=0.6, linewidth=0.4 + 4 * edge["weight"] / heaviest)
     for name, (x, y) in points.items():
         fill, ink = [(BLUE, "white"), ("#dbe7f6", "black"), ("#eef0f3", "black")][polar[name][0]]
-        label = "".join(filter(str.isprintable, name if len(name) <= 14 else f"{name[:13]}…"))
+        label = textwrap.fill("".join(filter(str.isprintable, titles[name])), 14, max_lines=2, placeholder="…")
         axes.text(
             x, y, label, color=ink, ha="center", va="center", bbox={"boxstyle": "round", "fc": fill, "ec": "none"}
         )

@@ -2,10 +2,11 @@
 
 from jinja2 import Environment, PackageLoader
 
+from coclick.monitoring.quality import stored_quality
 from coclick.monitoring.status import status
 from coclick.onboarding.simulation import SIMULATED_NOTE
 from coclick.release.manifest import live_release
-from coclick.report import sections
+from coclick.report import overview, sections
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.records import TrainingRun, now
@@ -18,16 +19,21 @@ TEMPLATES = Environment(
 def render(settings: Settings, item: str | None = None, request: str | None = None) -> str:
     lake, release, state = Lake(settings), live_release(settings), status(settings)
     runs = sorted(lake.ledger.all(TrainingRun), key=lambda run: (run.day, run.trained_at))
+    quality = stored_quality(lake)
     return TEMPLATES.get_template("page.html").render(
         name=settings.home.name,
         written_at=now(),
         is_simulated=not isinstance(settings.logs_path, str) and settings.exists_in_logs(SIMULATED_NOTE),
         release=release,
         answering=state["answering"],
-        notes=state["notes"],
-        blocked=state["blocked"],
+        answer=overview.answer(quality, runs, release, state["answering"]),
+        attention=overview.needs_attention(settings, state),
+        quality=sections.live_quality(lake, quality),
+        importance=sections.importance(lake, release),
         days=state["days"][-sections.SHOWN_DAYS :],
-        outcome_logs=state["outcome_logs"],
+        outcome_logs={each.log: each.name for each in lake.catalog.outcomes if each.log in state["outcome_logs"]}
+        if state["outcome_logs"]
+        else {},
         features=sections.features(lake, release),
         graph=sections.graph_health(lake),
         neighborhood=sections.neighborhood(lake, item),

@@ -6,20 +6,48 @@ from typing import Any
 
 from coclick.engines.duckdb import connect
 from coclick.errors import CoclickError
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import ITEM_CTR
 from coclick.monitoring import summary
 from coclick.monitoring.ab_tests import ab_tests
+from coclick.monitoring.live_models import model_cards
+from coclick.monitoring.quality import Quality
+from coclick.monitoring.shadow import compare_shadows
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manifest import Release, model_folder
-from coclick.report import charts, tables
+from coclick.report import charts, quality_tables, tables
 from coclick.report.feature_summary import summarize
+from coclick.report.titles import item_titles
 from coclick.retraining.experiments import saved_experiments
+from coclick.retraining.importance import live_importance
 from coclick.spec.queries import query_text
 from coclick.storage.lake import Lake
 from coclick.storage.records import TrainingRun
 
 SHOWN_DAYS = 30
 SHOWN_CLICKS = 8
+
+
+def live_quality(lake: Lake, days: list[Quality]) -> dict[str, Any] | None:
+    if not days:
+        return None
+    images = []
+    for metric in dict.fromkeys([days[-1]["ranking_metric"], "log_loss"]) if days[1:] else ():
+        series: dict[str, dict[date, float | None]] = defaultdict(dict)
+        for day in days:
+            for name, measured in day["models"].items():
+                value = measured[metric] and measured[metric]["value"]
+                series["item CTR" if name == ITEM_CTR else name][date.fromisoformat(day["day"])] = value
+        images.append(charts.over_days(f"{tables.METRIC_NAMES[metric]}, as served", series))
+    last = days[-1] | {"shadow": compare_shadows(lake, date.fromisoformat(days[-1]["day"]))}
+    return {"charts": images, "sections": quality_tables.sections(last), "method": quality_tables.METHOD}
+
+
+def importance(lake: Lake, release: Release | None) -> dict[str, Any]:
+    try:
+        measured = live_importance(lake, sorted(lake.partitions["samples"]), release)
+    except CoclickError as error:
+        return {"caption": str(error)}
+    return {"table": quality_tables.importance_table(measured), "caption": quality_tables.importance_caption(measured)}
 
 
 def features(lake: Lake, release: Release | None) -> dict[str, Any]:
@@ -61,13 +89,16 @@ def neighborhood(lake: Lake, item: str | None) -> dict[str, Any] | None:
         edges = result.to_arrow_table().to_pylist()
     if item and not edges:
         raise CoclickError(f"Item {item} has no neighbours to draw. Name another, or leave --item out.")
-    return {"item": item or busiest, "chart": charts.neighborhood(item or busiest, edges)} if edges else None
+    if not edges:
+        return None
+    titles = item_titles(lake, [item := item or busiest, *(edge["neighbor_id"] for edge in edges)])
+    return {"item": item, "title": titles[item], "chart": charts.neighborhood(item, edges, titles)}
 
 
 def metrics_over_days(runs: list[TrainingRun]) -> list[str]:
     validated = [run for run in runs if run.measured("new", "auc")]
     images = []
-    for metric in ("page_auc", "auc", "log_loss") if validated else ():
+    for metric in ("page_auc", "auc", "log_loss") if len({run.day for run in validated}) > 1 else ():
         series: dict[str, dict[date, float | None]] = defaultdict(dict)
         for run in validated:
             series[run.model][run.day] = run.measured("new", metric)
@@ -116,10 +147,8 @@ def serving(lake: Lake) -> dict[str, Any]:
 
 def prediction(lake: Lake, release: Release | None, request: str | None) -> dict[str, Any] | None:
     """A live DCIN's relevance scores on a page of the last day: the given one, or a clicked one with most context."""
-    models = {
-        name: model for name, model in (release.models if release else {}).items() if "context" in MODEL_INPUTS[name]
-    }
-    if not release or not models:
+    names = [name for name, card in model_cards(lake.settings, release).items() if card.name in ("dcin", "gdcin")]
+    if not release or not names:
         return None
     from coclick.training.data.samples import read_items
     from coclick.training.evaluation.explanations import ciu_relevances  # torch takes seconds to import
@@ -138,17 +167,20 @@ def prediction(lake: Lake, release: Release | None, request: str | None) -> dict
     if not len(page):
         return None
     model = Model.load(
-        ArtifactStore(lake.settings).require(release, model_folder(lake.settings, next(iter(models.values())).id))
+        ArtifactStore(lake.settings).require(release, model_folder(lake.settings, release.models[names[0]].id))
     )
     labels = page["labels"][0].as_py()
     items = read_items(lake.paths(lake.select("item_features", [day - timedelta(days=1)])))
     relevances = ciu_relevances(model, page, items, slot=labels.index(max(labels)))
     config = model.card.training.network
+    clicks = relevances.around_clicks[:SHOWN_CLICKS]
+    scored = [*relevances.candidates, *clicks, *(pair for _, scores in clicks for pair in scores)]
     return {
-        "model": model.card.name,
+        "titles": item_titles(lake, [relevances.item, *(item for item, _ in scored)]),
+        "model": names[0],
         "request": page["request_id"][0].as_py(),
         "relevances": relevances,
-        "clicks": [(click, _shaded(scores, config.k1)) for click, scores in relevances.around_clicks[:SHOWN_CLICKS]],
+        "clicks": [(click, _shaded(scores, config.k1)) for click, scores in clicks],
         "candidates": _shaded(relevances.candidates, config.k2),
     }
 

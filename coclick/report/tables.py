@@ -3,13 +3,10 @@
 from typing import Any
 
 from coclick.model_inputs import ITEM_CTR
-from coclick.training.evaluation.metrics import METRIC_NAMES
+from coclick.training.evaluation.metrics import METRIC_NAMES, ranking_metric
 from coclick.utils.progress import pluralize
 
 type Table = tuple[list[str], list[list[Any]]]
-
-# Intervals are clustered by user, so a slice with one or two users would look far too precise.
-MIN_SLICE_ROWS = 100
 
 AB_METRICS = {
     "ctr": "CTR",
@@ -28,7 +25,7 @@ ROLES = {
 def with_interval(estimate: dict[str, float] | None, signed: bool = False) -> str:
     if not estimate:
         return ""
-    return f"{estimate['value']:{'+' if signed else ''}.4f} ± {estimate['high'] - estimate['value']:.4f}"
+    return f"{estimate['value']:{'+' if signed else ''}z.4f} ± {estimate['high'] - estimate['value']:.4f}"
 
 
 def experiment_caption(results: dict[str, Any]) -> str:
@@ -42,8 +39,8 @@ def experiment_caption(results: dict[str, Any]) -> str:
 
 def study_table(results: dict[str, Any], study: str) -> Table:
     measured = [*results["studies"][study], results["baseline"]]
-    within = "page_auc" if results["baseline"]["page_auc"] else "user_auc"
-    shown = [within, "position_auc", "auc", "log_loss"]
+    within = ranking_metric(results["baseline"])
+    shown = list(dict.fromkeys([within, "position_auc", "auc", "log_loss"]))
     gains = {
         f"{METRIC_NAMES[within]} over item CTR": ("gain_over_baseline", within),
         "AUC over the first row": ("difference", "auc"),
@@ -136,7 +133,7 @@ def slice_table(slices: dict[str, Any]) -> Table:
     rows = [
         [name, part["rows"], *(with_interval(part[role][metric], signed=" - " in role) for role, metric in columns)]
         for name, part in slices.items()
-        if name != "all" and part["rows"] >= MIN_SLICE_ROWS
+        if name != "all" and part["new"]["auc"]
     ]
     return ["", "Rows", *(f"{ROLES[role]}: {METRIC_NAMES[metric]}" for role, metric in columns)], rows
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from coclick.errors import CoclickError
+from coclick.model_inputs import LIGHTGBM
 from coclick.monitoring.alerts import alert
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manifest import Release, live_release, model_folder
@@ -29,7 +30,15 @@ from coclick.utils.progress import StageTimer, log, pluralize
 from coclick.utils.times import UNIX_EPOCH
 
 # Settings that change where or when a model is trained, but not what it learns.
-OPERATIONAL_SETTINGS = {"models", "device", "cuda_graphs", "launcher", "checkpoint_minutes", "full_every_days"}
+OPERATIONAL_SETTINGS = {
+    "models",
+    "variants",
+    "device",
+    "cuda_graphs",
+    "launcher",
+    "checkpoint_minutes",
+    "full_every_days",
+}
 FULL_RETRAIN_REASON = "--full-retrain asked for it"  # stored in the ledger and compared later
 MAX_REJECTED = 2
 LINEAGE = "lineage.json"
@@ -47,9 +56,9 @@ def needs_training(days: list[date], name: str, live: Release | None) -> bool:
 
 def plan_run(lake: Lake, day: date, name: str, full: bool) -> tuple[TrainingRun, bool]:
     """The training run for the samples up to this day, and whether it has been done."""
-    settings = lake.settings
-    config = settings.training.model_dump(exclude=OPERATIONAL_SETTINGS)
-    inputs = digest(config, settings.gate.model_dump(), lake.partitions["samples"][day].lineage_digest)
+    settings, variant = lake.settings, lake.settings.training.variant(name)
+    config = settings.training.changed_by(variant).model_dump(exclude=OPERATIONAL_SETTINGS)
+    inputs = digest(variant.model, config, settings.gate.model_dump(), lake.partitions["samples"][day].lineage_digest)
     earlier = training_runs(lake, TrainingRun.model == name, TrainingRun.day == day)
     for last in earlier[-1:]:
         # A full retrain also counts as that day's regular run.
@@ -83,7 +92,7 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
             run.reasons = [str(reason)]
         else:
             run.reasons = find_leaks(lake, SampleFolder.open(samples))
-            if run.reasons and name == settings.training.models[0]:  # one alert, however many models are held
+            if run.reasons and name == settings.trained_models[0]:  # one alert, however many models are held
                 alert(settings, f"Training is held, and the live models are unchanged: {'; '.join(run.reasons)}.")
         if run.reasons:
             run.state = "skipped"
@@ -128,8 +137,11 @@ def _from_scratch_reason(lake: Lake, run: TrainingRun, live: Path | None) -> str
     if not live:
         return f"no {run.model} is live"
     settings, card = lake.settings, ModelCard.load(live)
-    if card.training.network != settings.training.network:
-        return "training.network has changed"
+    variant = settings.training.variant(run.model)
+    if variant.model == LIGHTGBM:
+        return "trees have no warm start"
+    if (card.name, card.training.network) != (variant.model, settings.training.changed_by(variant).network):
+        return "its network's settings have changed"
     if change := _lineage(lake, live).what_changed(lake, run.day):
         return change
     past_runs = training_runs(lake, TrainingRun.model == run.model, TrainingRun.state != "skipped")

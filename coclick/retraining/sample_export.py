@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from coclick.retraining import attribute_drift
 from coclick.retraining.outcome_export import closed_periods, write_positives
+from coclick.settings import Settings
 from coclick.spec.features import TIME_FEATURES, OutcomeSpec
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
@@ -21,12 +23,13 @@ from coclick.training.data.samples import (
     OutcomeSplit,
     Period,
     SampleDay,
+    SampledPeriod,
     SampleFolder,
     Split,
     chunks,
     within,
 )
-from coclick.training.data.splitting import MAX_SPAN, split_outcome, split_pages
+from coclick.training.data.splitting import MAX_SPAN, CannotSplit, split_outcome, split_pages
 from coclick.training.model_card import ModelCard
 from coclick.utils.times import UNIX_EPOCH
 
@@ -50,14 +53,94 @@ def export_samples(
     seen: datetime = UNIX_EPOCH,
     share: float | None = None,
     compared: Sequence[ModelCard] = (),
+    until: datetime | None = None,
 ) -> SampleFolder:
     """Hard-link the days' files into `root`, which takes no space and keeps them if the lake replaces them.
 
     Training data starts where the parent's ended. The holdout starts after `seen`, the latest any compared model saw.
     An outcome's holdout starts after the labels that the `compared` models have learned.
+    No page from `until` on is used.
+    """
+    settings, variant = lake.settings, lake.settings.training.variant(model)
+    training = settings.training.changed_by(variant)
+    days = days[-training_days(lake) :]
+    linked = _link_days(lake, days, root)
+    card = ModelCard.load(parent) if parent else None
+    start = card.seen_until if card else UNIX_EPOCH
+    split = split_pages(
+        root, linked, until or settled_until(settings, days[-1]), share or settings.gate.holdout, seen=seen, start=start
+    )
+    unseen = [day for day in linked if settings.end_of(day.day) > start]
+    # On sparse logs replay never helps, so try it only occasionally unless a second epoch improved the parent.
+    is_due = card is not None and (card.kept_epoch > 1 or (days[-1] - card.fresh_on).days % REPLAY_EVERY_DAYS == 1)
+    replays = is_due and training.epochs > 1
+    replayed = _draw_days(root, linked[: -len(unseen)], REPLAYED_ROWS * replays)
+    outcome_splits = {
+        outcome.name: _export_outcome(lake, root, linked, outcome, split, card, compared, replayed)
+        for outcome in lake.catalog.outcomes
+    }
+    labelled = [period for each in outcome_splits.values() for period in (*each.learned, *each.level, *each.holdout)]
+    needed = [day for day in linked if day in unseen or day in replayed or _overlaps(lake, day, labelled)]
+
+    counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
+    rates = _base_rates(root, counted, split)
+    for name in (name for day in linked if day not in needed for name in day.files):
+        (root / name).unlink()
+    _restate_attributes(lake, root, needed)
+    if parent:
+        shutil.copytree(parent, root / "parent", copy_function=os.link)
+
+    manifest = _manifest(
+        lake,
+        model=variant.model,
+        parent="parent" if parent else None,
+        days=needed,
+        split=split,
+        base_rates=rates,
+        replays=replays,
+        outcome_splits=outcome_splits,
+        # The launcher command may contain a host or a secret, and the manifest is copied into the model.
+        training=training.model_copy(update={"launcher": []}),
+    )
+    folder = SampleFolder(root, manifest)
+    folder.save()
+    return folder
+
+
+def export_for_scoring(
+    lake: Lake, days: list[date], root: Path, start: datetime, rows: int, seen: datetime
+) -> SampleFolder:
+    """A folder whose holdout is the settled pages from `start` on, with their attributes as they were served.
+
+    Its validation pages are the day before those, or its part after `seen`. Each is sampled down to about `rows` rows.
     """
     settings = lake.settings
-    days = days[-training_days(lake) :]
+    linked = _link_days(lake, days[-DAYS_FOR_BASE_RATES:], root)
+    if not (earlier := chunks(root, linked, Period(start=UNIX_EPOCH, end=start))):
+        raise CannotSplit("no earlier page is logged")
+    first = settings.start_of(earlier[-1].day.day)
+
+    def sampled(start: datetime, end: datetime) -> Period:
+        all_rows = sum(chunk.rows for chunk in chunks(root, linked, Period(start=start, end=end)))
+        return SampledPeriod(start=start, end=end, share=rows / max(all_rows, rows))
+
+    validation = sampled(max(first, seen), start)
+    holdout = sampled(start, settled_until(settings, days[-1]))
+    split = Split(training=Period(start=UNIX_EPOCH, end=validation.start), validation=validation, holdout=holdout)
+    if not all(any(len(chunk.read([])) for chunk in chunks(root, linked, each)) for each in (validation, holdout)):
+        raise CannotSplit("too few pages are logged")
+    rates = _base_rates(root, linked, split)
+    return SampleFolder(
+        root, _manifest(lake, model="", days=linked, split=split, base_rates=rates, training=settings.training)
+    )
+
+
+def settled_until(settings: Settings, day: date) -> datetime:
+    """The day's last pages may still be clicked after midnight."""
+    return settings.end_of(day) - timedelta(minutes=settings.features.attribution_minutes)
+
+
+def _link_days(lake: Lake, days: list[date], root: Path) -> list[SampleDay]:
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir(parents=True)
 
@@ -68,54 +151,23 @@ def export_samples(
             (root / name).hardlink_to(path)
         return names
 
-    linked = [
+    return [
         SampleDay(day=day, samples=link("samples", day), items=link("item_features", day - timedelta(days=1)))
         for day in days
     ]
-    # The last day's last pages may still be clicked after midnight.
-    settled = settings.end_of(days[-1]) - timedelta(minutes=settings.features.attribution_minutes)
-    card = ModelCard.load(parent) if parent else None
-    start = card.seen_until if card else UNIX_EPOCH
-    split = split_pages(root, linked, settled, share or settings.gate.holdout, seen=seen, start=start)
-    unseen = [day for day in linked if settings.end_of(day.day) > start]
-    # On sparse logs replay never helps, so try it only occasionally unless a second epoch improved the parent.
-    is_due = card is not None and (card.kept_epoch > 1 or (days[-1] - card.fresh_on).days % REPLAY_EVERY_DAYS == 1)
-    replays = is_due and settings.training.epochs > 1
-    replayed = _draw_days(root, linked[: -len(unseen)], REPLAYED_ROWS * replays)
-    outcome_splits = {
-        outcome.name: _export_outcome(lake, root, linked, outcome, split, card, compared, replayed)
-        for outcome in lake.catalog.outcomes
-    }
-    labelled = [period for each in outcome_splits.values() for period in (*each.learned, *each.level, *each.holdout)]
-    needed = [day for day in linked if day in unseen or day in replayed or _overlaps(lake, day, labelled)]
 
-    counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
-    before_holdout = chunks(root, counted, Period(start=UNIX_EPOCH, end=split.holdout.start))
-    rates = base_rates.BaseRates.fit((chunk.day.day, chunk.read(base_rates.COLUMNS)) for chunk in before_holdout)
-    for name in (name for day in linked if day not in needed for name in day.files):
-        (root / name).unlink()
-    _restate_attributes(lake, root, needed)
-    if parent:
-        shutil.copytree(parent, root / "parent", copy_function=os.link)
 
-    manifest = Manifest(
-        model=model,
-        parent="parent" if parent else None,
-        days=needed,
-        split=split,
-        base_rates=rates,
-        replays=replays,
-        features=settings.features,
-        inputs=[*TIME_FEATURES, *lake.catalog.features],
-        outcomes=lake.catalog.outcomes,
-        outcome_splits=outcome_splits,
-        timezone=settings.timezone,
-        # The launcher command may contain a host or a secret, and the manifest is copied into the model.
-        training=settings.training.model_copy(update={"launcher": []}),
+def _base_rates(root: Path, days: list[SampleDay], split: Split) -> base_rates.BaseRates:
+    before_holdout = chunks(root, days, Period(start=UNIX_EPOCH, end=split.holdout.start))
+    return base_rates.BaseRates.fit((chunk.day.day, chunk.read(base_rates.COLUMNS)) for chunk in before_holdout)
+
+
+def _manifest(lake: Lake, **fields: Any) -> Manifest:
+    settings, catalog = lake.settings, lake.catalog
+    inputs = [*TIME_FEATURES, *catalog.features]
+    return Manifest(
+        features=settings.features, inputs=inputs, outcomes=catalog.outcomes, timezone=settings.timezone, **fields
     )
-    folder = SampleFolder(root, manifest)
-    folder.save()
-    return folder
 
 
 def _export_outcome(

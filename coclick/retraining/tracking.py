@@ -28,7 +28,7 @@ def _log(run: TrainingRun, model: Path) -> None:
         mlflow.set_experiment("coclick")
     tags = {"model": run.model, "day": str(run.day), "verdict": run.state, "reasons": "; ".join(run.reasons)}
     with mlflow.start_run(run_name=run.id, tags=tags):
-        mlflow.log_params(card.training.model_dump(exclude={"network", "launcher"}))
+        mlflow.log_params(card.training.model_dump(exclude={"network", "launcher", "variants"}))
         mlflow.log_params({f"network.{name}": value for name, value in card.training.network})
         mlflow.log_params({f"features.{name}": value for name, value in card.features})
         for epoch, loss in enumerate(card.validation_losses):

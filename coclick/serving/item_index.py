@@ -98,6 +98,9 @@ class ItemIndex:
     def _rows(self, ids: list[str]) -> np.ndarray:
         return np.fromiter(map(self.index.rows_by_value.get, ids, repeat(len(self._ids))), np.int64, len(ids))
 
+    def ids(self, rows: np.ndarray) -> list[str]:
+        return self._ids[rows].tolist()
+
     def first(self, count: int) -> list[str]:
         return self._ids[:count].tolist()
 

@@ -20,6 +20,7 @@ from coclick.serving.counters import Counters
 from coclick.serving.item_index import ItemIndex
 from coclick.serving.new_items import NewItems
 from coclick.serving.responses import Lookup, Profile, ReleaseInfo
+from coclick.serving.retriever import Retriever
 from coclick.settings import Settings
 from coclick.spec.feature_views import VIEWS, shared_counters, views_on
 
@@ -64,6 +65,10 @@ class LoadedRelease:
     @cached_property
     def counters(self) -> Counters:
         return Counters(self.release.features, self._counter_tables, self.items)
+
+    @cached_property
+    def retriever(self) -> Retriever:
+        return Retriever(self.items, self.release.graph_share)
 
     def warm(self) -> list[str]:
         """Load everything that a first request would wait for. Returns the error of each model that fails to load."""

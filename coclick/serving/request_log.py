@@ -1,4 +1,4 @@
-"""The request log: sampled lookups and A/B assignments, passed through the store to the next daily run."""
+"""The request log: sampled lookups, A/B answers and shadow scores, passed through the store to the next run."""
 
 import atexit
 import logging
@@ -23,8 +23,8 @@ log = logging.getLogger("coclick")
 FLUSH_SECONDS = 1
 # The most entries buffered while the store is down.
 MAX_BUFFERED = 100_000
-# Sampling is limited to one lookup a second, after a burst of this many.
-SAMPLE_BURST = 1000
+# Sampling and shadow scoring are limited to a rate, after a burst of this many requests.
+BURST = 1000
 
 
 def fingerprints(lookup: Lookup) -> dict[str, int]:
@@ -42,6 +42,17 @@ def read_batch(batch: bytes) -> list[dict[str, Any]]:
     return orjson.loads(zlib.decompress(batch))
 
 
+class RateLimit:
+    def __init__(self, per_second: float) -> None:
+        self._interval, self._used_until = 1 / per_second, 0.0
+
+    def allows(self) -> bool:
+        if self._used_until > (now := time.time()):
+            return False
+        self._used_until = max(self._used_until, now - BURST * self._interval) + self._interval
+        return True
+
+
 class RequestLogger:
     """A background thread writes entries in batches, so that logging never delays or fails a request."""
 
@@ -51,16 +62,10 @@ class RequestLogger:
         self._pid = os.getpid()
         self._timer: threading.Timer | None = None
         self._writing = threading.Lock()
-        self._random, self._sampled_until = random.Random(), 0.0
+        self._random, self._sampling = random.Random(), RateLimit(1)
 
     def should_sample(self) -> bool:
-        if self._random.random() >= self.store.settings.serving.parity_sample:
-            return False
-        now = time.time()
-        if self._sampled_until > now:
-            return False
-        self._sampled_until = max(self._sampled_until, now - SAMPLE_BURST) + 1
-        return True
+        return self._random.random() < self.store.settings.serving.parity_sample and self._sampling.allows()
 
     def add(self, kind: str, **entry: Any) -> None:
         if self._pid != os.getpid():  # the parent writes the entries buffered before a fork

@@ -1,6 +1,6 @@
 """The client's responses. dataclasses.asdict() of any of them is JSON-serialisable."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from coclick.spec.features import Feature
@@ -59,6 +59,15 @@ class Lookup:
 
 
 @dataclass
+class Similar:
+    release: ReleaseInfo
+    item: str
+    known: bool
+    items: list[str]  # heaviest first
+    weights: list[int]  # how often each was clicked with the item
+
+
+@dataclass
 class Influence:
     item: str
     weight: float  # what it adds to the score's log-odds
@@ -89,3 +98,12 @@ class Ranking:
     missing_fields: list[str] = field(default_factory=list)  # the model reads them, and the request lacks them
     ignored_fields: list[str] = field(default_factory=list)  # the request has them, and the model does not read them
     unknown_items: list[str] = field(default_factory=list)  # in neither the release nor a live item event
+
+    def best_first(self) -> Ranking:
+        order = sorted(range(len(self.items)), key=lambda slot: -self.scores[slot])
+
+        def ordered(values: list[Any]) -> list[Any]:
+            return [values[slot] for slot in order]
+
+        probabilities = {name: ordered(values) for name, values in self.probabilities.items()}
+        return replace(self, items=ordered(self.items), scores=ordered(self.scores), probabilities=probabilities)

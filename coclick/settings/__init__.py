@@ -14,6 +14,7 @@ from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from coclick.errors import CoclickError
+from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS, ONLINE_MODELS
 from coclick.settings.airflow import Airflow
 from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
@@ -89,6 +90,31 @@ class Settings(BaseSettings):
             if match and match[1].lower() not in type(self).model_fields:
                 raise ValueError(f"{variable} names no setting")
         return self
+
+    @model_validator(mode="after")
+    def _models_exist(self) -> Self:
+        variants = self.training.variants
+        online = [*ONLINE_MODELS, ITEM_CTR, *(name for name in variants if variants[name].model in ONLINE_MODELS)]
+        named = {f"serving.{setting}": [name] for setting, name in self.serving.answering.items()}
+        for setting, names in (
+            {"training.models": self.training.models, "serving.shadow": self.serving.shadow} | named
+        ).items():
+            for name in (name for name in names if name not in online):
+                exists = name in MODEL_INPUTS or name in variants
+                problem = f"{name} is for experiments only" if exists else f"there is no model or variant {name!r}"
+                raise ValueError(f"in {setting}, {problem}; choose from {', '.join(online)}")
+        return self
+
+    @property
+    def trained_models(self) -> list[str]:
+        """training.models, the shadow models, and the variants that are named to answer."""
+        variants = [name for name in self.serving.answering.values() if name in self.training.variants]
+        return list(dict.fromkeys([*self.training.models, *self.serving.shadow, *variants]))
+
+    @property
+    def on_request_models(self) -> list[str]:
+        """The trained models that the gate must not make the default."""
+        return [name for name in self.trained_models if name in self.serving.shadow or name not in self.training.models]
 
     @property
     def home(self) -> Path:

@@ -31,4 +31,5 @@ class Checks(Section):
 
     stale_hours: float = Field(36, gt=0)
     stale_model_days: float = Field(7, ge=0)
+    max_quality_fall: Share = 0.02
     max_parity_difference: Share = 0.25

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, FiniteFloat, SecretStr, model_validator
 
-from coclick.settings.learning import ModelName
+from coclick.settings.learning import TrainedModels
 from coclick.settings.section import Section, Share
 
 
@@ -24,8 +24,8 @@ StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]
 
 class AbTest(Section):
     name: Annotated[str, Field(min_length=1)]
-    control: ModelName
-    treatment: ModelName
+    control: str
+    treatment: str
     share: float = Field(0.5, gt=0, lt=1)
 
     @model_validator(mode="after")
@@ -36,10 +36,18 @@ class AbTest(Section):
 
 
 class Serving(Section):
-    model: ModelName | None = None
+    model: str | None = None
+    shadow: TrainedModels = []
+    shadow_per_second: float = Field(1, gt=0)
     objective: dict[str, FiniteFloat] = {}
     token: Annotated[SecretStr, Field(min_length=16)] | None = None
     parity_sample: Share = 0.01
     ab: AbTest | None = None
     on_store_failure: Literal["error", "anonymous"] = "error"
     store_timeout_seconds: float = Field(0.5, gt=0)
+
+    @property
+    def answering(self) -> dict[str, str]:
+        """The models that are named to answer requests, by setting."""
+        arms = {"ab.control": self.ab.control, "ab.treatment": self.ab.treatment} if self.ab else {}
+        return ({"model": self.model} if self.model else {}) | arms

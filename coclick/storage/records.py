@@ -179,6 +179,16 @@ class TrainingRun(Record):
         }
 
 
+class DayQuality(Record):
+    """How well the models that served a day ranked it."""
+
+    __tablename__ = "day_quality"
+
+    day: Mapped[date] = mapped_column(primary_key=True)
+    inputs: Mapped[str]  # its logs and the release
+    figures: Mapped[dict[str, Any]]
+
+
 class Generation(Record):
     """One attempt to publish a day's features. Recorded first, so that a killed attempt can be cleared."""
 

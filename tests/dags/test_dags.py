@@ -180,7 +180,7 @@ def test_a_transient_failure_is_retried_and_a_bad_day_alerts_without_retry(stack
     assert tasks.pop(1) == ("earlier_days", "skipped", False)
     assert tasks == [("check", "failed", False), ("ingest", "success", False), ("wait_for_logs", "success", True)]
     assert (live(stack), stack.rows("SELECT count(*) FROM asset_event")) == before
-    (message,) = wait_until(lambda: [text for text in webhook.messages if "was rejected" not in text], 20)
+    (message,) = wait_until(lambda: [text for text in webhook.messages if "failed in run" in text], 20)
     assert f"coclick_ingest.check failed in run bad: {day} failed its checks: it has no clicks" in message
 
 

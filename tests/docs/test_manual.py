@@ -28,11 +28,13 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 # They train many models, or on many rows.
-SLOW_PAGES = {"importing.md", "training.md"}
+SLOW_PAGES = {"importing.md", "quality.md", "training.md"}
 # Commands that another test runs, or that are the tests. Nothing here starts containers: see docs/deployment.md.
 TESTED_ELSEWHERE = {
     "coclick airflow": "test_dags.py",
     "docker compose": "test_dags.py",
+    "coclick tune": "test_variants.py",
+    "coclick promote wide_gin": "test_variants.py",
     "recency": "test_adding_a_model.py",
     "pip install": "test_packaging.py",
     "make demo": "test_packaging.py",

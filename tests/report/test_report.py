@@ -57,7 +57,10 @@ def test_a_studys_variants_are_different_models(study):
     random = Random(0)
     graph, pages = random_graph(random), [random_page(random) for _ in range(10)]
     variants = list(STUDIES[study].values())[:3] if study == "k1" else STUDIES[study].values()
-    scores = {tuple(logits(new_model(variant.model, **variant.network), pages, graph).tolist()) for variant in variants}
+    scores = {
+        tuple(logits(new_model(variant.model, **variant.changes["network"]), pages, graph).tolist())
+        for variant in variants
+    }
     assert len(scores) == len(variants)
 
 
@@ -92,7 +95,7 @@ def test_the_report_shows_every_section_and_is_self_contained(shop):
     assert all(address.startswith(("data:", "#")) for address in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "<script" not in page and "logs are simulated" in page
     assert shop.status()["training"][0]["reasons"][0][1:] in page
-    assert len(charts(page)) == 10 and ">i3<" in charts(page)[-1]
+    assert len(charts(page)) == 7 and ">i3<" in charts(page)[-1]
     assert page.count('class="kept"') == 8 * 3 + 10
 
 

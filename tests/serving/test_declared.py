@@ -19,8 +19,8 @@ from coclick.storage.lake import Lake
 from coclick.training.data.streaming import Stream
 from coclick.training.model import Model
 from tests.conftest import SMALL_SHOP
-from tests.serving.test_http import serving
 from tests.support.homes import march
+from tests.support.http_server import serving
 
 pytestmark = pytest.mark.slow
 

@@ -6,37 +6,17 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from dataclasses import asdict
 
-import httpx
 import pytest
 
 from coclick import Client
 from coclick.pipeline.steps import rollback
 from tests.conftest import QUICK
 from tests.support.homes import march
-from tests.support.ports import free_port
+from tests.support.http_server import serving
 
 TOKEN = "a token for the tests"
-
-
-@contextmanager
-def serving(home, workers=1, until="/readyz"):
-    port = free_port()
-    server = home.start("serve", "--port", str(port), "--workers", str(workers))
-    try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30, trust_env=False) as http:
-            while True:
-                assert server.poll() is None, server.stderr.read()
-                with suppress(httpx.TransportError):
-                    if http.get(until).is_success:
-                        break
-                time.sleep(0.1)
-            yield http
-    finally:
-        server.terminate()
-        assert "Traceback" not in server.communicate()[1]
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +43,14 @@ def test_responses_match_the_client(served):
     at = client.settings.start_of(march(5)).replace(hour=10)
     assert ranked["scores"] == pytest.approx(client.rank("u1", request["items"], "new shoes", None, "dcin", at).scores)
     assert ranked["explanations"][1]["clicks"][0]["item"] in lookup["history"]
+
+
+def test_retrieval_matches_the_client(served):
+    http, client = served
+    assert http.post("/v1/similar", json={"item": "i3"}).json()["weights"] == client.similar("i3").weights != []
+    request = {"user": "u1", "count": 5, "exclude_clicked": True}
+    assert http.post("/v1/recommend", json=request).json()["items"] == client.recommend(**request).items
+    assert http.post("/v1/recommend", json={"user": "u1", "count": 0}).status_code == 422
 
 
 def test_a_click_shows_in_the_next_lookup(served):

@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse
 
 from coclick.serving.http import admission
 from tests.conftest import QUICK
-from tests.serving.test_http import serving
+from tests.support.http_server import serving
 from tests.support.redis_server import redis_server
 from tests.support.stack import wait_until
 

@@ -44,14 +44,16 @@ def new_model(name, seed=0, **network):
     return model
 
 
-def item_table(neighbors):
+def item_table(neighbors, weights=None):
     """Items beyond ITEMS are in the graph, but have no statistics and no vectors."""
     ids = list(dict.fromkeys([*ITEMS, *neighbors]))
+    weights = weights or {item: list(range(len(each), 0, -1)) for item, each in neighbors.items()}
     clicks = [ITEMS.index(item) if item in ITEMS else None for item in ids]
     return pa.table(
         {
             "item_id": ids,
             "neighbors": pa.array([neighbors.get(item, []) for item in ids], pa.list_(pa.string())),
+            "neighbor_weights": pa.array([weights.get(item, []) for item in ids], pa.list_(pa.int64())),
             "item_impressions": [count and 10 + 5 * count for count in clicks],
             "item_clicks": clicks,
             "item_ctr": [count and 0.05 + count / 200 for count in clicks],

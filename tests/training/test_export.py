@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from coclick.model_inputs import ONLINE_MODELS
+from coclick.model_inputs import NETWORKS, ONLINE_MODELS
 from coclick.serving.item_index import ItemIndex
 from coclick.serving.ranker import Ranker
 from coclick.training.export import NotExportable, export_model, exported_graphs
@@ -14,7 +14,7 @@ from coclick.training.models.dnn import DNN
 from tests.support.pages import NOW, encode, item_table, new_model, random_graph, random_page
 
 
-@pytest.mark.parametrize("name", ONLINE_MODELS)
+@pytest.mark.parametrize("name", [name for name in ONLINE_MODELS if name in NETWORKS])
 def test_onnx_and_pytorch_rank_as_training_scores(name, tmp_path):
     random, model = Random(0), new_model(name)
     for weight in model.network.parameters():

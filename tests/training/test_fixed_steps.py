@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import NETWORKS
 from coclick.settings.learning import Training
 from coclick.training import fixed_steps
 from coclick.training.cuda_graph import compile_step
@@ -24,9 +24,10 @@ from coclick.training.nn.sparse import MIN_SPREAD_ROWS, spread_padding
 from coclick.training.optimizer import Optimizer
 from coclick.training.steps import Steps
 from coclick.training.trainer import batch_rows_for
+from tests.conftest import LONG_TESTS
 from tests.support.pages import ITEMS, encode, new_model, random_graph, random_page
 
-every_model = pytest.mark.parametrize("name", MODEL_INPUTS)
+every_model = pytest.mark.parametrize("name", NETWORKS)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
@@ -151,6 +152,7 @@ def test_a_whole_step_compiles_as_one_graph(name):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not LONG_TESTS, reason="set LONG_TESTS")
 def test_the_compilers_kernels_take_the_same_steps(caplog):
     assert_close(*compiled_and_eager("din", "inductor"), atol=2e-2, rtol=2e-2)
     assert "not compiled" not in caplog.text

@@ -4,7 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from coclick.training.evaluation.metrics import Outcomes, Scores, auc, calibration, log_loss, mean_auc, measure, ndcg
+from coclick.training.evaluation.metrics import (
+    Outcomes,
+    Scores,
+    auc,
+    calibration,
+    log_loss,
+    mean_auc,
+    measure,
+    ndcg,
+    reliable,
+)
 
 ROWS = st.lists(
     st.tuples(st.booleans(), st.sampled_from([0.1, 0.2, 0.5, 0.7]), st.integers(0, 4)), min_size=1, max_size=40
@@ -48,3 +58,14 @@ def test_intervals_match_the_variation_between_independent_samples():
     for name in differences[0]:
         std = np.std([trial[name].value for trial in differences])
         assert np.mean([trial[name].margin for trial in differences]) == pytest.approx(1.96 * std, rel=0.2), name
+
+
+@pytest.mark.parametrize(
+    ("users", "clicked_pages", "kept"),
+    [(29, 100, set()), (30, 24, set()), (30, 29, {"auc"}), (30, 30, {"auc", "page_auc"})],
+)
+def test_a_figure_needs_enough_users_clicks_and_pages(users, clicked_pages, kept):
+    pages, positions = np.divmod(np.arange(400), 4)
+    outcomes = Outcomes((positions == 0) & (pages < clicked_pages), pages, pages % users, positions, pages * 0)
+    measured = reliable(outcomes, measure(outcomes, Scores(*np.random.default_rng(0).random((3, 400)))))
+    assert {name for name in ("auc", "page_auc") if measured[name]} == kept

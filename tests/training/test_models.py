@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from coclick.model_inputs import MODEL_INPUTS
+from coclick.model_inputs import NETWORKS
 from coclick.training.batches import downsample_negatives, make_batches
 from coclick.training.models.base import Vectors
 from coclick.training.nn.embeddings import SQUARES_FLOOR, Embeddings
@@ -30,7 +30,7 @@ from tests.support.pages import (
     vocabulary_of,
 )
 
-every_model = pytest.mark.parametrize("name", MODEL_INPUTS)
+every_model = pytest.mark.parametrize("name", NETWORKS)
 randoms = st.randoms(use_true_random=True)
 
 

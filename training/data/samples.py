@@ -6,6 +6,7 @@ from datetime import date, datetime
 from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
+from typing import ClassVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,15 +16,16 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from coclick.errors import CoclickError
-from coclick.settings.learning import Training
+from coclick.settings.learning import Training, Variant
 from coclick.settings.tables import Features
 from coclick.spec.features import Feature, OutcomeSpec
 from coclick.training.data.base_rates import BaseRates
 from coclick.training.model_card import MODEL_FILES
+from coclick.utils.arrow import as_array, hash_buckets
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import write_file
 from coclick.utils.numbered_ids import IDS, read_ids, with_ids
-from coclick.utils.times import UNIX_EPOCH
+from coclick.utils.times import UNIX_EPOCH, epoch_microseconds
 
 MANIFEST = "samples.json"
 
@@ -53,6 +55,26 @@ class Period(BaseModel, frozen=True):
 
     start: datetime
     end: datetime
+
+    columns: ClassVar = ["event_time"]
+
+    def contains(self, pages: pa.Table) -> np.ndarray:
+        times = as_array(pages["event_time"]).cast(pa.int64()).to_numpy()
+        return (epoch_microseconds(self.start) <= times) & (times < epoch_microseconds(self.end))
+
+
+class SampledPeriod(Period, frozen=True):
+    """Only the pages of a share of the users, so that each user's day stays whole."""
+
+    share: float
+
+    columns: ClassVar = ["event_time", "user_id", "request_id"]
+
+    def contains(self, pages: pa.Table) -> np.ndarray:
+        if self.share == 1:
+            return super().contains(pages)
+        buckets = hash_buckets(pc.coalesce(pages["user_id"], pages["request_id"]), 2**32)
+        return super().contains(pages) & (buckets < self.share * 2**32)
 
 
 def within(periods: Iterable[Period], start: datetime = UNIX_EPOCH, end: datetime | None = None) -> list[Period]:
@@ -131,10 +153,8 @@ class Chunk:
 
     def read(self, columns: list[str]) -> pa.Table:
         """Those of the columns that the file has."""
-        pages = _open(self.path).read(self.row_group, ["event_time", *columns])
-        times = pages["event_time"]
-        inside = pc.and_(pc.greater_equal(times, self.period.start), pc.less(times, self.period.end))
-        return pages if pc.all(inside).as_py() else pages.filter(inside)
+        pages = _open(self.path).read(self.row_group, [*self.period.columns, *columns])
+        return pages if (inside := self.period.contains(pages)).all() else pages.filter(inside)
 
 
 class SampleFile:
@@ -254,12 +274,10 @@ class SampleFolder:
 
     def for_model(self, name: str, seed: int | None = None, **network: object) -> SampleFolder:
         """The same samples, for another model that starts from scratch, with some network settings changed."""
-        settings = self.manifest.training
-        changes = {
-            "network": settings.network.model_copy(update=network),
-            "seed": settings.seed if seed is None else seed,
-        }
-        training = settings.model_copy(update=changes)
-        return SampleFolder(
-            self.root, self.manifest.model_copy(update={"model": name, "parent": None, "training": training})
-        )
+        return self.for_variant(Variant.model_validate({"model": name, "network": network}), seed)
+
+    def for_variant(self, variant: Variant, seed: int | None = None) -> SampleFolder:
+        training = self.manifest.training.changed_by(variant)
+        training = training if seed is None else training.model_copy(update={"seed": seed})
+        changes = {"model": variant.model, "parent": None, "training": training}
+        return SampleFolder(self.root, self.manifest.model_copy(update=changes))

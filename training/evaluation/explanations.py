@@ -75,6 +75,7 @@ def influences(model: Model, arrays: dict[str, np.ndarray], index: Index) -> lis
             scale = torch.ones(len(rows), 1, requires_grad=True)
             vectors = replace(x, items=x.items * scale, targets=take(x.items, one_target["targets"]), inputs=inputs)
             logit = model.network(replace(batch, **one_target), vectors).sum()
-            weights = torch.autograd.grad(logit, scale, materialize_grads=True)[0][:, 0].tolist()
+            # Trees have no gradient.
+            weights = torch.autograd.grad(logit + 0 * scale.sum(), scale)[0][:, 0].tolist()
         per_item.append(Influences(*({ids[item]: weights[item] for item in numbers.tolist()} for numbers in roles)))
     return per_item

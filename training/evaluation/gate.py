@@ -64,11 +64,17 @@ class Contender:
 
 
 def evaluate_models(
-    folder: SampleFolder, new: dict[str, Path], live: dict[str, Path], limits: Gate, configured: Collection[str]
+    folder: SampleFolder,
+    new: dict[str, Path],
+    live: dict[str, Path],
+    limits: Gate,
+    configured: Collection[str],
+    on_request: Collection[str] = (),
 ) -> Decision:
     """Score the holdout with the models as they were saved, which is how a server will load them.
 
-    A `configured` live model stays until a new one of the same name replaces it. Any new model replaces the others.
+    A `configured` live model stays until a new one of the same name replaces it. Any new model replaces the others,
+    unless it answers only `on_request`.
     """
     holdout = Holdout(folder)
     summary = holdout.describe()
@@ -91,7 +97,8 @@ def evaluate_models(
         if isinstance(result := comparison.evaluate(name, path), str):
             verdicts[name] = rejection(f"it {result}")
             continue
-        checks = comparison.checks(result, [*outgoing, *([incumbents[name]] if name in incumbents else [])])
+        rivals = [*([] if name in on_request else outgoing), *([incumbents[name]] if name in incumbents else [])]
+        checks = comparison.checks(result, rivals)
         passed = all(checks.values())
         reasons = [reason for reason, ok in checks.items() if passed or not ok]
         verdicts[name] = Verdict(passed, reasons, comparison.metrics(result, incumbents.get(name), incumbents))
@@ -100,19 +107,20 @@ def evaluate_models(
 
     retired = {}
     for name in incumbents.keys() - winners.keys():
-        if winners and name not in configured:
+        if winners.keys() - on_request and name not in configured:
             retired[name] = "it is no longer in training.models"
         elif reason := comparison.retirement_reason(incumbents[name]):
             retired[name] = reason
     staying = {name: model for name, model in (incumbents | winners).items() if name not in retired}
     # The default model must be able to serve the objective, so one without every head gives way to any with them.
     outcomes = set(folder.manifest.outcomes)
-    eligible = {name: model for name, model in staying.items() if model.card and outcomes <= set(model.card.outcomes)}
-    eligible = eligible or staying
+    defaults = {name: model for name, model in staying.items() if name not in on_request}
+    eligible = {name: model for name, model in defaults.items() if model.card and outcomes <= set(model.card.outcomes)}
+    eligible = eligible or defaults
 
     def is_outranked(name: str) -> bool:
         ranks_well = all(all(comparison.ranking(staying[name], other).values()) for other in eligible.values())
-        return name not in eligible or not ranks_well
+        return (name in defaults and name not in eligible) or not ranks_well
 
     standings = {name: (model.loss.value, is_outranked(name)) for name, model in staying.items()}
     return Decision(verdicts, standings, retired)

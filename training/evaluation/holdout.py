@@ -12,7 +12,7 @@ from coclick.training.data.base_rates import logit, sigmoid
 from coclick.training.data.samples import Period, SampleFolder
 from coclick.training.data.streaming import Stream
 from coclick.training.encoding import COUNT_COLUMNS, overall_ctr
-from coclick.training.evaluation.metrics import Measured, Outcomes, Scores, measure
+from coclick.training.evaluation.metrics import Measured, Outcomes, Scores, measure, reliable
 from coclick.training.model import Model
 from coclick.utils.arrow import Index, as_array, factorize, list_lengths, to_floats
 
@@ -57,8 +57,9 @@ class Holdout:
         return self._scores(validation, test, at_logged_positions=test + model.position_terms(self.outcomes.positions))
 
     def measure(self, scores: Scores, part: str = "all") -> Measured:
-        mask = self.slices[part]
-        return measure(self.outcomes.where(mask), scores.where(mask))
+        """A slice has only the figures that it is large enough for."""
+        measured = measure(outcomes := self.outcomes.where(self.slices[part]), scores.where(self.slices[part]))
+        return measured if part == "all" else reliable(outcomes, measured)
 
     def describe(self) -> dict[str, Any]:
         labels, period = self.outcomes.labels, self.folder.manifest.split.holdout.model_dump(mode="json")

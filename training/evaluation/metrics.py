@@ -4,13 +4,15 @@ A user's rows are correlated, so intervals treat users as the independent units.
 first-order effect on it, and the interval of a paired difference comes from the differences of those effects.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 Z_95 = 1.96
+# With fewer users, pages or clicks, an interval would not have 95% coverage.
+MIN_UNITS, MIN_CLICKS = 30, 25
 METRIC_NAMES = {
     "page_auc": "AUC per page",
     "ndcg": "NDCG",
@@ -145,6 +147,20 @@ def measure(outcomes: Outcomes, scores: Scores) -> Measured:
         "ndcg": ndcg(outcomes, scores.served),
         "calibration": calibration(outcomes, scores.predicted),
     }
+
+
+def reliable(outcomes: Outcomes, measured: Measured) -> Measured:
+    """Without the figures that too few users, clicks or pages lie behind."""
+    clicks = outcomes.labels.sum()
+    if len(np.unique(outcomes.users)) < MIN_UNITS or min(clicks, len(outcomes.labels) - clicks) < MIN_CLICKS:
+        return dict.fromkeys(measured)
+    groups = {"page_auc": outcomes.pages, "ndcg": outcomes.pages, "user_auc": outcomes.user_days}
+    return measured | {name: None for name in groups if mixed_groups(outcomes, groups[name]).sum() < MIN_UNITS}
+
+
+def ranking_metric(measured: Mapping[str, object]) -> str:
+    """The one that best shows ranking, of those that have a figure. With one item a page, a user's day stands in."""
+    return next((name for name in ("page_auc", "user_auc") if measured.get(name)), "auc")
 
 
 def difference(ours: Measured, theirs: Measured) -> Measured:

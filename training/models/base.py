@@ -40,7 +40,31 @@ class CatalogVectors(NamedTuple):
     diffused: Tensor | None
 
 
-class CtrNetwork(nn.Module):
+class CtrModule(nn.Module):
+    """What scoring and export need of a model."""
+
+    def __init__(self, config: Network) -> None:
+        super().__init__()
+        self.config, self.inputs = config, nn.ModuleDict()
+
+    def extend(self, encoder: InputEncoder, outcomes: int) -> None:
+        """Add the weights for what a home declares, so that a model's own __init__ need not know of it."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch, x: Vectors) -> Tensor:
+        """The click's logits, [P, T]."""
+        return self.logits(batch, x)[0]
+
+    def logits(self, batch: Batch, x: Vectors) -> Tensor:
+        """[H, P, T]."""
+        raise NotImplementedError
+
+    def position_terms(self, positions: Tensor) -> Tensor:
+        """What each position adds to the click's logit."""
+        raise NotImplementedError
+
+
+class CtrNetwork(CtrModule):
     """Most models are just their interests(): what the user's behaviour says about each item shown."""
 
     layers: ClassVar[list[int]] = [256, 128, 64]
@@ -49,8 +73,7 @@ class CtrNetwork(nn.Module):
     row_vectors: ClassVar[int] = 2
 
     def __init__(self, config: Network) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         widths = config.layers or self.layers
         # The MLP's first layer in two halves, so that the page's half is computed once per page.
         self.from_page = nn.Linear(self.page_vectors * config.width + PAGE_FEATURES, widths[0])
@@ -58,19 +81,13 @@ class CtrNetwork(nn.Module):
         self.head = mlp([*widths, 1])
         # Added separately at the end, so that being shown first is not mistaken for being good.
         self.position_bias = nn.Parameter(torch.zeros(LAST_POSITION + 1))
-        self.inputs, self.outcomes = nn.ModuleDict(), nn.ModuleList()
+        self.outcomes = nn.ModuleList()
 
     def extend(self, encoder: InputEncoder, outcomes: int) -> None:
-        """Add the weights for what a home declares, so that a network's own __init__ need not know of it."""
         self.inputs = input_layers(encoder, self.config.width, self.from_row.out_features)
         self.outcomes.extend(OutcomeHead(self.from_row.out_features) for _ in range(outcomes))
 
-    def forward(self, batch: Batch, x: Vectors) -> Tensor:
-        """The click's logits, [P, T]."""
-        return self.logits(batch, x)[0]
-
     def logits(self, batch: Batch, x: Vectors) -> Tensor:
-        """[H, P, T]."""
         if self.inputs:
             encoded = {"page": batch.inputs.page, "row": batch.inputs.row}
             terms = {

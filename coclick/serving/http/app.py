@@ -15,34 +15,53 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import AwareDatetime, BaseModel, Field
 
 from coclick.errors import BadRequest, CoclickError, Unavailable
-from coclick.serving.client import Client
+from coclick.serving.client import MAX_RETRIEVED, Client
 from coclick.serving.events import Events, Id, Ids, StrictModel, first_error
 from coclick.serving.http import metrics
 from coclick.serving.http.admission import Admission, unavailable
 from coclick.serving.http.background import BackgroundRefresh
 from coclick.serving.http.guard import Guard
-from coclick.serving.responses import Lookup, Ranking, ReleaseInfo
+from coclick.serving.responses import Lookup, Ranking, ReleaseInfo, Similar
 from coclick.spec.limits import MAX_QUERY_LENGTH
 
 # How long a thread may hold the GIL before the event loop, which answers probes and sheds load, gets a turn.
 GIL_SWITCH_SECONDS = 0.001
 
+Count = Annotated[int, Field(ge=1, le=MAX_RETRIEVED, strict=True)]
 
-class FeaturesRequest(StrictModel):
+
+class UserRequest(StrictModel):
     user: Id | None = Field(description="null for a visitor with no id")
-    items: Ids = Field(default_factory=list)
     at: AwareDatetime | None = Field(None, description="The time of a request that is being replayed")
     query: Annotated[str, Field(max_length=MAX_QUERY_LENGTH)] | None = None
     request: dict[str, Any] | None = Field(None, description="The page's fields, by name")
 
 
-class RankRequest(FeaturesRequest):
+class FeaturesRequest(UserRequest):
+    items: Ids = Field(default_factory=list)
+
+
+class ScoringRequest(UserRequest):
+    model: Annotated[str, Field(max_length=50)] | None = None
+    request_id: Id | None = Field(None, description="The page's id in the logs, for an A/B test's report")
+
+
+class RankRequest(ScoringRequest):
     items: Ids
     item_fields: dict[str, Any] | None = Field(None, description="By name: a list with one value for each item")
     candidates: Ids | None = Field(None, description="Default: the items")
-    model: Annotated[str, Field(max_length=50)] | None = None
-    request_id: Id | None = Field(None, description="The page's id in the logs, for an A/B test's report")
     explain: bool = False
+
+
+class RecommendRequest(ScoringRequest):
+    count: Count = 20
+    exclude: Ids = Field(default_factory=list)
+    exclude_clicked: bool = Field(False, description="Also leave out the items of the user's history")
+
+
+class SimilarRequest(StrictModel):
+    item: Id
+    count: Count = 20
 
 
 class EventsResponse(BaseModel):
@@ -84,11 +103,17 @@ def create_app() -> FastAPI:
     @app.post("/v1/rank", response_model=Ranking, **options)
     def rank(request: RankRequest) -> Response:
         """A score for each item, in the order given, with the probabilities of a click and of each outcome."""
-        ranking = client.rank(**vars(request))
-        metrics.RANKINGS.labels(ranking.model).inc()
-        if ranking.degraded:
-            metrics.DEGRADED.inc()
-        return _json(ranking)
+        return _json(_counted(client.rank(**vars(request))))
+
+    @app.post("/v1/recommend", response_model=Ranking, **options)
+    def recommend(request: RecommendRequest) -> Response:
+        """Items for a user, best first: the neighbours of their clicks, then popular items, as a model ranks them."""
+        return _json(_counted(client.recommend(**vars(request))))
+
+    @app.post("/v1/similar", response_model=Similar, **options)
+    def similar(request: SimilarRequest) -> Response:
+        """The items most often clicked with this one, heaviest first."""
+        return _json(client.similar(**vars(request)))
 
     @app.post("/v1/events", **options)
     def events(request: Events) -> EventsResponse:
@@ -126,6 +151,13 @@ def create_app() -> FastAPI:
     app.add_middleware(Guard, token=token.get_secret_value() if token else None)
     app.add_middleware(metrics.RequestMetrics, paths={getattr(route, "path", "") for route in app.routes})
     return app
+
+
+def _counted(ranking: Ranking) -> Ranking:
+    metrics.RANKINGS.labels(ranking.model).inc()
+    if ranking.degraded:
+        metrics.DEGRADED.inc()
+    return ranking
 
 
 def _json(body: Any, status: int = 200) -> Response:
