@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+PIP ?= $(BIN)/pip
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
 .PHONY: install demo test test-all lint bench
@@ -10,7 +11,7 @@ install: .venv/installed
 	$(PYTHON) -m venv --clear .venv
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	$(PIP) install --quiet -c constraints.txt -e ".[dev]"
 	touch $@
 
 demo: install
@@ -31,5 +32,5 @@ lint: install
 
 # One or some: make bench ONLY="speed memory"
 bench: install
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[bench]"
+	$(PIP) install --quiet -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks $(ONLY)
