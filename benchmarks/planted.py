@@ -44,8 +44,11 @@ def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
         "gin": (real, variant_of("gin")),
         "gin, neighbours shuffled": (no_graph, variant_of("gin")),
         "gin without co-click counts": (real, variant_of("gin", co_clicks=False)),
+        "gin as in the paper": (real, variant_of("gin", paper=True)),
         "dcin": (real, variant_of("dcin")),
         "dcin, contexts shuffled": (no_context, variant_of("dcin")),
+        "dcin as in the paper": (real, variant_of("dcin", paper=True)),
+        "lightgbm": (real, variant_of("lightgbm")),
     }
     rows = [runner.result(variant, name).row(name, din) for name, (runner, variant) in variants.items()]
     return [din.row("din", None), *rows]

@@ -1,1 +1,1 @@
-"""The item graph outside SQL: the query terms that split sessions, k-hop subgraphs, and next clicks."""
+"""The item graph outside SQL: the query terms that split sessions, k-hop subgraphs, graph vectors and next clicks."""

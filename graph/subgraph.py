@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from coclick.utils.arrow import Column, as_array
 
 
-def subgraph_ids(paths: list[Path], included: pa.Array, clicked: pa.Array, depth: int, neighbors: int) -> pa.Array:
-    """The `included` ids, plus those within `depth` hops of the `clicked` ones."""
-    reached = clicked
+def subgraph_ids(paths: list[Path], included: pa.Array, centres: pa.Array, depth: int, neighbors: int) -> pa.Array:
+    """The `included` ids, plus those within `depth` hops of the `centres`."""
+    reached = centres
     for _ in range(depth):
         lists = (
             pc.list_slice(rows["neighbors"], 0, neighbors) for rows in read_item_rows(paths, reached, ["neighbors"])

@@ -43,7 +43,7 @@ class Batch:
     reach: list[int]
     neighbors: Tensor  # [reach[-1], K]
     page_features: Tensor  # [P, PAGE_FEATURES]
-    row_features: Tensor  # [P, T, ROW_FEATURES]
+    row_features: Tensor  # [P, T, ROW_FEATURES or more]
     rows: Tensor  # [P, T] indices into Pages.shown
     positions: Tensor  # [P, T]
     labels: Tensor  # [P, T]
@@ -82,14 +82,13 @@ def assemble_batch(
     if encoder.inputs.content.owners or catalog.content.tokens:
         shown, clicked = (catalog.content.map(partial(take, rows=items)) for items in (targets, history))
         row_inputs = with_content(encoder.inputs, row_inputs, shown, clicked)
-    with_co_clicks = encoder.depth > 0 and encoder.card.training.network.co_clicks
     return Batch(
         **tensors,
         item_bags=catalog.bags,
         reach=[],
         neighbors=catalog.neighbors,
         page_features=page_features(user_statistics, history, tensors["ages"], catalog),
-        row_features=row_features(targets, history, catalog, with_co_clicks),
+        row_features=row_features(tensors, catalog, encoder),
         inputs=Inputs(encoder.inputs, page_inputs, row_inputs, catalog.content),
     )
 

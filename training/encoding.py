@@ -4,7 +4,7 @@ Shapes: N items in the catalog, F fields of an item, K neighbours, P pages, R sh
 S clicks of history, X items around a click, C candidates, G fields of a user, Q query terms, O outcomes.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coclick.graph.terms import query_terms
-from coclick.model_inputs import LIGHTGBM, MODEL_INPUTS
+from coclick.graph.vectors import graph_vectors
+from coclick.model_inputs import MODEL_INPUTS
 from coclick.training.arrays import Array, Arrays, Encoded
 from coclick.training.data.base_rates import logit
 from coclick.training.data.vocabulary import Vocabulary
@@ -63,6 +64,7 @@ class Catalog(Arrays):
     bags: Array  # [N, F] rows of the embedding table
     statistics: Array  # [N, STATISTICS]
     neighbors: Array  # [N, K] rows of the catalog
+    graph_vectors: Array  # [N, any] with one column of zeros if the model does not read them
     content: Encoded  # [N] tags, text and vectors
     numbers: dict[str, np.ndarray]  # [N, any] of the other declared features, by column
 
@@ -111,13 +113,13 @@ class Encoder:
         self.card, self.vocabulary = card, vocabulary
         self.inputs = InputEncoder(card.inputs, vocabulary, card.timezone)
         self.reads = MODEL_INPUTS[card.name] - (set() if card.has_candidates else {"candidates"})
-        # Trees get counts of the neighbours, and no aggregate of their vectors.
-        depth = min(card.training.network.depth, 1) if card.name == LIGHTGBM else card.training.network.depth
-        self.depth = depth if "neighbors" in self.reads else 0
+        self.depth = card.training.network.hops if "neighbors" in self.reads else 0
         self.neighbors = card.training.network.neighbors if self.depth else 0
+        self.has_graph_vectors = bool(self.depth) and card.training.network.adds("graph_vectors")
         extra_columns = [column for name in sorted(self.reads) for column in INPUT_COLUMNS[name]]
         self.page_columns = [*PAGE_COLUMNS, *extra_columns, *self.inputs.page_columns]
         self.item_columns = [*ITEM_COLUMNS, *["neighbors"] * bool(self.depth), *self.inputs.item_columns]
+        self.item_columns += ["neighbor_weights"] * self.has_graph_vectors
 
     def catalog(self, items: pa.Table, subset: pa.Array | None = None, ctr: float | None = None) -> Catalog:
         """All of a day's items, or a `subset`. A subset cannot give the overall `ctr`, so pass that too."""
@@ -139,12 +141,22 @@ class Encoder:
         content, numbers = self.inputs.encode_items(TableColumns(rows))
         for tokens in (bags, *content.tokens.values()):
             tokens[PADDING] = 0
-        neighbors, first = np.zeros((len(rows), max(self.neighbors, 1)), np.int32), FIRST_ITEM
+        neighbors = self._edges(items, "neighbors", len(rows), lambda ids: index.find(ids) + FIRST_ITEM)
+        vectors = np.zeros((len(rows), 1), np.float16)
+        if self.has_graph_vectors:
+            weights = self._edges(items, "neighbor_weights", len(rows), pa.Array.to_numpy)
+            clicks = np.nan_to_num(to_floats(rows["item_clicks"]))
+            vectors = graph_vectors(rows["item_id"].to_pylist(), neighbors, weights, clicks)
+        return Catalog(index, ctr, bags, _statistics("item", rows, ctr), neighbors, vectors, content, numbers)
+
+    def _edges(self, items: pa.Table, column: str, rows: int, numbers: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+        """[N, K]: a number for each item's first neighbours, and zero for padding."""
+        edges, first = np.zeros((rows, max(self.neighbors, 1)), np.int32), FIRST_ITEM
         # A chunk at a time, since the ids of all the lists may exceed an Arrow array's limit of 2 GiB.
-        for lists in items["neighbors"].chunks if self.depth else ():
-            padded = pad_sequences(index.find(lists.flatten()) + FIRST_ITEM, list_lengths(lists), self.neighbors)
-            neighbors[first : (first := first + len(lists)), : padded.shape[1]] = padded
-        return Catalog(index, ctr, bags, _statistics("item", rows, ctr), neighbors, content, numbers)
+        for lists in items[column].chunks if self.depth else ():
+            padded = pad_sequences(numbers(lists.flatten()), list_lengths(lists), self.neighbors)
+            edges[first : (first := first + len(lists)), : padded.shape[1]] = padded
+        return edges
 
     def pages(self, pages: pa.Table, catalog: Catalog) -> Pages:
         """An input that the model does not read, or whose columns are absent, is empty."""

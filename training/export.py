@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from coclick.errors import CoclickError
+from coclick.graph.vectors import WIDTH as GRAPH_WIDTH
 from coclick.training.arrays import Encoded
 from coclick.training.data.vocabulary import input_field
 from coclick.training.encoding import PADDING, STATISTICS, Catalog
@@ -140,7 +141,8 @@ def _random_inputs(model: Model, seed: int, is_fixed: bool, graphs: dict[str, Gr
     inputs, embeddings = encoder.inputs, model.embeddings.vectors.numpy()
     content = declared(inputs.content, len(inputs.content.owners), catalog_size)
     tables = bags("item", catalog_size), values(catalog_size, STATISTICS), lists(catalog_size, encoder.neighbors or 1)
-    catalog = Catalog(Index([]), np.nan, *tables, content, {})
+    graph_vectors = (values(catalog_size, GRAPH_WIDTH if encoder.has_graph_vectors else 1) / 4 - 0.1).astype(np.float16)
+    catalog = Catalog(Index([]), np.nan, *tables, graph_vectors, content, {})
     for table in catalog.arrays():
         table[PADDING] = 0
     history = lists(clicks)

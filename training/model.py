@@ -37,7 +37,7 @@ class Model(nn.Module):
         self.network = build_network(card.name, config)
         self.embeddings = Embeddings(vocabulary.rows, config.width)
         self.encoder = encoding.Encoder(card, vocabulary)
-        self.network.extend(self.encoder.inputs, len(card.outcomes))
+        self.network.extend(self.encoder)
 
     @property
     def device(self) -> torch.device:

@@ -19,7 +19,7 @@ MODEL_FILES = CARD, VOCABULARY, WEIGHTS
 # An exported model also has these. Only one that reads the graph has the second, and the last is written last.
 ONNX_FILES = ITEMS_GRAPH, DIFFUSION_GRAPH, MODEL_GRAPH = "items.onnx", "diffusion.onnx", "model.onnx"
 # Increment this, and add a migration, whenever older saved models would no longer load.
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 
 
 def is_model_readable(folder: Path) -> bool:
@@ -63,4 +63,6 @@ class ModelCard(BaseModel):
         saved = json.loads((folder / CARD).read_bytes())
         if saved["format"] > MODEL_FORMAT:
             raise CoclickError(f"The model in {folder} was saved by a newer Coclick. Upgrade Coclick.")
-        return cls.model_validate(saved)
+        if saved["format"] == 1:  # its network had none of these
+            saved["training"]["network"] |= dict.fromkeys(["graph_vectors", "comparisons", "products"], False)
+        return cls.model_validate(saved | {"format": MODEL_FORMAT})

@@ -4,9 +4,10 @@ The newest pages have no outcome labels yet, and training on their clicks moves 
 """
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from coclick.training.data.base_rates import sigmoid
+from coclick.training.data.base_rates import logistic_regression
 from coclick.training.data.streaming import Stream
 from coclick.training.model import Model
 
@@ -17,22 +18,24 @@ def outcome_levels(model: Model) -> dict[str, Tensor]:
     return {outcome.name: head.get_parameter("level").data for outcome, head in heads}
 
 
-def fit_levels(stream: Stream) -> None:
-    """Shift each head, so that it predicts as many positives as the newest pages with known labels have."""
-    for column, (name, level) in enumerate(outcome_levels(stream.model).items()):
-        periods, logits, positives = stream.folder.manifest.outcome_splits[name].level, [], 0.0
-        for pages, catalog in stream(stream.folder.chunks(*periods), {name: periods}):
-            labels = pages.outcome_labels[:, column]
-            logits.append(stream.model.outcome_logits(pages, catalog)[~labels.isnan(), column].double().cpu().numpy())
-            positives += float(labels.nansum())
-        if logits:
-            level += _shift(np.concatenate(logits), positives)
+def calibrate_heads(stream: Stream) -> None:
+    """Fit each head's slope and shift on the newest pages with known labels."""
+    for column, outcome in enumerate(stream.model.card.outcomes):
+        periods, parts = stream.folder.manifest.outcome_splits[outcome.name].level, []
+        for pages, catalog in stream(stream.folder.chunks(*periods), {outcome.name: periods}):
+            pair = torch.stack(
+                [stream.model.outcome_logits(pages, catalog)[:, column], pages.outcome_labels[:, column]]
+            )
+            parts.append(pair[:, ~pair[1].isnan()].double().cpu().numpy())
+        if parts and (known := np.concatenate(parts, axis=1)).size and np.isfinite(known).all():
+            calibration = stream.model.network.outcomes[column].calibration
+            calibration.copy_(torch.tensor(_slope_and_shift(*known)))
 
 
-def _shift(logits: np.ndarray, positives: float) -> float:
-    """By bounded Newton steps. A weak prior at zero keeps it finite when there are no positives."""
-    shift = 0.0
-    for _ in range(20):
-        rates = sigmoid(logits + shift)
-        shift += float(np.clip((positives - rates.sum() - shift) / ((rates * (1 - rates)).sum() + 1), -1, 1))
-    return shift
+def _slope_and_shift(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Few positives leave the slope near 1, and the shift finite."""
+    centre, zeros = logits.mean(), np.zeros(len(logits))
+    slope, shift = logistic_regression(
+        np.stack([logits - centre, zeros + 1]), zeros + centre, labels, np.array([1.0, 0])
+    )
+    return slope, shift + centre * (1 - slope)

@@ -48,7 +48,11 @@ def onnx_graphs(folder: Path) -> dict[str, Graph]:
 def catalog_tables(catalog: Catalog, embeddings: np.ndarray, graphs: dict[str, Graph]) -> Named:
     """The inputs that no request changes and that have a row for each item. A server computes them once per release."""
     tables = {"catalog_rows": catalog.bags, "catalog_statistics": catalog.statistics}
-    tables |= {"catalog_neighbors": catalog.neighbors, **catalog.content.named("catalog")}
+    tables |= {
+        "catalog_neighbors": catalog.neighbors,
+        "catalog_graph_vectors": catalog.graph_vectors,
+        **catalog.content.named("catalog"),
+    }
     parts = (
         {name: table[first : first + EMBEDDED_ITEMS] for name, table in tables.items()}
         for first in range(0, len(catalog.bags), EMBEDDED_ITEMS)

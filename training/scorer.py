@@ -24,8 +24,12 @@ type Tensors = dict[str, Tensor]
 
 def request_batch(model: Model, tensors: Tensors) -> tuple[Batch, Catalog]:
     """A batch of one page, from a request's arrays and the catalog's tables."""
-    bags, statistics, neighbors = (tensors[f"catalog_{name}"] for name in ("rows", "statistics", "neighbors"))
-    catalog = Catalog(Index([]), np.nan, bags, statistics, neighbors, Encoded.from_named(tensors, "catalog"), {})
+    bags, statistics, neighbors, vectors = (
+        tensors[f"catalog_{name}"] for name in ("rows", "statistics", "neighbors", "graph_vectors")
+    )
+    catalog = Catalog(
+        Index([]), np.nan, bags, statistics, neighbors, vectors, Encoded.from_named(tensors, "catalog"), {}
+    )
     names = {"targets": "items", "user_bags": "user_rows", "terms": "query_rows"}
     names |= {name: name for name in ("history", "ages", "context", "candidates", "user_statistics")}
     page = {field: tensors[name][None] for field, name in names.items()}

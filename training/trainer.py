@@ -26,8 +26,9 @@ from coclick.training.encoding import Catalog, Pages
 from coclick.training.fixed_steps import FixedSteps, has_fixed_step
 from coclick.training.model import Model, choose_device
 from coclick.training.model_card import ModelCard
+from coclick.training.nn.outcome_head import UNCALIBRATED
 from coclick.training.optimizer import Optimizer, State
-from coclick.training.outcome_levels import fit_levels, outcome_levels
+from coclick.training.outcome_levels import calibrate_heads, outcome_levels
 from coclick.training.steps import Steps
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import atomic_write
@@ -86,7 +87,7 @@ def train(
         with atomic_write(destination / OPTIMIZER_FILE) as temporary:
             save_file(optimizer.adam_state(), temporary)
         with optimizer.averaged():
-            fit_levels(trainer.stream)
+            calibrate_heads(trainer.stream)
             model.save(destination)
         trainer.checkpoint.unlink(missing_ok=True)
     return model.card
@@ -103,6 +104,8 @@ def prepare(folder: SampleFolder, group: ProcessGroup = SINGLE_PROCESS) -> tuple
     if parent:
         model.network.load_state_dict(parent.network.state_dict())
         model.network.level.sub_(manifest.base_rates.days.get(parent.card.days[-1], 0))
+        for head in model.network.outcomes:
+            head.calibration.copy_(torch.tensor(UNCALIBRATED))
         model.embeddings.inherit(parent.embeddings, parent.vocabulary, model.vocabulary)
     else:
         model.network.level.fill_(math.log((summary.clicks + 1) / (summary.rows - summary.clicks + 1)))
@@ -184,7 +187,7 @@ class Trainer:
         self.epochs = plan_epochs(folder, self.model.card.warm_started)
         self.validation = folder.chunks(folder.manifest.split.validation)
         self.outcome_splits = folder.manifest.outcome_splits
-        self.steps = self._choose_steps(rows)
+        self.rows, self.steps = rows, self._choose_steps(rows)
         self.checkpoint, self.saved_at, self.deadline = checkpoint, time.monotonic(), deadline
         self.state = TrainState()
         self.best: State = {}
@@ -196,6 +199,8 @@ class Trainer:
             self._validate(0)
         while self.state.epoch <= len(self.epochs) and self.state.kept_epoch == self.state.epoch - 1:
             description = f"Training {self.model.card.name}, epoch {self.state.epoch}"
+            if self.state.epoch > 1 and not self.state.chunk:
+                self._reset_ids()
             self.learn(self.epochs[self.state.epoch - 1], description, resumable=True)
             self._validate(self.state.epoch)
             self.state.epoch, self.state.chunk = self.state.epoch + 1, 0
@@ -237,6 +242,12 @@ class Trainer:
                 is_due = time.monotonic() - self.saved_at >= 60 * self.settings.checkpoint_minutes
                 if resumable and is_due and self.group.is_main:
                     self._save_checkpoint()
+
+    def _reset_ids(self) -> None:
+        """Ids that remember the last epoch give its labels away, so the network would learn to trust them too much."""
+        if self.settings.reset_ids and not self.model.card.warm_started:
+            self.model.embeddings.reset(self.model.vocabulary, self.rows, self.settings.seed + self.state.epoch)
+            self.group.broadcast(self.model.embeddings.buffers())
 
     def _choose_steps(self, rows: int) -> Steps:
         """Several ranks exchange as many embeddings as each has used, so their steps have no fixed shape."""

@@ -6,13 +6,15 @@ import tempfile
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from datetime import date, timedelta
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.real_logs import references
 from benchmarks.real_logs.datasets import DATA, DATASETS, Dataset
@@ -78,8 +80,9 @@ def _one_seed(dataset: Dataset, export: Path, seed: int) -> dict[str, Any]:
             answering.append(_rank(settings, rows[rows["day"] == day], clicks, scores))
             for label in labels:
                 scores["LightGBM reference"][label] += [*references.boosted(rows, day, label, dataset, seed)]
-                scores["logistic regression on ids"][label] += [*references.logistic_on_ids(rows, day, label)]
-            if dataset.is_realtime:
+            if not seed:  # they have no randomness
+                scores["logistic regression on ids"]["label"] += [*references.logistic_on_ids(rows, day, "label")]
+            if not seed and dataset.is_realtime:
                 scores["logistic regression on rates"]["label"] += [*references.logistic_on_rates(rows, day, "label")]
     test = rows[rows["day"].isin(days[-dataset.test_days :])]
     return {
@@ -99,8 +102,8 @@ def _rank(settings: Settings, rows: pd.DataFrame, clicks: dict[str, list[dict[st
     assert release
     models = {name: name if release.has_model(name) else "item_ctr" for name in (*settings.trained_models, "item_ctr")}
     heads = {CLICK: "label"} | {name: f"label_{name}" for name in settings.outcomes}
-    for _, page in rows.groupby("request_id", sort=False):
-        first, items = page.iloc[0], page["item_id"].tolist()
+    for _, (first, *others) in groupby(rows.to_dict("records"), key=itemgetter("request_id")):
+        items = [row["item_id"] for row in (first, *others)]
         user, time, request = first["user_id"], first["event_time"].to_pydatetime(), {"tab": first.get("request_tab")}
         candidates = list(first["candidates"]) or None
         ranked = {
@@ -120,13 +123,15 @@ def _client(settings: Settings) -> Client:
 
 
 def _measure(dataset: Dataset, rows: pd.DataFrame, label: str, scores: list[float]) -> dict[str, float]:
+    """No log loss, since a served score is for the top position."""
+    rows = rows.assign(score=scores).dropna(subset=label)  # the last minutes' outcomes are not known yet
     keys = [rows[name] for name in dataset.ranked_within]
-    ranks, groups = pd.Series(scores, rows.index).groupby(keys).rank(), rows[label].groupby(keys)
+    ranks, groups = rows["score"].groupby(keys).rank(), rows[label].groupby(keys)
     sizes, clicks = groups.size(), groups.sum()
     aucs = ((ranks * rows[label]).groupby(keys).sum() - clicks * (clicks + 1) / 2) / (clicks * (sizes - clicks))
     mixed = clicks.between(1, sizes - 1)
     within = np.average(aucs[mixed], weights=sizes[mixed] if dataset.is_weighted else None)
-    return {"auc": roc_auc_score(rows[label], scores), "within": within, "log_loss": log_loss(rows[label], scores)}
+    return {"auc": roc_auc_score(rows[label], rows["score"]), "within": within}
 
 
 def _recall(settings: Settings, rows: pd.DataFrame) -> dict[str, float]:

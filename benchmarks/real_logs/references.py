@@ -27,7 +27,7 @@ def logistic_on_ids(rows: pd.DataFrame, day: date, label: str) -> np.ndarray:
         {f"{name}={part}": 1 for name, value in row.items() for part in np.atleast_1d(value)}
         for row in cells.to_dict("records")
     ]
-    return _logistic(DictVectorizer().fit_transform(records), rows, day, label, strength=0.3)
+    return _logistic(DictVectorizer().fit_transform(records), rows, day, label, penalty=3.3)
 
 
 def logistic_on_rates(rows: pd.DataFrame, day: date, label: str) -> np.ndarray:
@@ -35,7 +35,7 @@ def logistic_on_rates(rows: pd.DataFrame, day: date, label: str) -> np.ndarray:
     days = sorted(rows["day"].unique())
     scored = rows[rows["day"].between(days[2], day)]
     columns = np.concatenate([_rates(rows, each, label) for each in days[2 : days.index(day) + 1]])
-    return _logistic(columns, scored, day, label, strength=10)
+    return _logistic(columns, scored, day, label, penalty=0.1)
 
 
 def boosted(rows: pd.DataFrame, day: date, label: str, dataset: Dataset, seed: int) -> np.ndarray:
@@ -53,9 +53,8 @@ def boosted(rows: pd.DataFrame, day: date, label: str, dataset: Dataset, seed: i
         table[f"count_{number}"], table[f"rate_{number}"] = _earlier_statistics(rows, keys, outcome)
     if dataset.is_realtime:
         table["clicks"] = rows["history"].map(len)
-        table["co_clicks"] = [
-            len({*history} & {*near}) for history, near in zip(rows["history"], rows["neighbors"], strict=True)
-        ]
+        pairs = zip(rows["history"], rows["neighbors"], strict=True)
+        table["co_clicks"] = [0 if near is None else len({*history} & {*near}) for history, near in pairs]
 
     days = sorted(rows["day"].unique())
     earlier = days[1 : days.index(day)]  # the first has no statistics
@@ -78,10 +77,10 @@ def _inputs(rows: pd.DataFrame, prefix: str) -> list[str]:
 
 
 def _logistic(
-    inputs: np.ndarray | sparse.csr_matrix, rows: pd.DataFrame, day: date, label: str, strength: float
+    inputs: np.ndarray | sparse.csr_matrix, rows: pd.DataFrame, day: date, label: str, penalty: float
 ) -> np.ndarray:
     fitted, scored = (rows["day"] < day).to_numpy(), (rows["day"] == day).to_numpy()
-    model = LogisticRegression(C=strength, max_iter=1000).fit(inputs[fitted], rows[label][fitted])
+    model = LogisticRegression(alpha=penalty, max_iter=1000).fit(inputs[fitted], rows[label][fitted])
     return model.predict_proba(inputs[scored])[:, 1]
 
 

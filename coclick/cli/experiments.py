@@ -85,14 +85,14 @@ def tune(
 def experiment(
     studies: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[STUDY]...", help="models, neighbors, depth, ablations, k1 or k2. Default: all."),
+        typer.Argument(metavar="[STUDY]...", help="models, neighbors, depth, additions, ablations, k1 or k2."),
     ] = None,
     models: Annotated[str, typer.Option(help="Compare only these models or variants, such as din,gin,dcin.")] = "",
     seeds: Annotated[int, typer.Option(min=1, help="How many times to train each variant.")] = 3,
     as_json: AsJson = False,
     home: Home = None,
 ) -> None:
-    """Rerun the papers' studies on your logs."""
+    """Run the papers' studies and Coclick's own on your logs; by default all of them."""
     from coclick.report.tables import experiment_caption, study_table
     from coclick.retraining.experiments import run_experiment
 

@@ -25,6 +25,12 @@ def write_items(sources: Sequence[Path], path: Path, features: Sequence[Feature]
                     writer.write_batch(batch.cast(schema))
 
 
+def has_weights(path: Path) -> bool:
+    """Version 0.2.0 left the edges' weights out."""
+    with pa.OSFile(str(path)) as file:
+        return "neighbor_weights" in pa.ipc.open_file(file).schema.names
+
+
 def read_items(path: Path) -> pa.Table:
     """Not memory-mapped, since truncating a mapped file would kill the process."""
     with pa.OSFile(str(path)) as file:

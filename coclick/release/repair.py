@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from coclick.feature_repo.declared import Declared
 from coclick.release import feast_repo
 from coclick.release.generations import built_features, open_publisher, remove_generation, write_feature_file
-from coclick.release.manifest import LiveModel, Release, model_folder
+from coclick.release.item_file import has_weights
+from coclick.release.manifest import LiveModel, Release, items_file, model_folder
 from coclick.release.state import ReleaseState
 from coclick.spec.feature_views import shared_counters, views_of
 from coclick.storage.lake import Lake
@@ -55,7 +56,7 @@ def repair_feature_files(manager: ReleaseManager, state: ReleaseState) -> bool:
         artifacts.confirm(release)
     for generation in lost - {last.generation, *last.kept}:
         remove_generation(lake, manager.store, state.generations[generation])
-    return last.generation in releases.keys() - lost
+    return last.generation in releases.keys() - lost and has_weights(items_file(manager.settings, last.generation))
 
 
 def _has_tables_of(lake: Lake, release: Release) -> bool:

@@ -13,7 +13,7 @@ from coclick.utils.arrow import as_array, to_floats
 class Retriever:
     def __init__(self, items: ItemIndex, graph_share: float) -> None:
         if "neighbor_weights" not in items.table.column_names:
-            raise Unavailable("This release is from before Coclick kept its edges' weights. The next day's has them.")
+            raise Unavailable("This release has no edge weights, since version 0.2.0 made it. Run `coclick run`.")
         self.items, self.graph_share, weights = items, graph_share, as_array(items.table["neighbor_weights"])
         self._offsets, self._weights = weights.offsets.to_numpy(), weights.values.to_numpy()
         totals = np.diff(np.append(0, self._weights.cumsum())[self._offsets])

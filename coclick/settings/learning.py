@@ -26,6 +26,8 @@ def _trainable_models(names: list[str]) -> list[str]:
 
 # A list of models or variants. Settings checks that they exist.
 TrainedModels = Annotated[list[str], AfterValidator(_trainable_models)]
+# What Coclick adds to the papers' networks.
+Addition = Literal["co_clicks", "graph_vectors", "comparisons", "products"]
 HashedRows = Annotated[int | None, Field(gt=0, le=10**9)]
 
 
@@ -37,12 +39,24 @@ class Network(Section):
     attention: PositiveInt = 32
     dropout: float = Field(0, ge=0, lt=1)
     position: bool = True
-    depth: int = Field(2, ge=0, le=3)
+    depth: int | None = Field(None, ge=0, le=3)
     neighbors: PositiveInt = 20
     co_clicks: bool = True
+    graph_vectors: bool = True
+    comparisons: bool = True
+    products: bool = True
+    paper: bool = False
     k1: PositiveInt = 3
     k2: PositiveInt = 10
     without: Literal["explicit", "implicit", "aiau"] | None = None
+
+    @property
+    def hops(self) -> int:
+        """Graph vectors reach two hops without training, and learning the second one then gains nothing."""
+        return self.depth if self.depth is not None else 1 if self.adds("graph_vectors") else 2
+
+    def adds(self, addition: Addition) -> bool:
+        return getattr(self, addition) and not self.paper
 
     @property
     def hashed(self) -> dict[str, int]:
@@ -59,6 +73,7 @@ class Trees(Section):
 class Hyperparameters(Section):
     seed: int = Field(0, ge=0)
     epochs: PositiveInt = 4
+    reset_ids: bool = True
     batch_rows: PositiveInt | None = None
     learning_rate: float = Field(0.002, gt=0)
     embedding_learning_rate: float = Field(0.03, gt=0)

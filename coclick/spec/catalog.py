@@ -36,7 +36,9 @@ def catalog_of(settings: Settings) -> Catalog:
             files[f"features/{path.name}"] = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise CoclickError(f"{path} is not UTF-8 text. Save it as UTF-8; nothing was built.") from None
-    key = repr((settings.logs, settings.features, settings.outcomes, settings.serving.objective, files))
+    key = repr(
+        (settings.logs, settings.graph.days, settings.features, settings.outcomes, settings.serving.objective, files)
+    )
     if key not in _catalogs:
         _catalogs[key] = Catalog(settings, files)
     return _catalogs[key]

@@ -32,7 +32,7 @@ def declared_features(settings: Settings) -> list[Feature]:
         *(feature for feature in _columns(logs.users.types, "user", "users") if feature.type not in MAP_TYPES),
     ]
     outcomes = [CLICK, *settings.outcomes]
-    return columns + [_counter(name, each, columns, outcomes) for name, each in settings.features.counters.items()]
+    return columns + [_counter(name, each, columns, outcomes) for name, each in _counters(settings).items()]
 
 
 def invalid(setting: str, cause: str) -> CoclickError:
@@ -45,6 +45,15 @@ def _columns(by_type: dict[str, list[str]], entity: Entity, source: Source) -> I
             if not identifier_of(column):
                 raise invalid(f"logs.{source}", f"{column!r} is not a column's name")
             yield Feature(name=identifier_of(column), entity=entity, type=type_name, source=source, origin=column)
+
+
+def _counters(settings: Settings) -> dict[str, Counter]:
+    """A rare outcome depends mostly on the user's and the item's own rates, so it brings counters for those."""
+    declared, keys = settings.features.counters, [counter.by for counter in settings.features.counters.values()]
+    entities = [entity for entity in ("user", "item") if settings.outcomes and [f"{entity}_id"] not in keys]
+    return {
+        f"{entity}_outcomes": Counter(by=[f"{entity}_id"], days=[settings.graph.days]) for entity in entities
+    } | declared
 
 
 def _counter(name: str, counter: Counter, columns: list[Feature], outcomes: list[str]) -> Feature:

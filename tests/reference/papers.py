@@ -21,7 +21,7 @@ def aggregate(layer, h_u, H):
 
 def graph_intention_discovery(network, x, ad, pre_clicks, N):
     """GIN, Algorithm 1."""
-    K = network.config.depth
+    K = network.config.hops
     S = {K: set(pre_clicks)}
     for k in range(K, 0, -1):
         S[k - 1] = set(S[k])

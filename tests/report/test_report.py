@@ -52,7 +52,7 @@ def test_a_folder_of_samples_trains_anywhere(live_shop, tmp_path):
     assert Model.load(tmp_path / "model").card.name == "dfn"
 
 
-@pytest.mark.parametrize("study", ["depth", "ablations", "k1"])
+@pytest.mark.parametrize("study", ["depth", "additions", "ablations", "k1"])
 def test_a_studys_variants_are_different_models(study):
     random = Random(0)
     graph, pages = random_graph(random), [random_page(random) for _ in range(10)]

@@ -165,7 +165,7 @@ def test_a_changed_declaration_starts_afresh_on_the_same_day_and_an_objective_do
     objective = "[serving]\nobjective = { click = 1, purchase = 20 }\n"
     assert last_run(declare(shop, SHOP.declarations + objective).run(None)).id == before
 
-    counter = '[features.counters.seen]\nby = ["item_id"]\ndays = [1]\n'
+    counter = '[features.counters.seen]\nby = ["item.brand"]\ndays = [1]\n'
     changed = SHOP.declarations.replace('categorical = ["device"]', "") + counter
     run = last_run(declare(shop, changed).run(None))
     assert run.fresh_because == "the impression feature seen is new; the request feature device was removed"

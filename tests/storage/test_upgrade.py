@@ -61,7 +61,7 @@ def assert_responses(home, expected):
         assert client.rank("u1", ["i1", "i2"], model=model, at=at).scores == pytest.approx(scores, abs=1e-6)
 
 
-def test_the_second_release_responds_as_before_runs_its_next_day_and_rolls_back(second_release):
+def test_the_second_release_responds_as_before_runs_its_next_day_and_rolls_back(second_release, monkeypatch):
     home, expected = second_release
     assert_responses(home, expected["live"])
     state = home.run("publish").status()
@@ -75,6 +75,7 @@ def test_the_second_release_responds_as_before_runs_its_next_day_and_rolls_back(
 
     for path in (home.path / "next").glob("*/*"):
         home.write(path.relative_to(home.path / "next"), path.read_bytes())
+    monkeypatch.setenv("COCLICK_GATE__RANKING_MARGIN", "1")  # as its other margins are: the logs are tiny
     state = home.run(None).status()
     assert state["release"]["day"] == "2026-03-05" and state["training"][0]["state"] == "promoted"
     rollback(home.settings)

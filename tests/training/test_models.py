@@ -38,7 +38,7 @@ randoms = st.randoms(use_true_random=True)
 @settings(max_examples=20)
 @given(random=randoms, depth=st.integers(0, 2), neighbors=st.integers(1, 4), k1=st.integers(1, 5), k2=st.integers(1, 7))
 def test_outputs_and_gradients_equal_the_papers(name, random, depth, neighbors, k1, k2):
-    model = new_model(name, random.randrange(1000), depth=depth, neighbors=neighbors, k1=k1, k2=k2).double()
+    model = new_model(name, random.randrange(1000), depth=depth, neighbors=neighbors, k1=k1, k2=k2, paper=True).double()
     graph, pages = random_graph(random), [random_page(random) for _ in range(3)]
     pages.insert(
         1,
@@ -214,10 +214,10 @@ def test_an_index_finds_what_a_list_does(values, texts):
 @pytest.mark.parametrize(
     ("name", "network", "where"),
     [
-        ("gin", {"depth": 1, "co_clicks": False}, "a neighbour"),
-        ("gin", {"depth": 2, "co_clicks": False}, "a neighbour's neighbour"),
-        ("dcin", {}, "the context"),
-        ("dcin", {}, "the candidates"),
+        ("gin", {"depth": 1, "paper": True}, "a neighbour"),
+        ("gin", {"depth": 2, "paper": True}, "a neighbour's neighbour"),
+        ("dcin", {"paper": True}, "the context"),
+        ("dcin", {"paper": True}, "the candidates"),
     ],
 )
 def test_a_signal_that_only_one_input_carries_is_learned_from_it(name, network, where):

@@ -31,6 +31,19 @@ def logit(rate: np.ndarray) -> np.ndarray:
     return np.log(rate / (1 - rate))
 
 
+def logistic_regression(inputs: np.ndarray, offsets: np.ndarray, labels: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """By Newton's method. A weak prior at `start` fixes any weights that the labels leave undetermined."""
+    weights = start
+    for _ in range(30):
+        rate = sigmoid(weights @ inputs + offsets)
+        curvature = (inputs * rate * (1 - rate)) @ inputs.T + np.eye(len(start))
+        step = np.linalg.solve(curvature, inputs @ (labels - rate) - (weights - start))
+        weights = weights + step / max(1, np.abs(step @ inputs).mean())
+        if np.abs(step).max() < 1e-6:
+            break
+    return weights
+
+
 class BaseRates(BaseModel):
     """Log-odds. The last day's term is zero, and so is the hours' mean."""
 

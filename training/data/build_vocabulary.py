@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 
 from coclick.graph.terms import query_terms
 from coclick.training.data.samples import Period, SampleFolder
-from coclick.training.data.vocabulary import FieldValues, Vocabulary, input_field
+from coclick.training.data.vocabulary import NUMBER_BUCKETS, FieldValues, Vocabulary, input_field
 from coclick.training.inputs.clock import MIN_DAYS
 from coclick.training.inputs.fitting import InputFitter
 from coclick.utils.arrow import Column, Index, as_array, split_by_key, to_floats
 from coclick.utils.times import epoch_microseconds
 
-NUMBER_BUCKETS = 16
 # The buckets' edges are quantiles of about this many values.
 QUANTILE_SAMPLE_SIZE = 1_000_000
 # An attribute value that only one item or user has would say no more than its id.
@@ -110,7 +109,8 @@ def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | 
     for field, known in parent.known.items() if parent else ():
         count_values(field, known.index.values, known.last_seen, np.full(len(known.index), settings.min_count + 1))
     # An input with no known values still needs its row for a missing one.
-    admitted = {input_field(each.column): FieldValues(Index([]), np.empty(0, np.int64)) for each in fitter.with_tokens}
+    no_values = FieldValues(Index([]), np.empty(0, np.int64))
+    admitted = {input_field(each.column): no_values for each in fitter.with_tokens}
     for field, counter in counters.items():
         min_count = MIN_ATTRIBUTE_COUNT if "/" in field else settings.min_count
         is_kept = (pc.field("count") >= min_count) & (pc.field("day") > today.toordinal() - settings.evict_days)
@@ -122,5 +122,11 @@ def build_vocabulary(folder: SampleFolder, period: Period, parent: Vocabulary | 
     edges = {field: np.unique(np.quantile(values, quantiles)).tolist() for field, values in numbers.items()}
     days = sorted({chunk.day.day.toordinal() for chunk in chunks}.union(parent.days if parent else ()))
     edges |= parent.edges if parent else {}
+    if parent:
+        # A network has weights for each of the item's attributes, so only a fresh start changes which there are.
+        admitted |= {field: no_values for field in parent.known if field not in admitted}
+        for fields in (admitted, edges):
+            for field in [field for field in fields if field.startswith("item_") and field not in parent.sizes]:
+                del fields[field]
     vocabulary = Vocabulary(admitted, edges, buckets, fitter.states(), days[-max(MIN_DAYS.values()) :])
     return SampleSummary(vocabulary, rows, clicks, top_position, has_candidates)

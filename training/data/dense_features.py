@@ -3,10 +3,13 @@
 Items are rows of the catalog. Shapes: P pages, T shown items a page, S clicks of history.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
-from coclick.training.encoding import PADDING, STATISTICS, UNKNOWN, Catalog, take
+from coclick.training.data.vocabulary import NUMBER_BUCKETS
+from coclick.training.encoding import PADDING, STATISTICS, UNKNOWN, Catalog, Encoder, take
 from coclick.training.nn.static import is_static
 
 PAGE_FEATURES = 2 * STATISTICS + 5
@@ -28,29 +31,76 @@ def page_features(user_statistics: Tensor, history: Tensor, ages: Tensor, catalo
     return torch.cat([user_statistics, click_sums / click_sums[:, :1].clamp(min=1), activity], dim=1)
 
 
-def row_features(targets: Tensor, history: Tensor, catalog: Catalog, with_co_clicks: bool) -> Tensor:
-    """The item's statistics, and how many clicks were on it, on similar items, and on its graph neighbours."""
+def row_features(lists: Mapping[str, Tensor], catalog: Catalog, encoder: Encoder) -> Tensor:
+    """The item's statistics, and how it compares with the clicks, the candidates and the items around the clicks."""
+    targets, history, network = lists["targets"], lists["history"], encoder.card.training.network
     counts = [_matches(targets, history) * (targets > UNKNOWN)]
-    if with_co_clicks:
+    if encoder.depth and network.adds("co_clicks"):
         # Only the top few neighbours are kept, so the two directions give different counts.
         neighbors = take(catalog.neighbors, targets)
         counts.append((_matches(neighbors.flatten(1), history).view_as(neighbors) * (neighbors > UNKNOWN)).sum(2))
         counts.append(_matches(targets, take(catalog.neighbors, history).flatten(1)) * (targets > UNKNOWN))
     else:
         counts += [torch.zeros_like(counts[0])] * 2
-    similarity = _similarity(targets, history, catalog)
-    return torch.cat([take(catalog.statistics, targets), torch.stack(counts, 2).log1p(), similarity], dim=2)
-
-
-def _similarity(targets: Tensor, history: Tensor, catalog: Catalog) -> Tensor:
-    """The share of the clicks that have each of the item's attributes: its mean and its maximum, [P, T, 2]."""
+    features = [take(catalog.statistics, targets), torch.stack(counts, 2).log1p()]
     if catalog.bags.shape[1] == 1:
-        return catalog.statistics.new_zeros(*targets.shape, 2)
-    # The first field is the id, where two unknown items must not count as a match.
-    shown, clicked = (take(catalog.bags, items)[..., 1:].transpose(1, 2) for items in (targets, history))
-    matches = _matches(shown.flatten(0, 1), clicked.flatten(0, 1)).view(shown.shape)
-    shares = 3 * matches / ((history != PADDING).sum(1) + 2)[:, None, None]
-    return torch.stack([shares.mean(1), shares.amax(1)], dim=2)
+        features.append(catalog.statistics.new_zeros(*targets.shape, 2))
+    else:
+        shown = _attributes(targets, catalog)
+        shares = _shares(shown, history, catalog)
+        features.append(torch.stack([shares.mean(2), shares.amax(2)], dim=2))
+        if network.adds("comparisons"):
+            features.append(shares)
+            if "candidates" in encoder.reads:
+                features.append(_shares(shown, lists["candidates"], catalog))
+                features.append(_excess(shown, lists["candidates"], catalog, len(_numeric_attributes(encoder))))
+    if network.adds("comparisons") and "context" in encoder.reads:
+        around = _matches(targets, lists["context"].flatten(1)) * (targets > UNKNOWN)
+        was_passed_over = (around > 0) & (counts[0] == 0)
+        features.append(torch.stack([around.log1p(), was_passed_over.float()], dim=2))
+    if encoder.has_graph_vectors:
+        features.append(_closeness(targets, history, catalog))
+    return torch.cat(features, dim=2)
+
+
+def added_row_features(encoder: Encoder) -> int:
+    """How many there are beyond ROW_FEATURES."""
+    attributes, numbers = len(encoder.vocabulary.fields_of("item")) - 1, len(_numeric_attributes(encoder))
+    compared = attributes + (attributes + numbers) * ("candidates" in encoder.reads) + 2 * ("context" in encoder.reads)
+    return compared * encoder.card.training.network.adds("comparisons") + 3 * encoder.has_graph_vectors
+
+
+def _numeric_attributes(encoder: Encoder) -> list[str]:
+    """They are an item's last fields."""
+    return [field for field in encoder.vocabulary.fields_of("item") if field in encoder.vocabulary.edges]
+
+
+def _attributes(items: Tensor, catalog: Catalog) -> Tensor:
+    """[P, attributes, items]. The first field is the id, where two unknown items must not count as a match."""
+    return take(catalog.bags, items)[..., 1:].transpose(1, 2)
+
+
+def _shares(shown: Tensor, others: Tensor, catalog: Catalog) -> Tensor:
+    """The share of the other items that have each of the item's attributes, [P, T, attributes]."""
+    matches = _matches(shown.flatten(0, 1), _attributes(others, catalog).flatten(0, 1)).view(shown.shape)
+    return (3 * matches / ((others != PADDING).sum(1) + 2)[:, None, None]).transpose(1, 2)
+
+
+def _excess(shown: Tensor, others: Tensor, catalog: Catalog, numbers: int) -> Tensor:
+    """How far each of the item's numbers is above the other items' mean, in buckets, [P, T, numbers]."""
+    ours, theirs = (each[:, each.shape[1] - numbers :] for each in (shown, _attributes(others, catalog)))
+    is_other = (others != PADDING)[:, None]
+    count = is_other.sum(2, keepdim=True)
+    # In integers, since rows of the embedding table can be too large for a float to tell apart.
+    excess = count * ours.long() - (theirs.long() * is_other).sum(2, keepdim=True)
+    return (excess.float() / (count + 1) / (NUMBER_BUCKETS / 4)).transpose(1, 2)
+
+
+def _closeness(targets: Tensor, history: Tensor, catalog: Catalog) -> Tensor:
+    """The cosines of the item's and the clicks' graph vectors: the largest, their sum of squares and their mean."""
+    cosines = take(catalog.graph_vectors, targets).float() @ take(catalog.graph_vectors, history).float().mT
+    mean = 3 * cosines.sum(2) / ((history != PADDING).sum(1, keepdim=True) + 2)
+    return torch.stack([cosines.relu().amax(2), cosines.relu().square().sum(2).log1p(), mean], dim=2)
 
 
 def _matches(values: Tensor, pool: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from coclick.graph.subgraph import distinct_ids, read_item_rows, subgraph_ids
+from coclick.graph.vectors import HOPS
 from coclick.training.data.outcome_labels import LABEL_COLUMNS, OutcomeLabels
 from coclick.training.data.samples import ITEM_LISTS, MAX_ITEMS_IN_MEMORY, Chunk, Period, SampleFolder, present_columns
 from coclick.training.encoding import COUNT_COLUMNS, Catalog, Pages, overall_ctr
@@ -98,7 +99,9 @@ class Stream:
     def _subgraph_catalog(self, run: list[Chunk]) -> Catalog:
         encoder, paths = self.model.encoder, self.folder.item_paths(run[0].day)
         included = _ids_in(run, [name for name in encoder.page_columns if name in ITEM_LISTS and name != "history"])
-        ids = subgraph_ids(paths, included, _ids_in(run, ["history"]), encoder.depth, encoder.neighbors)
+        centres = _ids_in(run, ["history", *["item_ids"] * bool(encoder.depth)])
+        hops = max(encoder.depth, HOPS * encoder.has_graph_vectors)
+        ids = subgraph_ids(paths, included, centres, hops, encoder.neighbors)
         items = pa.concat_tables(read_item_rows(paths, ids, present_columns(paths, self.item_columns)))
         ctr = overall_ctr(self.folder.item_batches(run[0].day, COUNT_COLUMNS))
         return encoder.catalog(items, ids, ctr).map(torch.from_numpy)

@@ -13,6 +13,8 @@ import pyarrow as pa
 from coclick.feature_types.base import State
 from coclick.utils.arrow import Column, Index, chunks_of, hash_bucket, hash_buckets, split_by_key, to_floats
 
+NUMBER_BUCKETS = 16
+
 
 @dataclass(frozen=True)
 class FieldValues:

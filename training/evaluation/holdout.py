@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from coclick.graph.subgraph import read_item_rows
-from coclick.training.data.base_rates import logit, sigmoid
+from coclick.training.data.base_rates import logistic_regression, logit, sigmoid
 from coclick.training.data.samples import Period, SampleFolder
 from coclick.training.data.streaming import Stream
 from coclick.training.encoding import COUNT_COLUMNS, overall_ctr
@@ -83,24 +83,11 @@ def fit_terms(logits: np.ndarray, position_terms: np.ndarray, time_terms: np.nda
     position. None is scaled up, since it may have been trained on these pages.
     """
     inputs, start = np.stack([logits, position_terms, np.ones(len(logits))]), np.array([0.0, 1, 0])
-    weights = _logistic_regression(inputs, time_terms, labels, start)
+    weights = logistic_regression(inputs, time_terms, labels, start)
     if 0 <= weights[0] <= 1:
         return weights
     bound = float(weights[0] > 1)
-    return np.append(bound, _logistic_regression(inputs[1:], time_terms + bound * logits, labels, start[1:]))
-
-
-def _logistic_regression(inputs: np.ndarray, offsets: np.ndarray, labels: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """By Newton's method. A weak prior at `start` fixes any weights that the labels leave undetermined."""
-    weights = start
-    for _ in range(30):
-        rate = sigmoid(weights @ inputs + offsets)
-        curvature = (inputs * rate * (1 - rate)) @ inputs.T + np.eye(len(start))
-        step = np.linalg.solve(curvature, inputs @ (labels - rate) - (weights - start))
-        weights = weights + step / max(1, np.abs(step @ inputs).mean())
-        if np.abs(step).max() < 1e-6:
-            break
-    return weights
+    return np.append(bound, logistic_regression(inputs[1:], time_terms + bound * logits, labels, start[1:]))
 
 
 def read_impressions(folder: SampleFolder, period: Period) -> Impressions:

@@ -38,8 +38,10 @@ class Shuffler:
         changed: dict[str, Any] = {name: _shuffled(getattr(self.pages, name), self.page_order, slots) for name in names}
         return replace(self.pages, **changed), self.catalog
 
-    def of_items(self, name: str, slots: Any = slice(None)) -> tuple[Pages, Catalog]:
-        changed: dict[str, Any] = {name: _shuffled(getattr(self.catalog, name), self.item_order, slots)}
+    def of_items(self, names: Sequence[str], slots: Any = slice(None)) -> tuple[Pages, Catalog]:
+        changed: dict[str, Any] = {
+            name: _shuffled(getattr(self.catalog, name), self.item_order, slots) for name in names
+        }
         return self.pages, replace(self.catalog, **changed)
 
     def declared(self, column: str) -> tuple[Pages, Catalog]:
@@ -81,18 +83,18 @@ def _inputs(encoder: Encoder) -> Iterator[tuple[str, str, Change]]:
     for feature in encoder.card.inputs:
         yield feature.name, feature.entity, partial(Shuffler.declared, column=feature.column)
     for entity, bags in {
-        "item": partial(of_items, name="bags"),
+        "item": partial(of_items, names=["bags"]),
         "user": partial(of_pages, names=["user_bags"]),
     }.items():
         for slot, field in enumerate(encoder.vocabulary.fields_of(entity)):
             yield field.partition("/")[2] or f"{entity}_id", entity, partial(bags, slots=slot)
-    yield "item CTR and counts", "item", partial(of_items, name="statistics")
+    yield "item CTR and counts", "item", partial(of_items, names=["statistics"])
     yield "user CTR and counts", "user", partial(of_pages, names=["user_statistics"])
     yield "history", "user", partial(of_pages, names=["history", "ages", "context"])
     if encoder.vocabulary.sizes["term"]:
         yield "query", "request", partial(of_pages, names=["terms"])
     if encoder.depth:
-        yield "neighbors", "item", partial(of_items, name="neighbors")
+        yield "neighbors", "item", partial(of_items, names=["neighbors", "graph_vectors"])
     for name, entity in {"context": "user", "candidates": "request"}.items():
         if name in encoder.reads:
             yield name, entity, partial(of_pages, names=[name])

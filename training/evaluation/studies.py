@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
-from typing import Any
+from typing import Any, get_args
 
 from coclick.model_inputs import MODEL_INPUTS
-from coclick.settings.learning import Hyperparameters, Variant
+from coclick.settings.learning import Addition, Hyperparameters, Variant
 from coclick.training.data.samples import SampleFolder
 from coclick.training.evaluation.holdout import Holdout
 from coclick.training.evaluation.metrics import Estimate, Measured, difference, summaries
@@ -31,6 +31,11 @@ STUDIES: dict[str, dict[str, Variant]] = {
     "models": {name: variant_of(name) for name in MODEL_INPUTS},
     "neighbors": _sweep("gin", "neighbors", [5, 10, 20]),
     "depth": _sweep("gin", "depth", [0, 1, 2]),
+    "additions": {
+        "gdcin": variant_of("gdcin"),
+        **{f"without {name}": variant_of("gdcin", **{name: False}) for name in get_args(Addition)},
+        "as in the papers": variant_of("gdcin", paper=True),
+    },
     "ablations": {
         "dcin": variant_of("dcin"),
         "without the explicit CIU": variant_of("dcin", without="explicit"),

@@ -15,12 +15,14 @@ from torch import Tensor, nn
 from coclick.settings.learning import Network
 from coclick.training.batches import Batch
 from coclick.training.data.base_rates import LAST_POSITION
-from coclick.training.data.dense_features import PAGE_FEATURES, ROW_FEATURES
-from coclick.training.encoding import take
-from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.data.dense_features import PAGE_FEATURES, ROW_FEATURES, added_row_features
+from coclick.training.encoding import PADDING, Encoder, take
 from coclick.training.models.parts import mlp
 from coclick.training.nn.input_layer import input_layers
 from coclick.training.nn.outcome_head import OutcomeHead
+
+# Vectors start small, and so their products would be tiny.
+PRODUCT_SCALE = 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class CtrModule(nn.Module):
         super().__init__()
         self.config, self.inputs = config, nn.ModuleDict()
 
-    def extend(self, encoder: InputEncoder, outcomes: int) -> None:
+    def extend(self, encoder: Encoder) -> None:
         """Add the weights for what a home declares, so that a model's own __init__ need not know of it."""
         raise NotImplementedError
 
@@ -83,11 +85,16 @@ class CtrNetwork(CtrModule):
         self.position_bias = nn.Parameter(torch.zeros(LAST_POSITION + 1))
         self.outcomes = nn.ModuleList()
 
-    def extend(self, encoder: InputEncoder, outcomes: int) -> None:
-        self.inputs = input_layers(encoder, self.config.width, self.from_row.out_features)
-        self.outcomes.extend(OutcomeHead(self.from_row.out_features) for _ in range(outcomes))
+    def extend(self, encoder: Encoder) -> None:
+        width, hidden = self.config.width, self.from_row.out_features
+        if added := added_row_features(encoder) + 2 * width * self.config.adds("products"):
+            self.from_row = nn.Linear(self.from_row.in_features + added, hidden, bias=False)
+        self.inputs = input_layers(encoder.inputs, width, hidden)
+        self.outcomes.extend(OutcomeHead(hidden) for _ in encoder.card.outcomes)
 
     def logits(self, batch: Batch, x: Vectors) -> Tensor:
+        if self.config.adds("products"):
+            batch = replace(batch, row_features=torch.cat([batch.row_features, *self.products(batch, x)], dim=2))
         if self.inputs:
             encoded = {"page": batch.inputs.page, "row": batch.inputs.row}
             terms = {
@@ -107,6 +114,12 @@ class CtrNetwork(CtrModule):
         if not self.config.position:
             return self.position_bias.new_zeros(positions.shape)
         return take(self.position_bias, positions.clamp(max=LAST_POSITION))
+
+    def products(self, batch: Batch, x: Vectors) -> list[Tensor]:
+        """The item's vector times the clicks' and the user's. An MLP learns such products only slowly."""
+        count = (batch.history != PADDING).sum(1, keepdim=True).clamp(min=1)
+        clicks, user = take(x.items, batch.history).sum(1) * count.float().rsqrt(), x.user / batch.user_bags.shape[1]
+        return [x.targets * (PRODUCT_SCALE * other)[:, None] for other in (clicks, user)]
 
     def score(self, batch: Batch, x: Vectors) -> Tensor:
         return self.predict(batch, [x.query, x.user], [x.targets, *self.interests(batch, x)])

@@ -28,4 +28,6 @@ class DFN(CtrNetwork):
     def score(self, batch: Batch, x: Vectors) -> Tensor:
         per_page, per_row = [x.query, x.user], [x.targets, *self.interests(batch, x)]
         pairs = bi_interaction([*per_row, *(field[:, None] for field in per_page)])
-        return self.predict(batch, per_page, per_row) + (self.wide(batch.row_features) + self.fm(pairs)).squeeze(2)
+        return self.predict(batch, per_page, per_row) + (
+            self.wide(batch.row_features[..., :ROW_FEATURES]) + self.fm(pairs)
+        ).squeeze(2)

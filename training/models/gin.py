@@ -41,7 +41,7 @@ class Diffusion(nn.Module):
 
     def __init__(self, config: Network) -> None:
         super().__init__()
-        self.hops = nn.ModuleList(Aggregate(config.width) for _ in range(config.depth))
+        self.hops = nn.ModuleList(Aggregate(config.width) for _ in range(config.hops))
 
     def forward(self, batch: Batch, x: Vectors) -> Tensor:
         """The history's clicks with their neighbourhoods aggregated, [P, S, D]."""

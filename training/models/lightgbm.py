@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from coclick.training.batches import Batch
 from coclick.training.data.base_rates import LAST_POSITION
-from coclick.training.encoding import take
-from coclick.training.inputs.encoder import InputEncoder
+from coclick.training.encoding import Encoder, take
 from coclick.training.models.base import CtrModule, Vectors
 
 MAX_DEPTH = 8
@@ -78,8 +77,8 @@ def _resize(forest: Forest, saved: dict[str, Tensor], prefix: str, *_: Any) -> N
 
 
 class LIGHTGBM(CtrModule):
-    def extend(self, encoder: InputEncoder, outcomes: int) -> None:
-        self.forests = nn.ModuleList(Forest() for _ in range(1 + outcomes))
+    def extend(self, encoder: Encoder) -> None:
+        self.forests = nn.ModuleList(Forest() for _ in range(1 + len(encoder.card.outcomes)))
 
     def logits(self, batch: Batch, x: Vectors) -> Tensor:
         rows = columns(batch, x).flatten(0, 1)

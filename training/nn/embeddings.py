@@ -14,6 +14,8 @@ INITIAL_STD = 0.02
 SQUARES_FLOOR = 1e-2
 # The share of AdaGrad's sums that a warm start keeps. If they only grew, a frequent row would stop learning.
 SQUARES_INHERITED = 0.5
+# With more samples than this for each of its values, a field gains more from another epoch than it overfits.
+RESET_SAMPLES_PER_VALUE = 200
 
 
 class Embeddings(nn.Module):
@@ -54,6 +56,15 @@ class Embeddings(nn.Module):
         rates = -learning_rate * (squares + SQUARES_FLOOR).rsqrt() * is_trained
         self.vectors.index_copy_(0, rows, self.vectors.index_select(0, rows).addcmul_(gradient, rates[:, None]))
         self._used.clear()
+
+    def reset(self, vocabulary: Vocabulary, samples: int, seed: int) -> None:
+        """Draw new vectors for the fields whose values each have few of the samples, such as the ids."""
+        random = torch.Generator().manual_seed(seed)
+        for field, size in vocabulary.sizes.items():
+            if samples < RESET_SAMPLES_PER_VALUE * size:
+                rows = slice(vocabulary.unknown[field] + 1, vocabulary.unknown[field] + 1 + size)
+                self.vectors[rows] = torch.randn(size, self.vectors.shape[1], generator=random).mul_(INITIAL_STD)
+                self.squares[rows] = 0
 
     def inherit(self, parent: Embeddings, parent_vocabulary: Vocabulary, vocabulary: Vocabulary) -> None:
         """Copy the parent's vectors. A newly admitted value starts near its field's unknown vector."""

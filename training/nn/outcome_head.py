@@ -10,10 +10,13 @@ from coclick.training.data.base_rates import LAST_POSITION
 from coclick.training.encoding import take
 
 TOWER_WIDTH = 32
+UNCALIBRATED = 1.0, 0.0
 
 
 class OutcomeHead(nn.Module):
     """A rare outcome has too few positives to learn much alone, so it also weighs what the click has learned."""
+
+    calibration: Tensor  # the slope and shift of its logits, which are fitted after training
 
     def __init__(self, hidden: int) -> None:
         super().__init__()
@@ -23,8 +26,11 @@ class OutcomeHead(nn.Module):
         self.level = nn.Parameter(torch.zeros(()))
         self.position_terms = nn.Parameter(torch.zeros(LAST_POSITION + 1))
         self.click_weights = nn.Parameter(torch.zeros(2))  # of the click's score, and of its position term
+        self.register_buffer("calibration", torch.tensor(UNCALIBRATED))
 
     def forward(self, score: Tensor, click_terms: Tensor, positions: Tensor | None) -> Tensor:
         """Logits, from the tower's score [P, T] and the click's two terms [P, T, 2]."""
         logits = score + self.level + (click_terms.detach() * self.click_weights).sum(2)
-        return logits if positions is None else logits + take(self.position_terms, positions.clamp(max=LAST_POSITION))
+        if positions is not None:
+            logits = logits + take(self.position_terms, positions.clamp(max=LAST_POSITION))
+        return logits * self.calibration[0] + self.calibration[1]
