@@ -72,6 +72,13 @@ def test_the_comparisons_equal_a_naive_count(random):
     assert_close(batch.row_features[batch.targets != 0][:, ROW_FEATURES:], torch.tensor(expected).float())
 
 
+def test_a_network_keeps_its_shape_when_candidates_start_to_be_logged():
+    card, vocabulary = new_model("dcin").card, Vocabulary(vocabulary_of(item=ITEMS).known, {"item_numbers/price": [1]})
+    parent, child = (Model(card.model_copy(update={"has_candidates": each}), vocabulary) for each in (False, True))
+    child.network.load_state_dict(parent.network.state_dict())
+    assert logits(parent, [random_page(Random(0))]).isfinite().all()
+
+
 def test_only_the_fields_with_few_samples_for_each_value_are_reset():
     vocabulary = vocabulary_of(item=ITEMS, user=["u1", "u2"])
     embeddings = Embeddings(vocabulary.rows, 4)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from coclick.model_inputs import MODEL_INPUTS
 from coclick.training.data.vocabulary import NUMBER_BUCKETS
 from coclick.training.encoding import PADDING, STATISTICS, UNKNOWN, Catalog, Encoder, take
 from coclick.training.nn.static import is_static
@@ -51,7 +52,7 @@ def row_features(lists: Mapping[str, Tensor], catalog: Catalog, encoder: Encoder
         features.append(torch.stack([shares.mean(2), shares.amax(2)], dim=2))
         if network.adds("comparisons"):
             features.append(shares)
-            if "candidates" in encoder.reads:
+            if _compares_candidates(encoder):
                 features.append(_shares(shown, lists["candidates"], catalog))
                 features.append(_excess(shown, lists["candidates"], catalog, len(_numeric_attributes(encoder))))
     if network.adds("comparisons") and "context" in encoder.reads:
@@ -66,8 +67,13 @@ def row_features(lists: Mapping[str, Tensor], catalog: Catalog, encoder: Encoder
 def added_row_features(encoder: Encoder) -> int:
     """How many there are beyond ROW_FEATURES."""
     attributes, numbers = len(encoder.vocabulary.fields_of("item")) - 1, len(_numeric_attributes(encoder))
-    compared = attributes + (attributes + numbers) * ("candidates" in encoder.reads) + 2 * ("context" in encoder.reads)
+    compared = attributes + (attributes + numbers) * _compares_candidates(encoder) + 2 * ("context" in encoder.reads)
     return compared * encoder.card.training.network.adds("comparisons") + 3 * encoder.has_graph_vectors
+
+
+def _compares_candidates(encoder: Encoder) -> bool:
+    """Also before any are logged, so that a warm start's weights still fit once they are."""
+    return "candidates" in MODEL_INPUTS[encoder.card.name]
 
 
 def _numeric_attributes(encoder: Encoder) -> list[str]:
