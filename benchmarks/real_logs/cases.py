@@ -81,9 +81,14 @@ def _one_seed(dataset: Dataset, export: Path, seed: int) -> dict[str, Any]:
             for label in labels:
                 scores["LightGBM reference"][label] += [*references.boosted(rows, day, label, dataset, seed)]
             if not seed:  # they have no randomness
-                scores["logistic regression on ids"]["label"] += [*references.logistic_on_ids(rows, day, "label")]
+                scores["logistic regression on ids"]["label"] += [
+                    *references.logistic_on_ids(rows, day, "label", dataset)
+                ]
             if not seed and dataset.is_realtime:
                 scores["logistic regression on rates"]["label"] += [*references.logistic_on_rates(rows, day, "label")]
+    if not seed:
+        pair = [scores[name]["label"] for name in ("LightGBM reference", "logistic regression on ids")]
+        scores["the mean of those two"]["label"] = [*np.mean(pair, axis=0)]
     test = rows[rows["day"].isin(days[-dataset.test_days :])]
     return {
         "rows": len(test),

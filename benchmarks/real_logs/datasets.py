@@ -17,6 +17,8 @@ class Dataset:
     ranked_within: tuple[str, ...]  # the columns of a page or, where pages are of one item, of a user's day
     is_weighted: bool  # whether the mean of those groups' AUCs is weighted by their impressions
     crossed: tuple[tuple[str, ...], ...]  # the keys of the click statistics that the LightGBM reference gets
+    linear: tuple[str, ...]  # the attributes and fields that the logistic regression on ids gets
+    redundant: tuple[str, ...] = ()  # columns without which the LightGBM reference does better
     is_realtime: bool = False
 
     def home(self, folder: Path, more_settings: str = "") -> Settings:
@@ -52,6 +54,23 @@ DATASETS = {
         ranked_within=("user_id", "day"),
         is_weighted=True,
         crossed=(("user_id", "request_tab"), ("item_id", "request_tab"), ("user_id", "item_tag"), ("item_author_id",)),
+        linear=(
+            *(
+                f"item_{name}"
+                for name in ("author_id", "video_duration", "video_type", "upload_type", "music_type", "tag")
+            ),
+            "user_user_active_degree",
+            "request_tab",
+        ),
+        redundant=(
+            *(f"{entity}_{name}" for entity in ("item", "user") for name in ("impressions", "clicks", "ctr")),
+            *(
+                f"user_{name}_range"
+                for name in ("fans_user_num", "follow_user_num", "friend_user_num", "register_days")
+            ),
+            "item_upload_dt",
+            "item_visible_status",
+        ),
     ),
     "RankLens": Dataset(
         f"logs.path = '{DATA}/ranklens/logs'\n",
@@ -59,6 +78,7 @@ DATASETS = {
         ranked_within=("request_id",),
         is_weighted=False,
         crossed=(("user_id", "item_category"), ("user_id", "item_id")),
+        linear=("item_category", "item_title", "item_runtime", "item_year"),
         is_realtime=True,
     ),
 }

@@ -13,15 +13,17 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.real_logs.datasets import Dataset
 from coclick.training.data.base_rates import logit
 
-MAX_CATEGORIES, SMOOTHING, PAIR_SMOOTHING = 100, 5, 100
-STATISTICS = ["item_impressions", "item_clicks", "item_ctr", "user_impressions", "user_clicks", "user_ctr"]
+MAX_CATEGORIES, SMOOTHING, ITEM_SMOOTHING, PAIR_SMOOTHING = 100, 5, 20, 100
 
 
-def logistic_on_ids(rows: pd.DataFrame, day: date, label: str) -> np.ndarray:
+def logistic_on_ids(rows: pd.DataFrame, day: date, label: str, dataset: Dataset) -> np.ndarray:
     """On ids, categories, tags, request fields, and the deciles of the items' numbers."""
-    cells = rows[["user_id", "item_id", "request_hour", *_inputs(rows, "request_tab"), *_inputs(rows, "item_")]]
-    cells = cells.drop(columns=STATISTICS, errors="ignore").apply(
-        lambda column: pd.qcut(column, 10, labels=False, duplicates="drop") if column.dtype.kind == "f" else column
+    cells = rows[["user_id", "item_id", "request_hour", *dataset.linear]].apply(
+        lambda column: (
+            pd.qcut(column, 10, labels=False, duplicates="drop")
+            if column.dtype.kind == "f" and column.nunique() > 10
+            else column
+        )
     )
     records = [
         {f"{name}={part}": 1 for name, value in row.items() for part in np.atleast_1d(value)}
@@ -43,9 +45,10 @@ def boosted(rows: pd.DataFrame, day: date, label: str, dataset: Dataset, seed: i
     rows = rows.assign(**{name: rows[name].str[0] for name in _inputs(rows, "item_tag")})
     table = rows[
         [*_inputs(rows, "item_"), *_inputs(rows, "user_"), *_inputs(rows, "request_tab"), "request_hour"]
-    ].copy()
+    ].drop(columns=list(dataset.redundant))
     for name in table.select_dtypes(exclude="number"):
-        codes, values = pd.factorize(table.pop(name))
+        column = table.pop(name)
+        codes, values = pd.factorize(column.str.zfill(3), sort=True)  # codes that are numbers keep their order
         table = table.assign(**{name: codes}) if len(values) <= MAX_CATEGORIES else table
     counted = [(keys, "label") for keys in dataset.crossed]
     counted += [((key,), each) for key in ("user_id", "item_id") for each in _inputs(rows, "label")]
@@ -90,7 +93,8 @@ def _earlier_statistics(rows: pd.DataFrame, keys: Sequence[str], label: str) -> 
     earlier = (daily.groupby(list(keys), dropna=False).cumsum() - daily).reset_index()
     totals = rows[[*keys, "day"]].merge(earlier, how="left")
     prior = rows[label][rows["day"] == rows["day"].min()].mean()
-    return totals["size"].to_numpy(), ((totals["sum"] + SMOOTHING * prior) / (totals["size"] + SMOOTHING)).to_numpy()
+    weight = ITEM_SMOOTHING if keys == ("item_id",) else SMOOTHING
+    return totals["size"].to_numpy(), ((totals["sum"] + weight * prior) / (totals["size"] + weight)).to_numpy()
 
 
 def _rates(rows: pd.DataFrame, day: date, label: str) -> np.ndarray:
