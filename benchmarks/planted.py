@@ -1,5 +1,6 @@
 """Whether GIN and DCIN find the signal that the simulated shop plants, and lose it when their input is shuffled."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -34,27 +35,28 @@ def shuffle_contexts(pages: pa.Table) -> pa.Table:
     return shuffled(pages.set_column(pages.column_names.index("context"), "context", context), "candidates")
 
 
-def compare(folder: SampleFolder, seeds: int) -> list[dict[str, Any]]:
-    """Each variant, with its difference from DIN."""
-    real = StudyRunner(folder, seeds)
-    no_graph = StudyRunner(rewritten_copy(folder, "no-graph", "item_features.*", shuffle_neighbors), seeds)
-    no_context = StudyRunner(rewritten_copy(folder, "no-context", "samples.2*", shuffle_contexts), seeds)
-    din = real.result(variant_of("din"), "din")
+def compare(folder: SampleFolder, seeds: int) -> Iterator[dict[str, Any]]:
+    """Each variant, with its difference from DIN. The controls have one seed."""
+    repeated, once = StudyRunner(folder, seeds), StudyRunner(folder, 1)
+    no_graph = StudyRunner(rewritten_copy(folder, "no-graph", "item_features.*", shuffle_neighbors), 1)
+    no_context = StudyRunner(rewritten_copy(folder, "no-context", "samples.2*", shuffle_contexts), 1)
+    din = repeated.result(variant_of("din"), "din")
+    yield din.row("din", None)
     variants = {
-        "gin": (real, variant_of("gin")),
+        "gin without co-click counts": (repeated, variant_of("gin", co_clicks=False)),
+        "dcin": (repeated, variant_of("dcin")),
+        "gin": (repeated, variant_of("gin")),
         "gin, neighbours shuffled": (no_graph, variant_of("gin")),
-        "gin without co-click counts": (real, variant_of("gin", co_clicks=False)),
-        "gin as in the paper": (real, variant_of("gin", paper=True)),
-        "dcin": (real, variant_of("dcin")),
         "dcin, contexts shuffled": (no_context, variant_of("dcin")),
-        "dcin as in the paper": (real, variant_of("dcin", paper=True)),
-        "lightgbm": (real, variant_of("lightgbm")),
+        "lightgbm": (once, variant_of("lightgbm")),
+        "gin as in the paper": (once, variant_of("gin", paper=True)),
+        "dcin as in the paper": (once, variant_of("dcin", paper=True)),
     }
-    rows = [runner.result(variant, name).row(name, din) for name, (runner, variant) in variants.items()]
-    return [din.row("din", None), *rows]
+    for name, (runner, variant) in variants.items():
+        yield runner.result(variant, name).row(name, din)
 
 
 def run() -> dict[str, Any]:
     settings = built_home(SHOP)
     folder = experiment_folder(*built_days(settings, "samples"), settings.home / "planted", with_earlier_pages=False)
-    return {"variants": compare(folder, seeds=3)}
+    return {"variants": list(compare(folder, seeds=3))}
