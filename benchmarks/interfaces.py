@@ -32,6 +32,7 @@ HOMES = {
     ),
     "pages of 100": (Shop(items=50_000, users=2000, pages_per_day=4000, page_items=100, candidates=200, days=3), ""),
 }
+MODELS = ("gin", "dcin", "lightgbm")
 TASKS = {
     "ingest": f"ingest(settings, [{DAY!r}])",
     "check logs": f"check(settings, [{DAY!r}])",
@@ -41,9 +42,14 @@ TASKS = {
     "samples": "build(settings, ['samples'])",
     "audit": "audit(settings)",
     "tidy": "tidy(settings)",
-    **{f"{step} {name}": f"{step}(settings, {name!r})" for name in ("gin", "dcin") for step in ("train", "validate")},
+    "evaluate": "evaluate(settings)",
+    **{f"{step} {name}": f"{step}(settings, {name!r})" for name in MODELS for step in ("train", "validate")},
     "promote": "promote(settings)",
 }
+SETTINGS = f"""
+training = {{ models = {list(MODELS)}, days = 1, epochs = 1 }}
+gate = {{ margin = 1, ranking_margin = 1, calibration = 1 }}
+"""
 TASK = "import datetime; from coclick.pipeline import steps; settings = steps.Settings.load(); steps."
 
 
@@ -71,7 +77,7 @@ def _home(folder: Path, shop: Shop, prefix: str) -> Path:
                 path.unlink()
             else:
                 path.write_text(re.sub(r'"(?=[iur]\d)', f'"{prefix}', path.read_text()))
-    (folder / SETTINGS_FILE).write_text("training = {days = 1, epochs = 1}\ngate = {margin = 1, calibration = 1}")
+    (folder / SETTINGS_FILE).write_text(SETTINGS)
     hidden_files = {path: path.rename(path.with_suffix(".tmp")) for path in folder.glob(f"logs/*/{DAY}.*")}
     Plan(Settings.load(folder), [DAY - timedelta(days=1)], until="publish").run()
     for path, hidden in hidden_files.items():
@@ -89,10 +95,13 @@ def _calls(home: Path, user: str, items: list[str]) -> dict[str, float]:
 
         calls = {
             "lookup": partial(client.lookup, user, items),
-            **{f"rank {name}": partial(client.rank, user, items, model=name) for name in ("gin", "dcin")},
+            **{f"rank {name}": partial(client.rank, user, items, model=name) for name in MODELS},
+            "similar": partial(client.similar, items[0]),
+            "recommend": partial(client.recommend, user),
             "click": partial(client.click, user, items[0], items),
             "/v1/features": partial(post, "/v1/features", request),
             "/v1/rank": partial(post, "/v1/rank", request | {"model": "dcin"}),
+            "/v1/recommend": partial(post, "/v1/recommend", {"user": user}),
             "/v1/events": partial(post, "/v1/events", {"events": [event]}),
         }
         return {name: round(1000 * _median(call, 101), 2) for name, call in calls.items()}
@@ -106,6 +115,8 @@ def _commands(home: Path, user: str, items: list[str]) -> dict[str, float]:
         "run --dry-run": command("run", "--dry-run"),
         "sql": command("sql", "SELECT count(*) FROM samples"),
         **{name: command(name, *request) for name in ("lookup", "rank")},
+        "recommend": command("recommend", "--user", user),
+        "importance": command("importance", "--model", "gin"),
         "init": command("init", "again", "--logs", "logs"),
         **{name: command(name) for name in ("report", "releases", "rollback")},
         "forget": command("forget", user),

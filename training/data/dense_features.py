@@ -48,13 +48,16 @@ def row_features(lists: Mapping[str, Tensor], catalog: Catalog, encoder: Encoder
         features.append(catalog.statistics.new_zeros(*targets.shape, 2))
     else:
         shown = _attributes(targets, catalog)
-        shares = _shares(shown, history, catalog)
+        shares = _shares(shown, _attributes(history, catalog), history)
         features.append(torch.stack([shares.mean(2), shares.amax(2)], dim=2))
         if network.adds("comparisons"):
             features.append(shares)
             if _compares_candidates(encoder):
-                features.append(_shares(shown, lists["candidates"], catalog))
-                features.append(_excess(shown, lists["candidates"], catalog, len(_numeric_attributes(encoder))))
+                candidates = _attributes(lists["candidates"], catalog), lists["candidates"]
+                features += [
+                    _shares(shown, *candidates),
+                    _excess(shown, *candidates, len(_numeric_attributes(encoder))),
+                ]
     if network.adds("comparisons") and "context" in encoder.reads:
         around = _matches(targets, lists["context"].flatten(1)) * (targets > UNKNOWN)
         was_passed_over = (around > 0) & (counts[0] == 0)
@@ -86,15 +89,15 @@ def _attributes(items: Tensor, catalog: Catalog) -> Tensor:
     return take(catalog.bags, items)[..., 1:].transpose(1, 2)
 
 
-def _shares(shown: Tensor, others: Tensor, catalog: Catalog) -> Tensor:
+def _shares(shown: Tensor, attributes: Tensor, others: Tensor) -> Tensor:
     """The share of the other items that have each of the item's attributes, [P, T, attributes]."""
-    matches = _matches(shown.flatten(0, 1), _attributes(others, catalog).flatten(0, 1)).view(shown.shape)
+    matches = _matches(shown.flatten(0, 1), attributes.flatten(0, 1)).view(shown.shape)
     return (3 * matches / ((others != PADDING).sum(1) + 2)[:, None, None]).transpose(1, 2)
 
 
-def _excess(shown: Tensor, others: Tensor, catalog: Catalog, numbers: int) -> Tensor:
+def _excess(shown: Tensor, attributes: Tensor, others: Tensor, numbers: int) -> Tensor:
     """How far each of the item's numbers is above the other items' mean, in buckets, [P, T, numbers]."""
-    ours, theirs = (each[:, each.shape[1] - numbers :] for each in (shown, _attributes(others, catalog)))
+    ours, theirs = (each[:, each.shape[1] - numbers :] for each in (shown, attributes))
     is_other = (others != PADDING)[:, None]
     count = is_other.sum(2, keepdim=True)
     # In integers, since rows of the embedding table can be too large for a float to tell apart.
