@@ -65,7 +65,9 @@ For your own logs: coclick init DIR --logs PATH""")
 @app.command()
 def init(
     folder: NewHome,
-    logs: Annotated[str, typer.Option(metavar="PATH", help="The folder or s3:// URL of your logs, or one file.")],
+    logs: Annotated[
+        str, typer.Option(metavar="PATH", help="Your logs: a folder, one file, or the URL of a bucket or a database.")
+    ],
     timezone: Timezone = "UTC",
     encoding: Annotated[str | None, typer.Option(help="The logs' encoding if not UTF-8, such as cp1252.")] = None,
     time_format: Annotated[str | None, typer.Option(help='A time format, such as "%d/%m/%Y %H:%M".')] = None,
@@ -86,6 +88,12 @@ def init(
             print_table(header, [[row.get(name) for name in header] for row in rows])
         print()
     print(as_comments(findings.unused), end="")
+    if (sample := findings.sample) and sample.impressions:
+        print(
+            f"Tried on {pluralize(sample.pages, 'page')} with {pluralize(sample.impressions, 'impression')} and "
+            f"{pluralize(sample.clicks, 'click')}: the CTR is {sample.clicked / sample.impressions:.1%}, "
+            f"and {sample.found / max(sample.clicks, 1):.1%} of the clicks find their page."
+        )
     print(*findings.notes, f"Wrote {folder / SETTINGS_FILE}.", sep="\n")
     if findings.problems:
         raise CoclickError(

@@ -10,7 +10,7 @@ from coclick.ingest.declaration_check import Unparsed, note_unparsed
 from coclick.ingest.declared import Reading, declared_columns, recipe_of
 from coclick.ingest.files import LogFile
 from coclick.ingest.parsing.numbers import ColumnProfile, decimal_marks, profile_columns
-from coclick.ingest.parsing.rows import LONG_ID, ROUNDED_ID
+from coclick.ingest.parsing.rows import LISTED_ID, LONG_ID, ROUNDED_ID
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.readers import Reader, read
 from coclick.settings.logs import AttributeLog
@@ -126,6 +126,7 @@ class AttributeIngest:
             cells = reader.cells(range(len(reader.header)))
             (records,) = self.engine.row(f"CREATE OR REPLACE TEMP TABLE records AS {cells}")
             delivery.declared |= self._count_declared_cells(reader)
+            delivery.left_out = reader.left_out()
             key = Columns(self.settings, self.log).find(reader.header)[self.key]
             query = f"INSERT INTO attribute_rows {self._parse_query(reader, key, number)}"
             self.engine.run(query, heading=reader.header[key].strip())
@@ -162,12 +163,13 @@ class AttributeIngest:
         all_cells = ", ".join(f"cell(c{index})" for index in range(len(reader.header)))
         return f"""
             WITH non_empty AS (
-                SELECT rowid + 1 AS ordinal, cell(c{key}) AS id, MAP {{{cells}}} AS cells
+                SELECT rowid + 1 AS ordinal, plain_id(cell(c{key})) AS id, MAP {{{cells}}} AS cells
                 FROM records WHERE coalesce({all_cells}) IS NOT NULL
             )
             SELECT {number}, ordinal, id, cells, CASE
                 WHEN id IS NULL THEN '{self.key} is empty'
                 WHEN strlen(id) > {MAX_ID_LENGTH} THEN '{LONG_ID}'
+                WHEN is_list(id) THEN '{LISTED_ID}'
                 WHEN is_rounded(id) THEN '{ROUNDED_ID}'
                 WHEN id = $heading THEN 'the row repeats the header'
                 WHEN ordinal = (SELECT max(ordinal) FROM non_empty) AND regexp_full_match(id, '{TOTAL}')

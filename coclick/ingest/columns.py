@@ -9,7 +9,7 @@ from coclick.errors import CoclickError
 from coclick.ingest.files import LogFile
 from coclick.ingest.log_settings import kind_of, section_of, settings_of
 from coclick.settings import Settings
-from coclick.settings.logs import EventLog
+from coclick.settings.logs import EventLog, Logs
 
 MONEY = ("revenue", "order_value", "value")
 
@@ -64,6 +64,20 @@ def column_index(name: str, header: Sequence[str]) -> int | None:
     return next((index for index in loose if header[index] == name), loose[0]) if loose else None
 
 
+def lacks_header(first_row: Sequence[str]) -> bool:
+    """Whether a cell is a number or begins with a date, as a column's name hardly ever does."""
+    return any(re.fullmatch(r"-?\d+(\.\d+)?|\d+[-/.]\d+[-/.]\d+([T ].*)?", cell.strip()) for cell in first_row)
+
+
+def _clicks_need_a_flag(logs: Logs) -> bool:
+    """Whether every impression would otherwise count as a click."""
+    clicks, pages = logs.clicks, logs.page_views
+    shares_rows = bool({*logs.patterns("clicks")} & {*logs.patterns("page_views")}) or (
+        clicks.is_table and all(getattr(clicks, key) == getattr(pages, key) for key in ("table", "select", "database"))
+    )
+    return shares_rows and not clicks.where and clicks.query in (None, pages.query)
+
+
 class Columns:
     """One log's columns under the names that the settings give them."""
 
@@ -80,9 +94,10 @@ class Columns:
         self.required = [
             name for name in self.layout.required if self.source_names[name] or name not in self.layout.omittable
         ]
-        # In a combined log without `clicked`, every impression would count as a click.
-        is_combined = set(settings.logs.patterns("clicks")) & set(settings.logs.patterns("page_views"))
-        if log == "clicks" and (log_settings.columns.get("clicked") or (is_combined and not self.where)):
+        if log_settings.columns.get("item_ids") and not log_settings.columns.get("item_id"):
+            self.source_names["item_id"] = ""  # a column of that name is then the clicked item's
+            self.required = [name for name in self.required if name not in self.layout.listed] + ["item_ids"]
+        if log == "clicks" and (log_settings.columns.get("clicked") or _clicks_need_a_flag(settings.logs)):
             self.required.append("clicked")
 
     def find(self, header: Sequence[str]) -> dict[str, int]:
@@ -97,6 +112,11 @@ class Columns:
 
     def require(self, file: LogFile, header: Sequence[str]) -> None:
         header_note = f"(its columns: {', '.join(header)[:300]!r})"
+        if self.missing(header) and lacks_header(header):
+            raise file.unreadable(
+                f"it seems to have no header, since its first row is {', '.join(header)[:100]!r}",
+                f'Name its columns in order with header = ["user_id", "item_id", ...] under [{self.section}]',
+            )
         if missing := self.missing(header):
             name = missing[0]
             absent = f', or {name} = "" if there is none' if name in self.layout.omittable else ""

@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from datetime import date
 
 from coclick.ingest.declared import declared_columns
-from coclick.ingest.files import LogFile
+from coclick.ingest.files import LogFile, TablePart
 from coclick.ingest.logged_days import first_day
 from coclick.spec.schemas import EVENT_LOGS
 from coclick.storage.lake import Lake
@@ -20,6 +20,7 @@ class Deliveries:
         self.by_content: dict[tuple[str, str], Delivery] = {}
         self.by_file: dict[tuple[str, str], list[Delivery]] = defaultdict(list)  # before this run, oldest first
         self.new: list[Delivery] = []  # for the ledger
+        self.removed: list[Delivery] = []
         for delivery in sorted(lake.ledger.all(Delivery), key=lambda record: record.read_at):
             self.by_file[delivery.log, delivery.file].append(delivery)
             self.by_stamp[delivery.log, delivery.file, delivery.stamp] = delivery
@@ -81,8 +82,24 @@ class Deliveries:
                     record.days = counts
                     self.new.insert(0, record)  # before any newer record of the same file
 
+    def superseded(self, log: str, files: Sequence[LogFile]) -> list[Delivery]:
+        """The records of parts that the log's tables no longer have. A table with no parts left says nothing."""
+        tables = {file.source_table for file in files if isinstance(file, TablePart)}
+        current = {(file.name, file.stamp) for file in files}
+        earlier = (record for (name, _), versions in self.by_file.items() if name == log for record in versions)
+        return [each for each in earlier if each.source_table in tables and (each.file, each.stamp) not in current]
+
+    def remove(self, records: Sequence[Delivery]) -> None:
+        self.removed += records
+        identities = set(map(id, records))
+        self.new = [record for record in self.new if id(record) not in identities]
+        for record in records:
+            self.by_file[record.log, record.file].remove(record)
+
     def add(self, delivery: Delivery) -> None:
         self.new.append(delivery)
+        if delivery.source_table:
+            self.by_stamp[delivery.log, delivery.file, delivery.stamp] = delivery
         self._index_content(delivery)
 
     def _index_content(self, delivery: Delivery) -> None:

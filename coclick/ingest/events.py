@@ -10,7 +10,7 @@ from coclick.ingest.declaration_check import Unparsed, note_unparsed
 from coclick.ingest.declared import recipe_of
 from coclick.ingest.deduplication import key_hash, merge_day
 from coclick.ingest.deliveries import Deliveries
-from coclick.ingest.files import LogFile
+from coclick.ingest.files import LogFile, TablePart
 from coclick.ingest.log_settings import is_outcome_log
 from coclick.ingest.parsing.rows import BEFORE_START
 from coclick.ingest.quarantine import Quarantine
@@ -35,6 +35,7 @@ class EventIngest:
     ) -> None:
         self.engine, self.lake, self.quarantine, self.log, self.replaced = engine, lake, quarantine, log, replaced
         self.settings, self.history = lake.settings, history
+        self.reread: Set[date] = set()  # the days that are replaced because a table has changed
         self.staging = Staging(engine, self.settings, log)
         self.declared, self.numbered = self.staging.declared, 0
         self.unparsed: Unparsed = {}
@@ -51,7 +52,7 @@ class EventIngest:
         numbered = dict(enumerate(files, self.numbered + 1))
         self.numbered += len(files)
         # An outcome's log must not stop the days. Its first files are an exception, since they test its settings.
-        is_optional = is_outcome_log(self.log) and not self.replaced and self.lake.partitions[self.log]
+        is_optional = is_outcome_log(self.log) and not (self.replaced or self.reread) and self.lake.partitions[self.log]
         with progress_bar(f"Reading {self.log}", sum(file.size for file in files)) as advance:
             for batch in (
                 self.staging.add_readable(numbered) if is_optional else self.staging.add(numbered, parallel_map)
@@ -64,11 +65,16 @@ class EventIngest:
     def flush_if_full(self) -> None:
         rows = self.staged.total()
         rewritten = sum(self.written[day].rows for day in self.staged.keys() & self.written.keys())
-        if rows * BYTES_PER_ROW > self.engine.memory_bytes and rewritten <= MAX_REWRITTEN_SHARE * rows:
+        # Which days are replaced is known only once all of a table's new parts have been read.
+        if (
+            not self.reread
+            and rows * BYTES_PER_ROW > self.engine.memory_bytes
+            and rewritten <= MAX_REWRITTEN_SHARE * rows
+        ):
             self._write(self.staged)
 
     def finish(self) -> None:
-        emptied = self.replaced & self.lake.partitions[self.log].keys() - self.written.keys()
+        emptied = (self.replaced | self.reread) & self.lake.partitions[self.log].keys() - self.written.keys()
         self._write(self.staged.keys() | emptied)
 
     def record_readings(self, summary: FileSummary) -> dict[str, int | None]:
@@ -103,12 +109,20 @@ class EventIngest:
         for day in sorted(days, reverse=True):
             draft = self.written.get(day)
             stored = None if day in self.replaced else self.lake.partitions[self.log].get(day)
-            self.written[day] = partition = self._merge(day, draft or stored)
-            if stored:
+            self.written[day] = partition = self._merge(day, draft or (None if day in self.reread else stored))
+            if stored and (day not in self.reread or self._has_all_rows(partition, stored)):
                 partition.lineage_digest = stored.lineage_digest  # late events
             self.lake.discard([draft] if draft else [])
         self.staged.clear()
         self.staging.clear()
+
+    def _has_all_rows(self, partition: Partition, stored: Partition) -> bool:
+        if partition.version == stored.version:
+            return True
+        self.expose_stored(stored)
+        self.engine.expose("merged_files", self.log, self.lake.paths([partition]))
+        columns = ", ".join(self.lake.catalog.schema(self.log))
+        return not self.engine.rows(f"FROM stored EXCEPT SELECT {columns} FROM merged_files LIMIT 1")
 
     def _merge(self, day: date, previous: Partition | None) -> Partition:
         self.expose_stored(previous)
@@ -152,7 +166,8 @@ class EventIngest:
         expired = {day for day in days if day < self.lake.horizon}
         self.expired += sum(summary.days[day] for day in expired)
         days -= expired
-        on_hold = {day for day in days - self.replaced if self._hold_if_rewritten(number, file, day)}
+        added_to = set() if isinstance(file, TablePart) else days - self.replaced - self.reread
+        on_hold = {day for day in added_to if self._hold_if_rewritten(number, file, day)}
         rejected = [(row, day) for row, day in rejected if day not in expired | on_hold]
 
         usable = Counter({day: summary.rows[day, None] for day in days - on_hold})
@@ -162,7 +177,7 @@ class EventIngest:
         # The merge later moves rows that are not new from accepted to duplicates.
         delivery.accepted, delivery.quarantined = usable.total(), len(rejected)
         delivery.days = {str(day): rows for day, rows in usable.items()}
-        delivery.declared = self.record_readings(summary)
+        delivery.declared, delivery.left_out = self.record_readings(summary), summary.left_out
         if summary.rows[UNDATED, BEFORE_START]:
             delivery.start = self.settings.logs.start
         return delivery

@@ -1,34 +1,24 @@
-"""Finding the log files, on a disk or in object storage."""
+"""What a log is read from: files on a disk or in object storage, and the parts of tables."""
 
-import glob
 import hashlib
-import itertools
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from fnmatch import fnmatchcase
 from operator import attrgetter
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import ClassVar, Self
+from urllib.parse import unquote
 
 from coclick.engines.parallel import ParallelMap, map_in_parallel
 from coclick.errors import CoclickError
-from coclick.ingest.log_settings import patterns_of
-from coclick.settings import Settings
 from coclick.storage.records import Delivery
 from coclick.utils.digest import digest
-from coclick.utils.object_storage import CONCURRENT_TRANSFERS, download, list_objects
+from coclick.utils.object_storage import CONCURRENT_TRANSFERS
 
-# Markers, checksums, notes and uploads in progress.
-NOT_A_LOG = re.compile(
-    r"^([._~]|readme|thumbs\.db|desktop\.ini)"
-    r"|(\.(tmp|temp|part|partial|filepart|crdownload|inprogress|crc|md5|sha256|_copying_)|_\$folder\$|~)$",
-    re.IGNORECASE,
-)
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 NOTHING_STORED = "; nothing was stored."
 DATE = re.compile(r"(?<![0-9a-f])(20\d\d)[-_/]?([01]\d)[-_/]?([0-3]\d)(?![0-9a-f])")
 
@@ -80,15 +70,20 @@ class LogFile:
                     self._hash = hashlib.file_digest(stream, "sha256").hexdigest()[:32]
             except OSError as error:
                 raise self.unreadable(error.strerror) from None
+            if self.folder_columns:  # the same bytes in another partition are other rows
+                self._hash = digest(self._hash, self.folder_columns)
         return self._hash
 
     @property
     def named_day(self) -> date | None:
         """The date in its path. Events never take their day from it; attribute snapshots and empty files do."""
-        for year, month, day in DATE.findall(self.name):
-            with suppress(ValueError):
-                return date(int(year), int(month), int(day))
-        return None
+        return date_in(self.name)
+
+    @property
+    def folder_columns(self) -> dict[str, str | None]:
+        """The values in its Hive partition folders, such as `clicked=1`."""
+        pairs = re.findall(r"([^/=]+)=([^/]*)/", self.name)
+        return {unquote(name): None if value in ("", HIVE_NULL) else unquote(value) for name, value in pairs}
 
     def delivery(self) -> Delivery:
         suffix = " so far" if self.growing else ""
@@ -100,87 +95,70 @@ class LogFile:
 
 
 @dataclass(kw_only=True)
-class LogObject(LogFile):
-    """A file in object storage, where uploads are atomic. It is downloaded into `root` only if it is opened."""
+class FetchedFile(LogFile):
+    """A file in object storage, where uploads are atomic. It is fetched into `root` only if it is opened."""
 
-    url: str
-    etag: str
+    location: str
+    version: str
+    fetch: Callable[[Path], None]
 
     can_grow = False
 
     @property
+    def copy(self) -> Path:
+        return self.root / digest(self.location, self.version)
+
+    @property
     def path(self) -> Path:
-        copy = self.root / f"{digest(self.url, self.etag)}{PurePath(self.name).suffix[:10]}"
-        if not copy.exists():
-            download(self.url, copy)
-        return copy
+        if not self.copy.exists():
+            self.fetch(self.copy)
+        return self.copy
 
     @property
     def address(self) -> str:
-        return self.url
+        return self.location
 
     @property
     def stamp(self) -> str:
-        return f"{self.size}:{self.etag}"
+        return f"{self.size}:{self.version}"
 
 
-def find_files(settings: Settings, log: str, cache_dir: Path) -> list[LogFile]:
-    """A log's files. Remote ones are downloaded to `cache_dir` when opened."""
-    root, patterns = settings.logs_path, patterns_of(settings, log)
-    return files_under(root, patterns, log) if isinstance(root, Path) else objects_under(root, patterns, log, cache_dir)
+@dataclass(kw_only=True)
+class TablePart(FetchedFile):
+    """Some of a table's current rows: one data file of a snapshot, or one day of a database's table."""
+
+    source_table: str
+
+    def __post_init__(self) -> None:
+        self._hash = digest(self.name, self.stamp)
+
+    @property
+    def stamp(self) -> str:
+        return self.version
+
+    @property
+    def named_day(self) -> None:
+        """A table is one snapshot, however it is partitioned."""
+
+    @property
+    def folder_columns(self) -> dict[str, str | None]:
+        """Its rows already have them."""
+        return {}
+
+    def delivery(self) -> Delivery:
+        return replace(super().delivery(), source_table=self.source_table)
 
 
 def hash_all(files: Sequence[LogFile], parallel_map: ParallelMap | None) -> None:
+    files = [file for file in files if not file._hash]
     with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
         hashes = map_in_parallel(parallel_map or threads.map, attrgetter("content"), files)
         for file, content in zip(files, hashes, strict=True):
             file._hash = content
 
 
-def objects_under(url: str, patterns: Sequence[str], log: str, cache_dir: Path) -> list[LogFile]:
-    """Like files_under(), with one listing for each pattern."""
-    files: dict[str, LogFile] = {}
-    for pattern in patterns:
-        parts = PurePath(pattern).parts
-        prefix = itertools.takewhile(lambda part: not glob.has_magic(part), parts)
-        for name, info in list_objects(url, "/".join(prefix)).items():
-            if _matches(name.split("/"), parts) and not any(map(NOT_A_LOG.search, name.split("/"))):
-                changed_ns = int(info["LastModified"].timestamp() * 1e9)
-                files[name] = LogObject(
-                    log, name, cache_dir, info["size"], changed_ns, url=f"{url}/{name}", etag=info["ETag"].strip('"')
-                )
-    return sorted(files.values(), key=lambda file: file.name)
-
-
-def _matches(name: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Whether the parts of a pattern match those of a name, or of a folder that it is in."""
-    if not pattern or not name:
-        return not pattern
-    if pattern[0] == "**":
-        return _matches(name, pattern[1:]) or _matches(name[1:], pattern)
-    return fnmatchcase(name[0], pattern[0]) and _matches(name[1:], pattern[1:])
-
-
-def files_under(root: Path, patterns: Sequence[str], log: str) -> list[LogFile]:
-    """The files that the patterns match, and all those in the folders that they match."""
-    files = {}
-    for pattern in patterns:
-        for match in root.glob(pattern):
-            if any(map(NOT_A_LOG.search, match.relative_to(root).parts)):
-                continue
-            for path in _walk(match) if match.is_dir() else [match]:
-                try:
-                    files[path] = LogFile.at(path, root, log)
-                except OSError as error:
-                    _raise_unreadable(error)
-    return sorted(files.values(), key=lambda file: file.name)
-
-
-def _walk(top: Path) -> Iterator[Path]:
-    for folder, folders, names in os.walk(top, onerror=_raise_unreadable, followlinks=True):
-        folders[:] = [name for name in folders if not NOT_A_LOG.search(name)]
-        yield from (Path(folder, name) for name in names if not NOT_A_LOG.search(name))
-
-
-def _raise_unreadable(error: OSError) -> None:
-    raise CoclickError(f"Cannot read {error.filename}: {error.strerror}. Fix it, and run again.")
+def date_in(name: str) -> date | None:
+    for year, month, day in DATE.findall(name):
+        with suppress(ValueError):
+            return date(int(year), int(month), int(day))
+    return None

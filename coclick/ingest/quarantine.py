@@ -1,5 +1,6 @@
 """The rejected rows, each with its file, line and reason."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ class Quarantine:
     def __init__(self, engine: Engine, lake: Lake) -> None:
         self.engine, self.lake = engine, lake
         self.rereads: list[str] = []
+        self.dropped: list[str] = []
         engine.expose("no_rows", "quarantine", [])
         engine.run("CREATE OR REPLACE TEMP TABLE quarantined AS FROM no_rows")
 
@@ -31,16 +33,24 @@ class Quarantine:
         """The file is being read again under an earlier logs.start, so its out-of-range rows are checked again."""
         self.rereads.append(f"{delivery.log} {delivery.file}")
 
+    def drop(self, deliveries: Sequence[Delivery]) -> None:
+        """These parts of a table are gone, and so are their stored bad rows."""
+        self.dropped += [f"{each.log} {each.file}" for each in deliveries if each.quarantined]
+
     def write(self, replaced: set[date]) -> list[Partition]:
         days = self.lake.partitions["quarantine"].keys() - replaced
         self.lake.expose(self.engine, "quarantine", days)
         query = """
             CREATE TEMP TABLE kept AS FROM quarantine
-            WHERE NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))"""
-        self.engine.run(query, rereads=self.rereads, undated=UNDATED)
+            WHERE NOT (day = $undated AND list_contains($rereads::VARCHAR[], log || ' ' || file))
+                AND NOT list_contains($dropped::VARCHAR[], log || ' ' || file)"""
+        self.engine.run(query, rereads=self.rereads, dropped=self.dropped, undated=UNDATED)
         # A file that grew is read again from its start, and its old bad rows must not be added twice.
         self.engine.run("CREATE TEMP TABLE added AS FROM quarantined ANTI JOIN kept USING (log, file, line, record)")
-        days = {day for (day,) in self.engine.rows("SELECT DISTINCT day FROM added")}
+        query = """
+            SELECT day FROM added
+            UNION SELECT day FROM quarantine WHERE list_contains($dropped::VARCHAR[], log || ' ' || file)"""
+        days = {day for (day,) in self.engine.rows(query, dropped=self.dropped)}
         days |= (replaced | ({UNDATED} if self.rereads else set())) & self.lake.partitions["quarantine"].keys()
         query = "SELECT * FROM (FROM kept UNION ALL FROM added) WHERE day = $day ORDER BY file, line, log"
         partitions = [self.lake.write(self.engine, "quarantine", day, query) for day in sorted(days)]

@@ -13,14 +13,16 @@ from coclick.ingest.columns import LAYOUTS
 from coclick.ingest.declaration_check import Unparsed, require_declared_columns
 from coclick.ingest.deliveries import Deliveries
 from coclick.ingest.events import EventIngest
-from coclick.ingest.files import LogFile, find_files, hash_all
+from coclick.ingest.files import LogFile, hash_all
 from coclick.ingest.log_settings import patterns_of, section_of
 from coclick.ingest.logged_days import DAY_LOGS, logged_days
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.repair import restore_from_logs
 from coclick.ingest.rewrites import require_source_files
+from coclick.ingest.sources import find_files
 from coclick.ingest.staging import MEMORY_SHARE
+from coclick.ingest.table_changes import TableChanges, days_of
 from coclick.settings import Settings
 from coclick.spec.schemas import ATTRIBUTE_LOGS, EVENT_LOGS
 from coclick.storage.lake import Lake
@@ -45,7 +47,8 @@ def ingest(
     stage = StageTimer("ingest")
     with exclusive(settings, "ingest"), scratch_folder(settings.home) as cache_dir:
         lake = Lake(settings)
-        files = {name: find_files(settings, name, cache_dir) for name in (*LAYOUTS, *lake.catalog.outcome_logs)}
+        parts = lake.ledger.all(Delivery, Delivery.source_table.is_not(None))
+        files = {name: find_files(lake, name, cache_dir, parts) for name in (*LAYOUTS, *lake.catalog.outcome_logs)}
         restore_from_logs(lake, files, skip_days=set(days) if reingest else set())
         if reingest == "discard missing":
             lake.drop([lake.partitions[table][day] for table, day in lake.damaged if table in ATTRIBUTE_LOGS])
@@ -61,6 +64,8 @@ def ingest(
     counts = {name: sum(getattr(delivery, name) for delivery in run.read) for name in outcomes}
     if run.read:
         summary = ", ".join(f"{rows:,} {name}" for name, rows in counts.items())
+        if left_out := sum(delivery.left_out for delivery in run.read):
+            summary += f", {left_out:,} left out by `where` or `query`"
         stage.done(f"{pluralize(len(run.read), 'file')}: {summary}")
     return counts
 
@@ -85,15 +90,16 @@ class _Run:
         self.days = set(logged_days(lake)) - self.replaced
         self.partitions: list[Partition] = []
         self.read: list[Delivery] = []
+        has_tables = any(self.settings.logs.of(name).is_table for name in EVENT_LOGS)
         if not any(files[name] for name in EVENT_LOGS) and not (
-            self.deliveries.by_stamp and self.settings.exists_in_logs()
+            has_tables or (self.deliveries.by_stamp and self.settings.exists_in_logs())
         ):
             raise CoclickError(
                 f"There are no logs in {self.settings.logs_path}. Put them in its clicks/ and page_views/ folders, "
                 "or point logs.path at them."
             )
         for name in lake.catalog.outcome_logs:
-            if not files[name] and not lake.partitions[name]:
+            if not files[name] and not lake.partitions[name] and patterns_of(self.settings, name):
                 patterns = ", ".join(patterns_of(self.settings, name))
                 log.warning(
                     "%s.files matches nothing yet: %s in %s.", section_of(name), patterns, self.settings.logs_path
@@ -105,6 +111,8 @@ class _Run:
             for record in map(self.deliveries.unchanged, self.files[name]):
                 if not record or not self.deliveries.is_fully_read(record) or keys - record.declared.keys():
                     return True
+            if self.deliveries.superseded(name, self.files[name]):
+                return True
         return bool(self.replaced) or any(map(self._new_snapshots, ATTRIBUTE_LOGS))
 
     def read_and_write(self, engine: Engine) -> None:
@@ -142,9 +150,13 @@ class _Run:
                 if partition and partition.lineage_digest != partition.version:
                     partition.lineage_digest = partition.version
                     changed[name, day] = partition
-        if changed or self.deliveries.new:
+        if changed or self.deliveries.new or self.deliveries.removed:
             timezone = Fact(name="timezone", value=self.settings.timezone.key)
-            self.lake.commit(list(changed.values()), also=[*self.deliveries.new, *self.rewrites, timezone])
+            self.lake.commit(
+                list(changed.values()),
+                also=[*self.deliveries.new, *self.rewrites, timezone],
+                removed=self.deliveries.removed,
+            )
         # A day stays on hold only while the rewritten file is there.
         stamps = {(file.log, file.name, file.stamp) for name in EVENT_LOGS for file in self.files[name]}
         for rewrite in self.lake.ledger.all(Rewrite):
@@ -154,10 +166,14 @@ class _Run:
 
     def _store_events(self, events: EventIngest) -> None:
         try:
+            changes = TableChanges(self.lake, self.deliveries, events.log, self.files[events.log])
+            events.reread = changes.days
             unfilled = self._read_events(events)
             read = list(events.deliveries.values())
             for stored in self.lake.select(events.log, self.replaced if self.reingest is True else ()):
                 require_source_files(self.lake, self.deliveries, stored, self.files[events.log], read)
+            events.reread = changes.settle(self.replaced)
+            events.quarantine.drop(changes.gone)
             self.deliveries.replace_days(events.log, self.replaced, read)
             self.rewrites += events.rewrites
             self.days |= events.staged.keys() | events.written.keys() if events.log in DAY_LOGS else set()
@@ -191,8 +207,12 @@ class _Run:
     def _stage(self, events: EventIngest, files: list[LogFile]) -> list[tuple[LogFile, Delivery]]:
         """Returns the files that keep their records."""
         earlier = {file.name: self.deliveries.unchanged(file) or self.deliveries.record_if_seen(file) for file in files}
-        only = {name: self.replaced for name, record in earlier.items() if self.deliveries.is_fully_read(record)}
-        wanted = [file for file in files if self.replaced or file.name not in only]
+        only = {
+            name: self.replaced | (days_of([record]) & events.reread if events.reread else set())
+            for name, record in earlier.items()
+            if record and self.deliveries.is_fully_read(record)
+        }
+        wanted = [file for file in files if only.get(file.name, True)]
         for batch in events.stage(wanted, only, self.parallel_map):
             self.read += batch
             for delivery in (delivery for delivery in batch if delivery.file not in only):
@@ -231,6 +251,8 @@ class _Run:
             self.unparsed |= attributes.unparsed
             self.read += [] if is_retyped else deliveries
             self.deliveries.new += deliveries
+            self.deliveries.remove(gone := self.deliveries.superseded(attributes.log, self.files[attributes.log]))
+            attributes.quarantine.drop(gone)
             latest = self.lake.select(attributes.log)[-1:]
             if partition and not day and latest and latest[0].version == partition.version:
                 self.lake.discard([partition])

@@ -45,6 +45,7 @@ class FileSummary:
     rows: Counter[tuple[date | None, str | None]] = field(default_factory=Counter)  # by day and reason
     rejected: list[tuple[Rejected, date | None]] = field(default_factory=list)
     ends_mid_line: bool = False
+    left_out: int = 0
     float_id: str | None = None  # such as user_id = 7.0
     readings: dict[str, Reading] = field(default_factory=dict)  # by the key of each declared column that it has
 
@@ -119,7 +120,7 @@ class Staging:
             summaries[number].float_id = float_id
         for number, file in parsed.items():
             summary = summaries[number]
-            summary.ends_mid_line = file.ends_mid_line
+            summary.ends_mid_line, summary.left_out = file.ends_mid_line, file.left_out
             if file.has_malformed or any(reason for _, reason in summary.rows):
                 self._find_rejected(file, summary, min(first_rows[number], default=0), is_open=len(batch) == 1)
             summary.readings = {column.key: Reading() for column in file.declared}
@@ -183,7 +184,9 @@ class Staging:
         else:
             return
         (row,) = (row for row in parsed.rejected({unread[0][0]: UNREADABLE_TIME}) if row.ordinal)
-        raise summary.file.unreadable(f"{cause}, as on line {row.line}: {texts[0]}", times.format_hint(formats))
+        raise summary.file.unreadable(
+            f"{cause}, as on line {row.line}: {texts[0]}", times.format_hint(formats, texts[0])
+        )
 
     def _is_growing(self, summary: FileSummary) -> bool:
         """Whether its last line may be half written. A missing final newline is too common to be enough."""

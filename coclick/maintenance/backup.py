@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from coclick.errors import CoclickError, Unavailable
+from coclick.ingest.columns import LAYOUTS
 from coclick.maintenance.adoption import adopt
 from coclick.maintenance.user_deletion import LOCKS
 from coclick.online import open_store
@@ -28,6 +29,7 @@ from coclick.utils.checksums import Checksum
 from coclick.utils.files import atomic_write, write_file
 from coclick.utils.progress import log, track
 from coclick.utils.scratch import scratch_folder
+from coclick.utils.urls import without_password
 
 MANIFEST, EVENTS = "backup.json", "events.db"
 BACKUP_FORMAT = 1
@@ -98,10 +100,21 @@ def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
         (link := folder / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
         # An editor may change a file in place, and so its links too.
         shutil.copy2(path, link) if path in edited else link.hardlink_to(path.resolve())
+    _remove_source_passwords(settings, folder / SETTINGS_FILE)
     if (home / EVENTS).exists():
         copy_sqlite(home / EVENTS, folder / EVENTS)
     shutil.rmtree(folder / "locks", ignore_errors=True)
     return expected
+
+
+def _remove_source_passwords(settings: Settings, copy: Path) -> None:
+    """Those of the databases that logs are read from, which are not Coclick's own."""
+    text, logs = copy.read_bytes(), [*map(settings.logs.of, LAYOUTS), *settings.outcomes.values()]
+    for secret in [settings.logs.database, *(each.database for each in logs)]:
+        if secret and secret != settings.database:
+            url = secret.get_secret_value().encode()
+            text = text.replace(url, without_password(url.decode()).encode())
+    copy.write_bytes(text)
 
 
 def restore(source: Path, home: Path) -> bool:

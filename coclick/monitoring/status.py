@@ -1,5 +1,6 @@
 """A home's status: each day's state, ingest row counts, the latest training runs and the live release."""
 
+from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -65,6 +66,9 @@ def status(settings: Settings) -> dict[str, Any]:
         }
 
     deliveries = lake.ledger.all(Delivery)
+    left_out = Counter[str]()
+    for delivery in deliveries:
+        left_out[delivery.log] += delivery.left_out
     latest = {run.model: run for run in sorted(lake.ledger.all(TrainingRun), key=lambda run: run.trained_at)}
     store, release, outage, refusal, damage = open_store(settings), None, None, None, describe_damage(lake)
     try:
@@ -95,6 +99,7 @@ def status(settings: Settings) -> dict[str, Any]:
             }
             for log in (*EVENT_LOGS, *ATTRIBUTE_LOGS, *outcome_logs)
         },
+        "left_out": {log: rows for log, rows in left_out.items() if rows},
         "training": [run.summary() | {"outcomes": outcome_figures(run)} for run in latest.values()],
         "release": release and release.model_dump(mode="json"),
         "answering": release and release.choose_model(settings.serving.model),

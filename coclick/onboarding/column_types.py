@@ -38,11 +38,18 @@ def recognise(name: str, values: Sequence[str]) -> str | None:
     are_shared = several >= len(values) / 10 and len(set(parts)) <= len(parts) / 2 and not mostly(r"\D?[\d.,]+\W*")
     if any(re.fullmatch(RANGE, value) for value in values):
         return None
-    if mostly(r"\[.*\]") or (several and word in TAG_NAMES) or (are_shared and word not in TEXT_NAMES):
+    are_numbered = mostly(r"\d+(,\d+)*") and any(re.fullmatch(r"\d+(,\d+)+,\d\d?", value) for value in values)
+    if mostly(r"\[.*\]") or are_numbered or (several and word in TAG_NAMES) or (are_shared and word not in TEXT_NAMES):
         return "tags"
     is_wordy = sum(len(value.split()) for value in values) >= 3 * len(values)
     is_varied = len(set(values)) > len(values) / 2 and not mostly(r"[\W\d]+")
     return "text" if is_varied and (is_wordy or word in TEXT_NAMES) else None
+
+
+def list_or_decimal(values: Sequence[str]) -> str | None:
+    """A cell such as 3,17, if what follows the commas also stands alone in other cells, as the tags of lists would."""
+    pairs, cells = [value for value in values if re.fullmatch(r"\d+,\d+", value)], set(values)
+    return pairs[0] if sum(pair.partition(",")[2] in cells for pair in pairs) > len(pairs) / 2 else None
 
 
 def _is_vector(values: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from coclick.ingest.columns import LAYOUTS
-from coclick.ingest.files import LogFile
+from coclick.ingest.files import LogFile, TablePart
 
 type FileGroups = dict[str, list[LogFile]]
 
@@ -14,12 +14,14 @@ HINTS = {
     "candidates": r"candidate|recall|retriev|pre.?rank",
     "page_views": r"impression|(?<!re)view|shown|exposure|serp",
     "clicks": r"click",
-    "items": r"item|product|catalog|article|listing|movie|sku",
+    "items": r"item|product|catalog|article|listing|movie|video|sku",
     "users": r"user|customer|visitor|member|profile",
 }
 
 
 def hinted_log(name: str) -> str | None:
+    """Of a partition folder, such as `clicked=0`, only the value counts."""
+    name = name.rpartition("=")[2]
     return next((log for log, pattern in HINTS.items() if re.search(pattern, name, re.IGNORECASE)), None)
 
 
@@ -27,7 +29,10 @@ def discover(files: list[LogFile]) -> FileGroups:
     """Group the files by a pattern that will also match future files."""
     groups = defaultdict(list)
     for file in files:
-        groups[_pattern(file.name.split("/"))].append(file)
+        if isinstance(file, TablePart):
+            groups["*" if file.source_table == "." else glob.escape(file.source_table)].append(file)
+        else:
+            groups[_pattern(file.name.split("/"))].append(file)
     return groups
 
 
@@ -41,4 +46,6 @@ def _pattern(parts: list[str]) -> str:
 
 
 def _undated(name: str) -> str:
+    if "=" in name and not hinted_log(name):
+        return glob.escape(name.partition("=")[0]) + "=*"
     return "part-*" if name.startswith("part-") else re.sub(r"\d([-_:.T\d]*\d)?", "[0-9]*", glob.escape(name))

@@ -4,6 +4,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
+@dataclass(frozen=True)
+class Sample:
+    """What the proposed settings make of some of the logs."""
+
+    pages: int
+    impressions: int
+    clicks: int
+    clicked: int  # the impressions that a click labels
+    found: int  # the clicks that find their page
+
+
 @dataclass
 class Findings:
     logs: dict[str, Any]  # the settings under [logs]
@@ -12,3 +23,5 @@ class Findings:
     unused: dict[str, dict[str, Any]] = field(default_factory=dict)  # sections that would use the other columns
     notes: list[str] = field(default_factory=list)  # what was assumed, and what is left out
     problems: list[str] = field(default_factory=list)  # what must be fixed before a first run
+    suspects: list[tuple[str, str]] = field(default_factory=list)  # each log and column that may be mapped wrongly
+    sample: Sample | None = None

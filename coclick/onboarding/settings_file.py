@@ -65,5 +65,7 @@ def _key(key: str) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, dict):
         return "{ " + assignments(value, end=", ").removesuffix(", ") + " }"
+    if isinstance(value, str) and value.endswith("\n") and value.replace("\n", "").isprintable() and "'''" not in value:
+        return f"'''\n{value}'''"
     # JSON's strings, numbers and lists are TOML's too.
     return str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -16,15 +16,18 @@ _TIMESTAMPS = ("timestamp", "ts", "event timestamp", "event ts")
 _TIMES = (*_TIMESTAMPS, "datetime", "time", "created at", "occurred at", "logged at")
 
 SYNONYMS = {
-    "user_id": [*_ids("user", "customer", "member", "visitor", "client", "shopper", "anonymous", "cookie"), "uid"],
+    "user_id": [
+        *_ids("user", "customer", "member", "visitor", "client", "shopper", "anonymous", "cookie", "user pseudo"),
+        "uid",
+    ],
     "item_id": [*_ids(*_ITEMS), "iid", "asin"],
     "item_ids": [*(f"{item} ids" for item in _ITEMS), *_ids(*_LISTS), "result ids", "shown items", "candidate ids"],
     "request_id": [
         *(f"{entity} id" for entity in ("request", "req", "search", "query", "page view", "pv", "ranking", "list")),
         *("request", "req", "rid", "qid", "impression id"),
     ],
-    "event_time": [*_TIMES, "click time", "clicked at", "shown at", "view time", "impression time", "date"],
-    "position": ["pos", "rank", "slot", "ordinal"],
+    "event_time": [*_TIMES, "click time", "clicked at", "shown at", "view time", "impression time", "time ms", "date"],
+    "position": ["pos", "rank", "slot", "ordinal", "item list index"],
     "rank": ["position", "pos"],
     "query": ["q", "search query", "user query", "query text", "search term", "search terms", "keyword", "keywords"],
     "clicked": ["click", "is click", "is clicked", "was clicked", "clk", "label", "clicks"],
@@ -34,8 +37,17 @@ SYNONYMS = {
     "event": ["event type", "event name", "action", "action name", "action type", "type"],
 }
 EVENT_VALUES = {
-    "clicks": ["click", "clicked", "item click", "product click"],
-    "page_views": ["impression", "shown", "show", "exposure", "view", "page view"],
+    "clicks": ["click", "clicked", "item click", "product click", "product clicked", "select item"],
+    "page_views": [
+        "impression",
+        "shown",
+        "show",
+        "exposure",
+        "view item list",
+        "product list viewed",
+        "view",
+        "page view",
+    ],
 }
 ID_COLUMNS = {"items": "item_id", "users": "user_id"}
 
@@ -52,9 +64,14 @@ def known_columns(header: Sequence[str], log: str | None = None) -> dict[str, st
 
 
 def find(spellings: Sequence[str], names: Sequence[str]) -> str | None:
-    """The name that matches the first spelling: in full, or else as the end of a path, as in `context.user.id`."""
+    """The name that matches the first spelling: in full, or else as the end of a path, as in `context.user.id`.
+
+    A type after a colon, as in `user_id:token`, is no part of a name.
+    """
     for skipped in range(max((name.count(".") for name in names), default=0) + 1):
-        endings = {normalize_name(".".join(name.split(".")[skipped:])): name for name in reversed(names)}
+        endings = {
+            normalize_name(".".join(name.partition(":")[0].split(".")[skipped:])): name for name in reversed(names)
+        }
         for spelling in map(normalize_name, spellings):
             if spelling in endings and not (skipped and spelling == "id"):
                 return endings[spelling]

@@ -17,7 +17,7 @@ FLAGS = {"0", "1", "true", "false", "yes", "no"}
 def unused_fields(log: str, group: FileGroup) -> dict[str, dict[str, Any]]:
     """Sections of coclick.toml, by their headings."""
     mapped, sections = group.columns(log), defaultdict[str, dict[str, Any]](dict)
-    used = {*mapped.values(), group.columns("clicks").get("clicked"), *group.where.get(log, ())}
+    used = {*mapped.values(), group.columns("clicks").get("clicked"), *group.where.get(log, ()), *(group.joined or ())}
     page = [mapped[name] for name in ("request_id", "user_id", "event_time") if name in mapped]
     page = page[:1] if "request_id" in mapped else page
     pages = len({tuple(map(row.get, page)) for row in group.rows})

@@ -6,11 +6,20 @@ from datetime import date
 from pathlib import Path, PurePath
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
 
 from coclick.feature_types import COLUMN_TYPES
 from coclick.settings.section import Section
-from coclick.settings.storage import S3Url
+from coclick.settings.storage import folder_url
 
 
 def _known_encoding(name: str) -> str:
@@ -31,12 +40,16 @@ def _relative_pattern(pattern: str) -> str:
     return pattern
 
 
-def _folder_or_bucket(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if re.match(r"\w+://", value) and not re.match("s3://[^/]", value):
-        raise ValueError("it must be a folder or an s3://BUCKET/FOLDER URL")
-    return value if value.startswith("s3://") else Path(value)
+def _folder_or_url(value: object) -> Path | str:
+    if not isinstance(value, str | Path):
+        raise ValueError("it must be a folder or a URL")
+    if isinstance(value, str) and re.match(r"[\w+]+://", value) and not value.startswith("file://"):
+        return folder_url(value)
+    return Path(str(value).removeprefix("file://"))
+
+
+def _numbered(names: object) -> object:
+    return {name: number for number, name in enumerate(names, 1)} if isinstance(names, list) else names
 
 
 def _known_types(columns: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -46,8 +59,9 @@ def _known_types(columns: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 ColumnsByType = Annotated[dict[str, list[str]], AfterValidator(_known_types)]
-Location = Annotated[Path | S3Url, BeforeValidator(_folder_or_bucket)]
+Location = Annotated[Path | str, PlainValidator(_folder_or_url)]
 Encoding = Annotated[str, AfterValidator(_known_encoding)]
+Header = Annotated[dict[str, PositiveInt], BeforeValidator(_numbered)]
 Patterns = Annotated[list[Annotated[str, AfterValidator(_relative_pattern)]], BeforeValidator(_patterns)]
 
 
@@ -56,9 +70,30 @@ class Log(Section):
     columns: dict[str, str] = {}
     encoding: Encoding | None = None
     decimal_mark: Literal[".", ","] | None = None
+    header: Header = {}
+    quotes: bool = True
+    query: str | None = None
+    database: SecretStr | None = None
+    catalog: str | None = None
+    table: str | None = None
+    select: str | None = None
+
+    @model_validator(mode="after")
+    def _has_at_most_one_source(self) -> Self:
+        if sum(source is not None for source in (self.files, self.table, self.select)) > 1:
+            raise ValueError("give only one of `files`, `table` and `select`")
+        if (self.database or self.catalog) and not self.is_table:
+            raise ValueError("name the `table` to read, or give a `select`")
+        return self
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is in a database or a catalog, and not under logs.path."""
+        return bool(self.table or self.select)
 
 
 class EventLog(Log):
+    time_column: str | None = None
     time_format: str | None = None
     where: dict[str, str] = {}
 
@@ -94,6 +129,9 @@ class AttributeLog(Log):
 
 class Logs(Section):
     path: Location = Path("logs")
+    database: SecretStr | None = None
+    catalog: str | None = None
+    lookback_days: int = Field(30, ge=0)
     start: date = date(2000, 1, 1)
     grace_minutes: int = Field(60, ge=0)
     marker: str | None = None
@@ -113,4 +151,4 @@ class Logs(Section):
     def patterns(self, log: str) -> list[str]:
         """Where a log's files are: by default, in the folder of its name."""
         files = self.of(log).files
-        return [log] if files is None else files
+        return [log] if files is None and not self.of(log).is_table else files or []

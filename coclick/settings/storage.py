@@ -1,17 +1,28 @@
 """Where the lake and the releases are kept, and for how long."""
 
+import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, PositiveInt, StringConstraints
+from pydantic import AfterValidator, Field, PositiveInt
 
 from coclick.settings.section import Section
 
-S3Url = Annotated[str, StringConstraints(pattern=r"^s3://[^/]"), AfterValidator(lambda url: url.rstrip("/"))]
+
+def folder_url(url: str) -> str:
+    """It is shown in messages and recorded, so it may hold no secret."""
+    if re.match(r"[\w+]+://[^/@]*:.*@", url) or "?" in url:
+        raise ValueError("a URL may hold no password or token; put those in the environment (docs/object-storage.md)")
+    if not re.match(r"\w+://.*[^/]", url):
+        raise ValueError("it must be a URL such as s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or abfs://CONTAINER/FOLDER")
+    return url.rstrip("/")
+
+
+FolderUrl = Annotated[str, AfterValidator(folder_url)]
 
 
 class Storage(Section):
-    lake: S3Url | None = None
-    releases: S3Url | None = None
+    lake: FolderUrl | None = None
+    releases: FolderUrl | None = None
 
 
 class Retention(Section):

@@ -17,7 +17,7 @@ def declared_outcomes(settings: Settings) -> list[OutcomeSpec]:
     for name in settings.serving.objective.keys() - {CLICK, *settings.outcomes}:
         raise invalid(f"serving.objective.{name}", "there is no such outcome")
     return [
-        OutcomeSpec(name=name, column=outcome.column, window_days=outcome.window_days if outcome.files else 0)
+        OutcomeSpec(name=name, column=outcome.column, window_days=0 if outcome.column else outcome.window_days)
         for name, outcome in settings.outcomes.items()
     ]
 

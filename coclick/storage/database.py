@@ -1,5 +1,6 @@
 """The connection to the ledger's database: SQLite in the home, or PostgreSQL. No message here holds a password."""
 
+import re
 import sqlite3
 from contextlib import closing
 from functools import lru_cache
@@ -48,24 +49,36 @@ def copy_sqlite(source: Path, target: Path) -> None:
 
 
 def describe_database(engine: sa.Engine) -> str:
-    url = engine.url
-    if engine.name == "sqlite":
+    return describe_url(engine.url)
+
+
+def describe_url(url: sa.URL) -> str:
+    if url.get_backend_name() == "sqlite":
         return str(url.database)
-    return f"PostgreSQL at {url.host or 'localhost'}:{url.port or 5432}/{url.database or url.username}"
+    if url.get_backend_name() == "postgresql":
+        return f"PostgreSQL at {url.host or 'localhost'}:{url.port or 5432}/{url.database or url.username}"
+    return f"{url.get_backend_name()} at {url.host or ''}/{url.database or ''}"
 
 
-def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
+def parse_url(secret: SecretStr, setting: str, backend: str | None = None) -> sa.URL:
     text = secret.get_secret_value()
     try:
-        url = sa.make_url(text)
+        url = sa.make_url(re.sub("^postgres(?!ql)", "postgresql", text))
     except sa.exc.ArgumentError, ValueError:
         url = None
     # With a second @, part of the password would be parsed as the host and printed in errors.
-    if not url or url.get_backend_name() not in ("postgres", "postgresql") or text.split(":", 2)[-1].count("@") > 1:
+    if not url or backend not in (None, url.get_backend_name()) or text.split(":", 2)[-1].count("@") > 1:
         raise CoclickError(
-            f"The `{setting}` setting must be postgresql://USER:PASSWORD@HOST:PORT/NAME. Write @ in a password as %40."
+            f"The `{setting}` setting must be {backend or 'DIALECT'}://USER:PASSWORD@HOST:PORT/NAME. "
+            "Write @ in a password as %40."
         )
+    if url.get_backend_name() != "postgresql":
+        return url
     return url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+
+
+def postgres_url(secret: SecretStr, setting: str) -> sa.URL:
+    return parse_url(secret, setting, "postgresql")
 
 
 def _raise_unavailable(engine: sa.Engine, error: BaseException) -> NoReturn:

@@ -169,8 +169,10 @@ class Lake:
         declared = [column for column in self.catalog.schema(table) if column not in SCHEMAS.get(table, ())]
         return rows, digest(rows, checksum, *declared)
 
-    def commit(self, partitions: Sequence[Partition], also: Iterable[Record] = ()) -> None:
-        """Move the pointers and save the other records in one transaction."""
+    def commit(
+        self, partitions: Sequence[Partition], also: Iterable[Record] = (), removed: Iterable[Record] = ()
+    ) -> None:
+        """Move the pointers, and save or delete the other records, in one transaction."""
         new = [file for partition in partitions for file in partition.files if self._draft_marker(file).exists()]
         self.mirror.upload(self.root / file for file in new)
         retired = [
@@ -180,7 +182,9 @@ class Lake:
             for file in previous.files
             if file not in partition.files
         ]
-        self.ledger.save(*partitions, *retired, *also, Fact(name="lake_format", value=str(LAKE_FORMAT)))
+        self.ledger.save(
+            *partitions, *retired, *also, Fact(name="lake_format", value=str(LAKE_FORMAT)), removed=removed
+        )
         for partition in partitions:
             self.partitions[partition.table][partition.day] = partition
             if new and "damaged" in vars(self) and set(partition.files) <= set(new):

@@ -1,6 +1,6 @@
 """The ledger: the lake's partitions, their check results, and the models and releases built from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -75,9 +75,12 @@ class Ledger:
         with Session(self.engine) as session:
             return list(session.scalars(sa.select(record_type).where(*conditions)))
 
-    def save(self, *records: Record) -> None:
-        """Insert or replace the records in one transaction."""
+    def save(self, *records: Record, removed: Iterable[Record] = ()) -> None:
+        """Delete some records, and then insert or replace others, in one transaction."""
         with self.transaction() as session:
+            for record in removed:
+                session.delete(session.merge(record))
+                session.flush()
             for record in records:
                 session.merge(record)
 

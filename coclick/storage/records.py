@@ -62,6 +62,8 @@ class Delivery(Record):
     days: Mapped[dict[str, int]] = mapped_column(default_factory=dict)  # its usable rows on each day
     # The declared columns that it was read for: how many of its cells were parsed, or None if it lacks the column.
     declared: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
+    source_table: Mapped[str | None] = mapped_column(default=None)  # if it is a current part of a table
+    left_out: Mapped[int] = mapped_column(default=0)  # the records for which `where` or `query` gave no row
 
 
 class Rewrite(Record):

@@ -9,14 +9,7 @@ import sys
 import typer
 
 from coclick.errors import CoclickError
-
-EXTRAS = {
-    "airflow": "airflow psutil",
-    "pipeline": "alembic duckdb feast filelock great_expectations jinja2 matplotlib sqlalchemy yaml",
-    "s3": "s3fs",
-    "serve": "fastapi prometheus_client uvicorn",
-    "training": "safetensors torch",
-}
+from coclick.utils.imports import install_hint
 
 
 class _ConsoleHandler(logging.Handler):
@@ -46,9 +39,8 @@ def run_app(app: typer.Typer) -> None:
     except CoclickError as error:
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:
-        for extra, modules in EXTRAS.items():
-            if error.name in modules.split():
-                sys.exit(f'Error: This needs {error.name}. Install the {extra} extra: pip install ".[{extra}]"')
+        if hint := install_hint(error.name):
+            sys.exit(f"Error: {hint}")
         raise
     except Exception as error:
         # DuckDB, SQLite, Arrow and safetensors each raise a different error for a full disk.

@@ -1,45 +1,74 @@
 """Object storage behind a local folder. Files are written through to it, and fetched when they are missing, so that
 every reader and every hard link still sees a regular file."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from coclick.errors import CoclickError, Unavailable
+from coclick.utils.imports import import_extra
 
 CONCURRENT_TRANSFERS = 8
+LIBRARIES = {
+    "s3": "s3fs",
+    "s3a": "s3fs",
+    "gs": "gcsfs",
+    "gcs": "gcsfs",
+    "abfs": "adlfs",
+    "abfss": "adlfs",
+    "az": "adlfs",
+}
+# What fsspec's file systems call the time of the last write.
+TIME_KEYS = ("LastModified", "last_modified", "mtime", "modify", "created")
 
 # Cached because each step checks every day's marker again.
 _EXISTING_URLS: set[str] = set()
 
 
+@dataclass(frozen=True)
+class StoredObject:
+    size: int
+    version: str  # it changes when the object is written again
+    changed_ns: int
+
+    @classmethod
+    def of(cls, info: dict[str, Any]) -> Self:
+        written = next((info[key] for key in TIME_KEYS if key in info), None)
+        seconds = written.timestamp() if isinstance(written, datetime) else written
+        version = str(info.get("ETag") or info.get("etag") or written).strip('"')
+        return cls(int(info["size"]), version, int(seconds * 1e9) if isinstance(seconds, float) else time.time_ns())
+
+
 @contextmanager
 def open_bucket(url: str) -> Iterator[Any]:
     """The fsspec file system of a URL. Any failure is raised as a CoclickError that names the URL."""
-    import s3fs
-    from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+    import_extra(LIBRARIES.get(url.partition("://")[0], "fsspec"))
+    import fsspec
 
     try:
         # Other processes write there, so listings must not be cached.
-        yield s3fs.S3FileSystem(use_listings_cache=False)
-    except (PermissionError, NoCredentialsError, FileNotFoundError) as error:
+        yield fsspec.url_to_fs(url, use_listings_cache=False)[0]
+    except Exception as error:  # each store's library has errors of its own
         cause = f"{type(error).__name__}: {error}"
-        raise CoclickError(f"{url} cannot be used ({cause}). Check the URL and the AWS_ variables.") from None
-    except (BotoCoreError, ClientError, OSError) as error:
-        raise Unavailable(f"{url} cannot be reached: {error}") from None
+        is_permanent = isinstance(error, PermissionError | FileNotFoundError | ImportError | ValueError)
+        if is_permanent or "Credentials" in type(error).__name__:
+            raise CoclickError(f"{url} cannot be used ({cause}). Check the URL and the credentials.") from None
+        raise Unavailable(f"{url} cannot be reached: {cause}") from None
 
 
-def list_objects(url: str, under: str = "") -> dict[str, dict[str, Any]]:
-    """The metadata of each object at or below `url/under`, keyed by its name relative to `url`."""
+def list_objects(url: str, under: str = "") -> dict[str, StoredObject]:
+    """Each object at or below `url/under`, keyed by its name relative to `url`."""
     with open_bucket(url) as bucket:
-        listing = bucket.find(f"{url}/{under}".rstrip("/"), detail=True)
-    prefix = url.removeprefix("s3://") + "/"
+        listing, prefix = bucket.find(f"{url}/{under}".rstrip("/"), detail=True), bucket._strip_protocol(url) + "/"
     # Consoles and file gateways keep an empty object for each folder.
     return {
-        name.removeprefix(prefix): info
+        name.removeprefix(prefix): StoredObject.of(info)
         for name, info in listing.items()
         if info["type"] == "file" and name.startswith(prefix) and not name.endswith("/")
     }
@@ -67,6 +96,8 @@ def download(url: str, path: Path) -> None:
 
 def upload(url: str, path: Path) -> None:
     with open_bucket(url) as bucket:
+        if not bucket.async_impl:  # object stores have no folders, and would try to create the bucket
+            bucket.makedirs(url.rpartition("/")[0], exist_ok=True)
         bucket.put_file(str(path), url)
 
 

@@ -5,7 +5,7 @@ CASE WHEN text < '!' OR ends_with(text, ' ') THEN nullif(trim(text), '') ELSE te
 
 -- Makes text that looks the same compare equal. Never applied to ids.
 CREATE MACRO clean_text(text) AS
-nfc_normalize(cell(CASE WHEN contains(text, chr(160)) THEN replace(text, chr(160), ' ') ELSE text END));
+nfc_normalize(cell(CASE WHEN contains(text, chr(160)) THEN replace(text, chr(160), ' ') ELSE nullif(text, '\N') END));
 
 -- pandas writes whole numbers as floats once a column has a null; item 7 must not become 7.0.
 CREATE MACRO json_id(value) AS
@@ -72,7 +72,7 @@ coalesce(
         '%Y%m%dT%H%M%S%z', '%a, %d %b %Y %H:%M:%S%z', '%a, %d %b %Y %H:%M:%S %z', '%d/%b/%Y:%H:%M:%S %z'
     ]),
     local_time(try_strptime(replace(text, ',', ''), [
-        '%Y%m%dT%H%M%S', '%Y-%m-%d %I:%M:%S %p', '%Y-%m-%d %I:%M %p',
+        '%Y%m%dT%H%M%S', '%Y%m%d %H:%M:%S', '%Y%m%d %H:%M', '%Y-%m-%d %I:%M:%S %p', '%Y-%m-%d %I:%M %p',
         '%d %b %Y %H:%M:%S', '%d %b %Y %H:%M', '%d-%b-%Y %H:%M:%S', '%d-%b-%Y %H:%M', '%d %B %Y %H:%M:%S', '%d %B %Y %H:%M',
         '%b %d %Y %H:%M:%S', '%b %d %Y %H:%M', '%b %d %Y %I:%M:%S %p', '%b %d %Y %I:%M %p',
         '%B %d %Y %H:%M:%S', '%B %d %Y %H:%M', '%B %d %Y %I:%M:%S %p', '%B %d %Y %I:%M %p'
@@ -83,6 +83,8 @@ CREATE MACRO other_time(text) AS
 CASE
     -- As epoch milliseconds, these would be six centuries away.
     WHEN strlen(text) = 14 AND regexp_full_match(text, '20\d{12}') THEN local_time(try_strptime(text, '%Y%m%d%H%M%S'))
+    -- A date with no time. As epoch seconds it would be in 1970.
+    WHEN strlen(text) = 8 AND regexp_full_match(text, '20\d{6}') THEN NULL
     -- A spreadsheet's days since 1900. Midnight has no fraction.
     WHEN regexp_full_match(text, '[3-6]\d{4}([.,]\d+)?')
         THEN local_time(DATE '1899-12-30' + to_milliseconds(round(replace(text, ',', '.')::DOUBLE * 86400000)))
@@ -104,15 +106,42 @@ coalesce(
     other_time(text)
 );
 
+-- The entries of a list as a language prints it: with commas between them or, as NumPy does, only spaces.
+CREATE MACRO printed_list(entries) AS
+CASE
+    WHEN regexp_matches(entries, '(^|[\s,])\.\.\.([\s,]|$)') THEN NULL  -- the middle was left out
+    WHEN contains(regexp_replace(entries, '"[^"]*"|''[^'']*''', '', 'g'), ',')
+        THEN try_cast('[' || regexp_replace(entries, ',\s*$', '') || ']' AS VARCHAR[])
+    ELSE [
+        regexp_replace(entry, '^"(.*)"$|^''(.*)''$|^(\d+)\.$', '\1\2\3')
+        FOR entry IN regexp_extract_all(entries, '"[^"]*"|''[^'']*''|\S+')
+    ]
+END;
+
 -- Only a flat list is read as JSON.
 CREATE MACRO id_list(text) AS
 CASE
     WHEN regexp_full_match(text, '\{[^{}:]*\}') THEN try_cast('[' || text[2:-2] || ']' AS VARCHAR[])
     WHEN starts_with(text, '{') THEN NULL
+    -- A tuple, R's c(...), or Scala's List(...).
+    WHEN ends_with(text, ')') AND regexp_full_match(text, '(c|List|WrappedArray|ArraySeq)?\([^()]*\)')
+        THEN printed_list(regexp_extract(text, '\(([^()]*)\)', 1))
     WHEN NOT starts_with(text, '[') THEN regexp_split_to_array(text, '\s*[|;,]\s*|\s+')
     WHEN NOT regexp_full_match(text, '\[([^"''\[\]{}]|"([^"\\]|\\.)*"|''[^'']*'')*\]') THEN NULL
     WHEN json_valid(text) THEN json_extract_string(text, '$[*]')
-    ELSE try_cast(text AS VARCHAR[])
+    ELSE printed_list(regexp_replace(text[2:-2], 'np\.\w+\(([^()]*)\)', '\1', 'g'))
+END;
+
+CREATE MACRO is_list(id) AS
+CASE WHEN starts_with(id, '[') THEN regexp_full_match(id, '(?s)\[([\d\s,]*|["''].*["'']\s*)\]') ELSE false END;
+
+-- What databases and languages write for a missing value is no id, and a list of one id is that id.
+CREATE MACRO plain_id(id) AS
+CASE
+    WHEN list_contains(['\N', 'NULL', 'null', 'None', 'NaN', 'nan', '<NA>', 'undefined', '(not set)'], id) THEN NULL
+    WHEN NOT starts_with(id, '[') THEN id
+    WHEN regexp_full_match(id, '\[(\d*|"[^"\\]*"|''[^''\\]*'')\]') THEN nullif(trim(id, '[]"'''), '')
+    ELSE id
 END;
 
 -- One value for each of a row's `size` items, or NULL. A value may itself be a list, or contain another separator.

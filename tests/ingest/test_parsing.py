@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 
 from coclick.engines.duckdb import connect
 from coclick.ingest import deduplication
-from coclick.ingest.files import find_files
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.readers import read
 from coclick.ingest.readers.json_objects import nested_within
+from coclick.ingest.sources import find_files
+from coclick.storage.lake import Lake
 from tests.support.homes import Home
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -95,7 +96,7 @@ def test_rejected_rows_are_found_on_their_lines(parsers, records):
     home, engine = parsers
     home.write("clicks/a.csv", "\n".join(["Title", "user_id,item_id,event_time", *records]))
     lines = [3 + sum(record.count("\n") + 1 for record in records[:number]) for number in range(len(records))]
-    with read(engine, find_files(home.settings, "clicks", engine.scratch)[0], home.settings) as reader:
+    with read(engine, find_files(Lake(home.settings), "clicks", engine.scratch)[0], home.settings) as reader:
         rows = engine.rows(reader.cells(range(3)))
         reasons = {ordinal: "bad" for ordinal, row in enumerate(rows, 1) if row[1] == "bad"}
         rejected = [(row.line, row.record) for row in reader.rejected(reasons, len(rows))]

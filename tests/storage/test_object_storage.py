@@ -13,7 +13,7 @@ import redis
 
 from coclick import Client, CoclickError
 from coclick.errors import Unavailable
-from coclick.ingest import files
+from coclick.ingest.sources import folders
 from coclick.maintenance.user_deletion import forget
 from coclick.onboarding.create_home import create_home
 from coclick.pipeline import steps
@@ -22,9 +22,11 @@ from coclick.pipeline.steps import rollback
 from coclick.storage.lake import Lake
 from coclick.utils import object_storage
 from tests.conftest import QUICK, SMALL_SHOP
+from tests.ingest.test_sources import STORED, days_of_clicks, expected
 from tests.maintenance.test_retention import NO_GRACE_PERIOD, SHORT
 from tests.support.homes import Home, march
 from tests.support.s3_server import clear_s3_cache
+from tests.support.sources import Delta, Iceberg
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +48,9 @@ def contents(url):
 
 def test_logs_in_a_bucket_give_the_same_tables_and_are_fetched_once(home, tmp_path, s3, monkeypatch):
     fetched, url = [], f"{s3}/it's [logs]"
-    monkeypatch.setattr(files, "download", lambda url, path: (fetched.append(url), object_storage.download(url, path)))
+    monkeypatch.setattr(
+        folders, "download", lambda url, path: (fetched.append(url), object_storage.download(url, path))
+    )
     local = Home(tmp_path / "local")
     local.write_day(1)
     local.write("clicks/dt=2/a b*.csv.gz", gzip.compress(b"user_id,item_id,event_time\nu,A,1772445600\nu,,1772445600"))
@@ -164,3 +168,32 @@ def test_another_host_follows_releases_rollbacks_and_erasures(shop, tmp_path, s3
     forget(shop.settings, ["u1"])
     assert folders_naming("u1") == set()
     assert scores(remote) == scores(remote, "stranger")
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_table_in_a_bucket_follows_its_deletes(home, tmp_path, s3, kind):
+    url = f"{s3}/clicks"
+    table = Delta(url, storage_options={"allow_http": "true"}) if kind == "delta" else Iceberg(tmp_path / "a/b", url)
+    table.append(rows := days_of_clicks(1))
+    home.configure(logs__path=s3).ingest()
+    table.delete([104])
+    home.ingest()
+    assert home.rows(STORED) == expected(row for row in rows if row["n"] != 104)
+
+
+def test_any_of_fsspecs_urls_holds_logs_and_a_lake(home, tmp_path):
+    home.write_day(1)
+    deliver(home, url := f"memory://{tmp_path.name}")
+    shutil.rmtree(home.logs)
+    home.configure(logs__path=url, storage__lake=f"file://{tmp_path}/lake").ingest()
+    assert not any(home.ingest().values())
+    shutil.rmtree(home.path / "lake")
+    assert home.rows("SELECT count(*) FROM clicks") == [(6,)]
+
+
+@pytest.mark.parametrize("setting", ["logs__path", "storage__lake"])
+@pytest.mark.parametrize("url", ["sftp://me:s3cret@host/logs", "abfs://logs/shop?sig=s3cret"])
+def test_a_url_with_a_secret_is_refused_without_showing_it(home, setting, url):
+    with pytest.raises(CoclickError, match="may hold no password") as raised:
+        home.configure(**{setting: url}).ingest()
+    assert "s3cret" not in str(raised.value)

@@ -28,6 +28,7 @@ BEFORE_START = "event_time is before logs.start"
 IN_THE_FUTURE = "event_time is in the future"
 LONG_ID = f"an id is longer than {limits.MAX_ID_LENGTH} bytes"
 ROUNDED_ID = "an id has lost digits to scientific notation"
+LISTED_ID = "an id is a list of several"
 
 IDS = ("item_id", "user_id", "request_id")
 
@@ -41,6 +42,7 @@ RULES = {
     "item_ids lists too many items": "too_many",
     "item_id is empty": "item_id IS NULL",
     LONG_ID: " OR ".join(f"strlen({name}) > {limits.MAX_ID_LENGTH}" for name in IDS),
+    LISTED_ID: " OR ".join(f"is_list({name})" for name in IDS),
     ROUNDED_ID: " OR ".join(f"is_rounded({name})" for name in IDS),
     f"query is longer than {limits.MAX_QUERY_LENGTH} bytes": f"strlen(query) > {limits.MAX_QUERY_LENGTH}",
 }
@@ -58,14 +60,15 @@ RULES_BY_LOG = {
     },
     "candidates": {
         "request_id is empty": "request_id IS NULL",
-        "rank is not a whole number": "rank IS NULL AND position_text IS NOT NULL",
+        "rank is not a whole number": "rank IS NULL AND position_text <> '\\N'",
     },
 }
 
 # A row for each item of `requests`. An empty list showed nothing and gives no row; one that cannot be used gives a row
 # with no item.
 LISTED = """
-    SELECT *, cell(entry) AS item_id, rank AS position, CASE WHEN rank IS NOT NULL THEN '' END AS position_text
+    SELECT *, plain_id(cell(entry)) AS item_id, rank AS position,
+        CASE WHEN rank IS NOT NULL THEN '' END AS position_text
     FROM (
         SELECT * EXCLUDE (given, listed), unnest(listed) AS entry,
             CASE WHEN given IS NOT NULL THEN generate_subscripts(listed, 1) END AS rank{entries}
@@ -98,6 +101,7 @@ class ParsedFile:
         self.ends_mid_line = reader.ends_mid_line()
         self.marks = self._decimal_marks()
         self.records = self.records_before = 0
+        self.left_out = reader.left_out()
         self.has_malformed = False
 
     @property
@@ -177,7 +181,10 @@ class ParsedFile:
         cell, indexes, marks, source = self._cell, self.indexes, self.marks, self._wanted(records)
         request = "request_text"
         if self.log == "page_views" and "request_id" not in indexes:
-            request = "user_id || '@' || epoch_us(event_time)"  # what one user saw at one instant is a page
+            request = "coalesce(user_id, '') || '@' || epoch_us(event_time)"  # what one user saw at one instant
+        elif "clicked" in indexes and "request_id" not in indexes:
+            # With no user, a row of a combined log can only label its own page.
+            request = "CASE WHEN user_id IS NULL THEN '@' || epoch_us(event_time) END"
         money = [f"number({cell(name)}, '{marks[name]}')" if name in marks else "NULL" for name in MONEY]
         rules = RULES | RULES_BY_LOG[kind_of(self.log)]
         cases = " ".join(f"WHEN {test} THEN '{reason}'" for reason, test in rules.items())
@@ -186,18 +193,22 @@ class ParsedFile:
         values |= self._declared_values()
         return f"""
             WITH texts AS (
-                SELECT delivery, ordinal, {cell("request_id")} AS request_text, {cell("user_id")} AS user_id,
+                SELECT delivery, ordinal, {cell("request_id")} AS raw_request, {cell("user_id")} AS raw_user,
                     {self._cell("query", "clean_text")} AS query, {cell("event_time")} AS time_text,
-                    {cell("item_id")} AS item_text, {cell("item_ids") if self.is_listed else "NULL"} AS items_text,
+                    {cell("item_id")} AS raw_item, {cell("item_ids") if self.is_listed else "NULL"} AS items_text,
                     {cell("position") if "position" in indexes else cell("rank")} AS raw_position,
                     yes_or_no({cell("clicked")}) AS clicked, yes_or_no({cell("context_only")}) AS context_only,
                     {", ".join(f"{value} AS {name}" for name, value in zip(MONEY, money, strict=True))}
                     {"".join(f", {column.name}_cell" for column in self.declared)}
                 FROM ({source})
             ), timed AS (
-                SELECT *, {parsed_time("time_text", self.time_format)} AS event_time FROM texts
+                SELECT *, {parsed_time("time_text", self.time_format)} AS event_time, plain_id(raw_user) AS user_id,
+                    plain_id(raw_request) AS request_text, plain_id(raw_item) AS item_text
+                FROM texts
             ), requests AS (
-                SELECT *, {request} AS request_id, {"request_id" not in indexes} AS find_page_by_time FROM timed
+                SELECT *, {request} AS request_id,
+                    {"request_id" not in indexes} AND request_id IS NULL AS find_page_by_time
+                FROM timed
             )
             SELECT delivery, ordinal, {", ".join(f"{value} AS {name}" for name, value in values.items())},
                 {key_hash(self.log)} AS key,
@@ -246,6 +257,10 @@ def parse_batch(engine: Engine, settings: Settings, files: dict[int, LogFile], t
                 parsed_file.scan(f"INSERT INTO {table} BY NAME {rows}")
                 continue
             parsed_file.scan(f"INSERT INTO records BY NAME {parsed_file.cells()}")
+        if parsed_file.where:
+            parsed_file.left_out += engine.row(
+                f"SELECT count(*) FROM records WHERE delivery = {number} AND wanted IS NOT true"
+            )[0]
         parsed_file.records_before, records = records, records + parsed_file.records
         query = parsed_file.rows("SELECT *, rowid + 1 AS ordinal FROM records WHERE delivery IN $numbers")
         files_by_query[query].append(number)

@@ -1,5 +1,6 @@
 """Parsing times. The usual formats are in sql/ingest/parsers.sql; these are the ones that need a time_format."""
 
+import re
 from collections.abc import Sequence
 
 from coclick.engines.duckdb import Engine
@@ -12,6 +13,9 @@ DATES = [
 ]
 CLOCKS = ["%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H:%M:%S %z", "%H:%M:%S%z"]
 FORMATS = [f"{day}{gap}{clock}" for day in DATES for gap in (" ", ", ") for clock in CLOCKS] + DATES + ["%Y-%m-%d"]
+CLOCK = r"(?i)\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AP]M|Z|[-+]\d\d:?\d\d)?"
+DAY = r"20\d{6}|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}"
+JOIN_HINT = "To join two columns, give the log query = \"SELECT *, date || ' ' || time AS event_time FROM source\""
 
 
 def define_parsers(engine: Engine, settings: Settings) -> None:
@@ -42,8 +46,12 @@ def matching_formats(engine: Engine, texts: Sequence[str], candidates: Sequence[
     return [fmt for fmt in best if fmt in (best[0], swap_day_month(best[0]))]
 
 
-def format_hint(formats: Sequence[str]) -> str:
+def format_hint(formats: Sequence[str], example: str) -> str:
     """What to tell the user to set, given the formats that match."""
+    if re.fullmatch(CLOCK, example):
+        return f"That is a time with no date. {JOIN_HINT}"
+    if re.fullmatch(DAY, example):
+        return f"That is a date with no time. Map event_time to a column that has both. {JOIN_HINT}"
     if len(formats) == 2:
         return f'Set logs.time_format = "{formats[0]}" if the day comes first, or "{formats[1]}" if the month does'
     if formats:

@@ -33,12 +33,20 @@ class Reader(ABC):
         """
 
     @abstractmethod
+    def table(self) -> str:
+        """Like cells(), but with every column under its own name, and with the types that the format has."""
+
+    @abstractmethod
     def rejected(self, reasons: dict[int, str], records: int) -> Iterator[Rejected]:
         """After cells() gave `records` rows: the malformed records, and those whose ordinals (from 1) have a reason."""
 
     def malformed(self) -> dict[int, str]:
         """After cells() was run: the error of each record that could not be split, by the reader's record number."""
         return {}
+
+    def left_out(self) -> int:
+        """How many records a query gave no row for."""
+        return 0
 
     def ends_mid_line(self) -> bool:
         return False

@@ -3,43 +3,84 @@
 import csv
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
+from typing import Any
 
 from coclick.engines.duckdb import Engine
 from coclick.engines.sql import file_literal
 from coclick.ingest.files import LogFile
+from coclick.ingest.log_settings import section_of
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
-from coclick.ingest.readers.text import lacks_line_end, pick_lines
+from coclick.ingest.readers.text import lacks_line_end, lines_with, pick_lines
+from coclick.settings.logs import Log
 from coclick.spec.limits import HEADER_WITHIN_LINES, MAX_LINE_BYTES
-from coclick.spec.queries import literal
+from coclick.spec.queries import identifier, literal
+from coclick.utils.progress import pluralize
 
-SEPARATORS = ",\t;|"
+SEPARATORS = ",\t;|\x01"
 BUFFER_BYTES = 96_000_000
+SAMPLED_LINES = 100
+DEFAULTS = Log()
 
+# Gives the columns that it recognises in a possible header.
+type Known = Callable[[Sequence[str]], Sized]
 # A record's ordinal (None if it is malformed), DuckDB's number for it, its first line, and its text.
 type Record = tuple[int | None, int, int, str]
 
 
 class Delimited(Reader):
-    quote = '"'
-
-    def __init__(self, engine: Engine, file: LogFile, path: Path, known: Callable[[Sequence[str]], Sized]) -> None:
+    def __init__(self, engine: Engine, file: LogFile, path: Path, known: Known, settings: Log = DEFAULTS) -> None:
         super().__init__(engine, file, path)
         with path.open(encoding="utf-8") as text:
             lines = [text.readline(MAX_LINE_BYTES // HEADER_WITHIN_LINES) for _ in range(HEADER_WITHIN_LINES)]
         if "\0" in lines[0]:
             raise UnicodeError  # UTF-16 without a byte-order mark
-        # The header is the line that names most of the log's columns; a title may come before it.
+        self.quote = self.escape = '"' if settings.quotes else ""
         options = [
-            (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            (number, separator, next(self._split([line], separator, self.escape)))
             for number, line in enumerate(lines, 1)
             for separator in SEPARATORS
             if line.strip() and (separator in line or separator == ",")
         ]
-        self.header_line, self.separator, self.header = max(
-            options, key=lambda option: (len(known(option[2])), len(option[2])), default=(0, ",", [])
+        if settings.header and options:
+            _, self.separator, cells = max(options, key=lambda option: (-option[0], option[1] == "\t", len(option[2])))
+            self.header_line, self.header = 0, self._named(len(cells), settings.header)
+        else:
+            # The header is the line that names most of the log's columns; a title may come before it.
+            self.header_line, self.separator, self.header = max(
+                options, key=lambda option: (len(known(option[2])), len(option[2])), default=(0, ",", [])
+            )
+        if self.quote and (escaped := lines_with(path, b'\\"', SAMPLED_LINES)):
+            # Spark and MySQL write a quote within a cell as \", where the standard doubles it.
+            self.escape = max('"\\', key=lambda escape: sum(self._fits(line, escape) for line in escaped))
+
+    def _split(self, lines: Iterable[str], separator: str, escape: str, strict: bool = False) -> Any:
+        quoting: Any = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
+        escapechar = None if escape == self.quote else escape
+        return csv.reader(
+            lines, delimiter=separator, skipinitialspace=True, quoting=quoting, escapechar=escapechar, strict=strict
         )
+
+    def _fits(self, line: str, escape: str) -> bool:
+        try:
+            return len(next(self._split([line], self.separator, escape, strict=True))) == len(self.header)
+        except csv.Error:
+            return False
+
+    def _named(self, count: int, numbers: dict[str, int]) -> list[str]:
+        if count < max(numbers.values()):
+            cause = f"its first row has {pluralize(count, 'cell')}, and `header` names column {max(numbers.values())}"
+            raise self.file.unreadable(cause, f"Fix {section_of(self.file.log)}.header")
+        names = {number: name for name, number in numbers.items()}
+        return [names.get(number, f"column{number}") for number in range(1, count + 1)]
+
+    def table(self) -> str:
+        named = [
+            f"nullif(cell(c{n}), '\\N') AS {identifier(name.strip() or f'column{n + 1}')}"
+            for n, name in enumerate(self.header)
+        ]
+        return f"SELECT {', '.join(named)} FROM ({self.cells(range(len(self.header)))})"
 
     def cells(self, indexes: Collection[int]) -> str:
         self.engine.run("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
@@ -50,7 +91,7 @@ class Delimited(Reader):
         return f"""
             FROM read_csv(
                 {file_literal(self.path)}, auto_detect = false, header = false, skip = {self.header_line},
-                delim = {literal(self.separator)}, quote = '{self.quote}', escape = '{self.quote}',
+                delim = {literal(self.separator)}, quote = '{self.quote}', escape = '{self.escape}',
                 columns = {columns}, max_line_size = {MAX_LINE_BYTES}, buffer_size = {buffer},
                 compression = 'none', hive_partitioning = false, store_rejects = true
             )"""
@@ -91,7 +132,7 @@ class Delimited(Reader):
         invalid, unsplit, ordinal = set(ordinals), set(malformed), 0
         with self.path.open(encoding="utf-8") as text:
             parsed, copied = itertools.tee(itertools.islice(text, self.header_line, None))
-            records, read = csv.reader(parsed, delimiter=self.separator, skipinitialspace=True), 0
+            records, read = self._split(parsed, self.separator, self.escape), 0
             for number, _ in enumerate(records, self.header_line + 1):
                 record = "".join(itertools.islice(copied, records.line_num - read)).removesuffix("\n")
                 line, read = self.header_line + read + 1, records.line_num

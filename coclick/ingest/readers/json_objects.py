@@ -1,20 +1,28 @@
-"""JSON: an object a line, or one array of objects."""
+"""JSON: an object a line, objects one after another, or one array of them."""
 
 import json
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import duckdb
+import mmh3
+import orjson
 
 from coclick.engines.duckdb import Engine
 from coclick.engines.sql import file_literal
+from coclick.errors import CoclickError
 from coclick.ingest.files import LogFile
 from coclick.ingest.readers.base import KEPT_CHARACTERS, Reader, Rejected
 from coclick.ingest.readers.nesting import Field, fields
 from coclick.ingest.readers.text import lacks_line_end
 from coclick.spec.limits import MAX_JSON_BYTES, MAX_JSON_DEPTH
 from coclick.spec.queries import literal
+from coclick.utils.files import atomic_write
 
 # Text that is nested too deep has at least this many of one kind of bracket, and counting them is quick.
 HALF_DEPTH = MAX_JSON_DEPTH // 2 + 1
@@ -24,6 +32,45 @@ def nested_within(depth: int) -> str:
     """A pattern for JSON of at most this depth. DuckDB's functions recurse, so deeper text must not reach them."""
     inner = rf"|[\[{{]{nested_within(depth - 1)}[\]}}]" if depth else ""
     return rf'(?:[^"\[\]{{}}]|"(?:[^"\\]|\\.)*"{inner})*'
+
+
+def open_objects(engine: Engine, file: LogFile, path: Path) -> JsonObjects:
+    """As lines, so that a bad one costs only itself, unless it is valid JSON that is not split into lines."""
+    with suppress(CoclickError):
+        if not (lines := JsonLines(engine, file, path)).has_broken_lines():
+            return lines
+    with suppress(CoclickError):
+        return JsonSequence(engine, file, path)
+    return JsonLines(engine, file, path)
+
+
+def write_json_lines(path: Path, records: Iterable[Any]) -> str:
+    """For sources that give Python objects. Returns their count, and a checksum that does not depend on their order."""
+    count = total = 0
+    with atomic_write(path) as draft, draft.open("wb") as lines:
+        for record in records:
+            lines.write(line := orjson.dumps(record, _as_text, orjson.OPT_APPEND_NEWLINE))
+            count, total = count + 1, total + mmh3.hash(line)
+    return f"{count}:{total}"
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, Decimal):
+        return re.sub(r"\.0+$", "", f"{value:f}")
+    if isinstance(value, bytes | memoryview):
+        return bytes(value).decode(errors="backslashreplace")
+    return str(value)
+
+
+def _readable(structure: object) -> object:
+    """A structure that from_json() takes. It has no type for null, and its keys must differ in more than case."""
+    match structure:
+        case dict() if structure:
+            keys = {key.lower(): key for key in reversed(structure) if key}
+            return {key: _readable(value) for key, value in structure.items() if key in keys.values()} or "JSON"
+        case [element]:
+            return [_readable(element)]
+    return "VARCHAR" if structure == "NULL" else structure or "JSON"
 
 
 class JsonObjects(Reader):
@@ -43,7 +90,8 @@ class JsonObjects(Reader):
                         WHEN NOT regexp_full_match(json, {literal(nested_within(MAX_JSON_DEPTH))})
                             THEN 'nested more than {MAX_JSON_DEPTH} deep'
                     END AS parse_error,
-                    CASE WHEN parse_error IS NULL THEN json END AS object
+                    CASE WHEN parse_error IS NULL THEN json END AS object,
+                    json IS NOT NULL AS is_json
                 FROM read_json_objects(
                     {file_literal(path)}, {self.options}, maximum_object_size = {MAX_JSON_BYTES},
                     compression = 'uncompressed', hive_partitioning = false
@@ -81,6 +129,10 @@ class JsonObjects(Reader):
         extracted = f"SELECT object, json_extract_string(object, [{pointers}]) AS texts FROM objects"
         return f"SELECT {', '.join(texts)} FROM ({extracted})"
 
+    def table(self) -> str:
+        (structure,) = self.engine.row("SELECT json_group_structure(object) FROM objects")
+        return f"SELECT unnest(from_json(object, {literal(json.dumps(_readable(json.loads(structure))))})) FROM objects"
+
     def malformed(self) -> dict[int, str]:
         return dict(self.engine.rows("SELECT rowid + 1, parse_error FROM objects WHERE parse_error IS NOT NULL"))
 
@@ -93,7 +145,7 @@ class JsonObjects(Reader):
                 yield Rejected(ordinal, line, reasons[ordinal], record[:KEPT_CHARACTERS])
 
     def _locate(self, ordinals: set[int]) -> Iterator[tuple[int, int, str]]:
-        """The ordinal, line and text of some records. In an array, a record's line is its ordinal."""
+        """The ordinal, line and text of some records. Where they are not lines, a record's line is its ordinal."""
         query = (
             "SELECT rowid + 1 AS n, n, coalesce(json(object)::VARCHAR, '') FROM objects WHERE n IN (SELECT unnest($n))"
         )
@@ -104,8 +156,15 @@ class JsonArray(JsonObjects):
     options = "format = 'array'"
 
 
+class JsonSequence(JsonObjects):
+    options = "format = 'unstructured'"
+
+
 class JsonLines(JsonObjects):
     options = "format = 'newline_delimited', ignore_errors = true"
+
+    def has_broken_lines(self) -> bool:
+        return bool(self.engine.rows("FROM objects WHERE NOT is_json LIMIT 1"))
 
     def ends_mid_line(self) -> bool:
         return lacks_line_end(self.path)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 import shutil
 from bisect import bisect_right
 from pathlib import Path
@@ -11,7 +12,8 @@ import pyarrow as pa
 
 from coclick.ingest.files import LogFile
 
-COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+# By a file's first bytes, since its name may lack a suffix or keep one that no longer applies.
+COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd": "zstd", rb"BZh\d1AY&SY": "bz2", rb"\x04\x22\x4d\x18": "lz4"}
 BLOCK_BYTES = 1 << 20
 
 
@@ -45,6 +47,16 @@ def lacks_line_end(path: Path) -> bool:
         return text.read(1) not in (b"", b"\n")
 
 
+def lines_with(path: Path, text: bytes, count: int) -> list[str]:
+    """Up to `count` lines that have this text."""
+    found: list[str] = []
+    with path.open("rb") as stream:
+        while len(found) < count and (block := stream.read(BLOCK_BYTES) + stream.readline()):
+            if text[:1] in block and text in block:  # the search for one byte is many times faster
+                found += [line.decode(errors="replace") for line in block.split(b"\n") if text in line]
+    return found[:count]
+
+
 def pick_lines(path: Path, wanted: list[int]) -> tuple[dict[int, str], int]:
     """The text of some lines, given in order and counted from 1, and how many lines there are."""
     texts: dict[int, str] = {}
@@ -60,11 +72,17 @@ def pick_lines(path: Path, wanted: list[int]) -> tuple[dict[int, str], int]:
 
 
 def _stream(file: LogFile) -> pa.NativeFile:
-    return pa.input_stream(file.path, compression=COMPRESSIONS.get(file.path.suffix.lower()))
+    return pa.input_stream(file.path, compression=_compression(file))
+
+
+def _compression(file: LogFile) -> str | None:
+    with file.path.open("rb") as stream:
+        head = stream.read(10)
+    return next((name for magic, name in COMPRESSIONS.items() if re.match(magic, head)), None)
 
 
 def _is_plain(file: LogFile) -> bool:
-    if file.path.suffix.lower() in COMPRESSIONS:
+    if _compression(file):
         return False
     with file.path.open("rb") as stream:
         if stream.read(3) == codecs.BOM_UTF8:

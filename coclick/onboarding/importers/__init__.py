@@ -9,11 +9,11 @@ from coclick.checks.calendar import row_counts
 from coclick.engines.duckdb import Engine, connect
 from coclick.errors import CoclickError
 from coclick.ingest.attributes import AttributeIngest, by_snapshot
-from coclick.ingest.files import find_files
 from coclick.ingest.logged_days import logged_days
 from coclick.ingest.parsing.times import define_parsers
 from coclick.ingest.quarantine import Quarantine
 from coclick.ingest.run import ingest
+from coclick.ingest.sources import find_files
 from coclick.onboarding.importers import avito, metarank, ubi
 from coclick.onboarding.importers.conversion import Conversion, Options, Tally
 from coclick.onboarding.settings_file import load_draft, write_settings
@@ -70,9 +70,9 @@ def import_home(
 
 def _attribute_types(engine: Engine, settings: Settings, log: str) -> dict[str, list[str]]:
     """Those of the newest snapshot's columns that need a declaration."""
-    if not (files := find_files(settings, log, settings.home)):
+    if not (files := find_files(lake := Lake(settings), log, engine.scratch)):
         return {}
-    attributes = AttributeIngest(engine, lake := Lake(settings), Quarantine(engine, lake), log)
+    attributes = AttributeIngest(engine, lake, Quarantine(engine, lake), log)
     attributes.stage(list(by_snapshot(files).values())[-1])
     return {name: columns for name, columns in attribute_types(attributes).items() if name not in MAP_TYPES}
 

@@ -9,6 +9,7 @@ from coclick.ingest.readers import reporting_errors
 from coclick.ingest.readers.delimited import Delimited
 from coclick.ingest.readers.text import plain_text
 from coclick.onboarding.importers.conversion import Conversion, Tally
+from coclick.settings.logs import Log
 from coclick.spec.queries import query_text
 from coclick.utils.progress import track
 
@@ -20,12 +21,6 @@ FILES = {
     "trainSearchStream": ("SearchID", "AdID", "Position", "IsClick"),
     "AdsInfo": ("AdID", "CategoryID", "Price"),
 }
-
-
-class Unquoted(Delimited):
-    """Titles and queries may hold unbalanced quotes, so no quote spans cells."""
-
-    quote = ""
 
 
 def convert(conversion: Conversion) -> list[Tally]:
@@ -71,7 +66,8 @@ def _load(conversion: Conversion, name: str) -> Tally:
     if not files:
         raise CoclickError(f"There is no {name}.tsv in {conversion.source}. Name the folder with the unpacked files.")
     with reporting_errors(file := files[0]):
-        reader = Unquoted(engine, file, plain_text(file, "utf-8", engine.scratch), find_columns)
+        # Titles and queries may hold unbalanced quotes.
+        reader = Delimited(engine, file, plain_text(file, "utf-8", engine.scratch), find_columns, Log(quotes=False))
         indexes = find_columns(reader.header)
         if missing := [column for column in FILES[name] if column not in indexes]:
             raise file.unreadable(f"it has no column {', '.join(missing)}", "Check that it is Avito's file")

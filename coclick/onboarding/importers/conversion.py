@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from coclick.engines.duckdb import Engine
 from coclick.errors import CoclickError
-from coclick.ingest.files import LogFile, files_under
+from coclick.ingest.files import LogFile
 from coclick.ingest.readers import open_file, reporting_errors
 from coclick.ingest.readers.json_objects import JsonObjects
+from coclick.ingest.sources.folders import files_under
 from coclick.spec.queries import literal
 from coclick.utils.progress import track
 
@@ -39,7 +40,7 @@ class Conversion:
     def files(self) -> list[LogFile]:
         if self.source.is_file():
             return [LogFile.at(self.source, self.source.parent, "")]
-        return files_under(self.source, ["*"], "")
+        return files_under(self.source, ["*"], "", self.engine.scratch)
 
     def load_json(self) -> None:
         """Fill the table `source` with each record, in order: its `object`, or else its `parse_error`."""
@@ -51,7 +52,7 @@ class Conversion:
             with reporting_errors(file):
                 reader = open_file(self.engine, file, "utf-8", list)
             if isinstance(reader, JsonObjects):
-                self.engine.run("INSERT INTO source FROM objects; DROP TABLE objects")
+                self.engine.run("INSERT INTO source SELECT parse_error, object FROM objects; DROP TABLE objects")
             elif reader.header:
                 raise file.unreadable("it is not JSON", "Check the format")
 

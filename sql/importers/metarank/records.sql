@@ -8,15 +8,21 @@ WITH parsed AS (
         object ->> 'timestamp' AS event_time,
         usual_time(event_time) AS parsed_time,
         json_id(CASE WHEN event = 'ranking' THEN object -> 'id' ELSE object -> 'ranking' END) AS request_id,
-        coalesce(json_id(object -> 'user'), json_id(object -> 'session')) AS user_id,
+        json_id(object -> 'user') AS own_user,
+        json_id(object -> 'session') AS session,
         json_id(object -> 'item') AS item_id,
         [json_id(id) FOR id IN json_extract(object, '$.items[*].id')] AS item_ids,
         from_json(object -> 'fields', '[{"name": "VARCHAR", "value": "JSON"}]') AS fields
     FROM source
+),
+
+rankings AS (
+    SELECT request_id, min(coalesce(own_user, session)) AS ranking_user FROM parsed WHERE event = 'ranking' GROUP BY ALL
 )
 
 SELECT
     *,
+    coalesce(own_user, CASE WHEN event = 'interaction' THEN ranking_user END, session) AS user_id,
     [field.value ->> '$' FOR field IN fields IF field.name = 'query'][1] AS query,
     local_day(parsed_time) AS day,
     CASE WHEN event = 'user' THEN user_id ELSE item_id END AS entity_id,
@@ -32,3 +38,5 @@ SELECT
         ELSE 'items'
     END AS outcome
 FROM parsed
+LEFT JOIN rankings USING (request_id)
+ORDER BY ordinal

@@ -18,8 +18,14 @@ fields AS (
         document ->> 'timestamp' AS record_time,
         usual_time(record_time) AS parsed_time,
         json_id(document -> '$.event_attributes.object.object_id') AS item_id,
-        whole_number(document ->> '$.event_attributes.position.ordinal') AS raw_position,
-        [json_id(hit) FOR hit IN json_extract(document, '$.query_response_hit_ids[*]')] AS hits,
+        -- Up to version 1.2, the ordinal is an object.
+        whole_number(coalesce(
+            document ->> '$.event_attributes.position.ordinal.index', document ->> '$.event_attributes.position.ordinal'
+        )) AS raw_position,
+        coalesce(
+            nullif(json_extract(document, '$.query_response_hit_ids[*]'), []),
+            json_extract(document, '$.query_response_object_ids[*]')
+        ).apply(lambda hit: json_id(hit)) AS hits,
         action IS NULL AND (json_exists(document, 'user_query') OR json_exists(document, 'query_id')) AS is_query
     FROM documents
 ),
