@@ -10,6 +10,7 @@ from coclick.ingest.files import LogFile
 from coclick.ingest.parsing.times import CLOCK, DAY, matching_formats
 from coclick.ingest.readers import open_file, reporting_errors
 from coclick.ingest.readers.folder_columns import with_folder_columns
+from coclick.ingest.readers.text import first_block
 from coclick.onboarding.discovery import hinted_log
 from coclick.onboarding.recipes import recipe_for
 from coclick.onboarding.synonyms import EVENT_VALUES, ID_COLUMNS, SYNONYMS, find, known_columns
@@ -27,6 +28,7 @@ class FileGroup:
         self.hint = hinted_log(pattern.split("/")[-1])
         self.files = [file for file in files if file.size]
         self.header: list[str] = []
+        self.first_line = ""
         self.values: dict[str, set[str]] = {}  # by column, with "" for an empty cell
         self.rows: list[dict[str, str]] = []  # of the last file that was sampled
         self.errors: list[str] = []
@@ -35,7 +37,7 @@ class FileGroup:
         sampled = [*self.files[:1], *list(by_folders.values())[:SAMPLED_FOLDERS], *self.files[-1:]]
         for file in {file.name: file for file in sampled}.values():
             self._sample(file)
-        self.recipe = recipe_for(self.header) or recipe_for(list(self.values))
+        self.recipe = recipe_for(list(self.values), self.first_line)
         self.joined: tuple[str, str] | None = None
         self.joined = self._date_and_clock()
         self.rejected: set[str] = set()
@@ -48,7 +50,9 @@ class FileGroup:
 
     def columns(self, log: str | None = None) -> dict[str, str]:
         """The files' name for each of a log's columns that they seem to have."""
-        columns = known_columns([name for name in self.values if name not in self.rejected], log)
+        names = [name for name in self.values if name not in self.rejected]
+        # An empty column gives way to one with values, as user_id does to visitor_id.
+        columns = known_columns(names, log) | known_columns([name for name in names if self._texts(name)], log)
         columns.pop("event_time", None)
         if log in ("page_views", "candidates") and self._has_lists(columns.get("item_id")):
             columns["item_ids"] = columns.pop("item_id")
@@ -113,6 +117,7 @@ class FileGroup:
         try:
             with reporting_errors(file, self.encoding):
                 reader = with_folder_columns(open_file(self.engine, file, self.encoding, known_columns))
+                self.first_line = first_block(file).partition(b"\n")[0].decode(errors="replace")
                 if header := reader.header[:SAMPLED_COLUMNS]:
                     cells = ", ".join(f"coalesce(cell(c{index}), '')" for index in range(len(header)))
                     query = f"SELECT {cells} FROM ({reader.cells(range(len(header)))}) LIMIT {SAMPLED_ROWS}"

@@ -59,7 +59,7 @@ def assignments(table: dict[str, Any], end: str = "\n") -> str:
 
 
 def _key(key: str) -> str:
-    return key if re.fullmatch(r"\w+", key, re.ASCII) else _value(key)
+    return key if re.fullmatch(r"\w+", key, re.ASCII) else _quoted(key)
 
 
 def _value(value: Any) -> str:
@@ -67,5 +67,9 @@ def _value(value: Any) -> str:
         return "{ " + assignments(value, end=", ").removesuffix(", ") + " }"
     if isinstance(value, str) and value.endswith("\n") and value.replace("\n", "").isprintable() and "'''" not in value:
         return f"'''\n{value}'''"
-    # JSON's strings, numbers and lists are TOML's too.
-    return str(value) if isinstance(value, date) else json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return str(value) if isinstance(value, date) else _quoted(value)
+
+
+def _quoted(value: Any) -> str:
+    """JSON's strings, numbers and lists are TOML's too."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -107,6 +107,27 @@ def test_metarank(tmp_path):
     assert home.rows("SELECT user_id FROM users") == [("u",)]
 
 
+def test_earlier_versions_of_ubi(tmp_path):
+    records = [
+        {"query_id": "q", "client_id": "c", "timestamp": 1772359200000, "query_response_object_ids": ["A", "B", "C"]},
+        *(ubi_event("impression", "q", item, {"index": slot}) for item, slot in [("B", 3), ("A", 1)]),
+        ubi_event("click", "q", "B", {"index": 3}),
+    ]
+    home, _, _ = run_import("ubi", json_lines(tmp_path, records), tmp_path)
+    assert home.rows("SELECT position, item_id FROM page_views ORDER BY 1") == [(1, "A"), (3, "B")]
+    assert home.rows("SELECT count(*) FROM candidates") == [(3,)]
+
+
+def test_a_metarank_interaction_with_no_user_is_its_rankings(tmp_path):
+    common = {"timestamp": "1772359200000", "session": "s"}
+    records = [
+        common | {"event": "ranking", "id": "r", "user": "u", "items": [{"id": "A"}]},
+        common | {"event": "interaction", "ranking": "r", "type": "click", "item": "A"},
+    ]
+    home, _, _ = run_import("metarank", json_lines(tmp_path, records), tmp_path)
+    assert home.rows("SELECT user_id FROM clicks") == [("u",)]
+
+
 def write_avito(folder, searches):
     """`searches` are (day, user, [(ad, IsClick)])."""
     search_columns = ["SearchID", "SearchDate", "IPID", "UserID", "IsUserLoggedOn", "SearchQuery"]

@@ -42,7 +42,7 @@ def test_an_explicit_mapping_gives_every_sample(home, name):
         ("personalize-impression", "SELECT count(*), max(position) FROM page_views", (96, 4)),
         ("ga4-flat-all-clicks", "SELECT count(*) FROM page_views", (96,)),
         ("hive-label", "SELECT count(*) FROM page_views", (96,)),
-        ("date-yyyymmdd", "SELECT min(event_time)::TIME::VARCHAR FROM clicks", ("09:00:07",)),
+        ("date-yyyymmdd", "SELECT strftime(min(event_time), '%X') FROM clicks", ("09:00:07",)),
         ("date-and-time-columns", "SELECT min(event_time)::VARCHAR FROM clicks", ("2026-03-02 09:00:27+00",)),
         ("delta-stale", "SELECT min(numbers['price']), max(numbers['price']) FROM items", (20, 20)),
         ("tag-list-as-decimal", "SELECT categories['tag'] FROM items WHERE item_id = '103'", ("3,17",)),
@@ -80,7 +80,7 @@ def test_a_file_with_no_header_says_so_and_a_setting_names_its_columns(home):
     settings = f"logs.path = '{INPUTS}/headerless-tsv/logs'\n[logs.clicks]\nfiles = 'enriched'\n"
     with pytest.raises(CoclickError, match=r"no header.*header = \["):
         configure(home, settings).ingest()
-    settings += "header = { event_time = 4, user_id = 8, action = 11, item_id = 12 }\nwhere = { action = 'click' }"
+    settings += "header = { event_time = 4, user_id = 9, action = 11, item_id = 12 }\nwhere = { action = 'click' }"
     assert configure(home, settings).ingest()["accepted"] == 24
     assert home.status()["left_out"] == {"clicks": 96}
 

@@ -84,7 +84,7 @@ def test_patterns_match_in_a_bucket_as_on_a_disk(home, s3):
         home.write(name, "")
     deliver(home, s3)
     for pattern in ("a", "a*", "*", "*/x.csv", "**/x.csv", "a/**", "a/?/*.tsv", "c[[]1].csv", "c[0-9]*", "c1.csv", "z"):
-        on_disk, in_bucket = files.files_under(home.logs, [pattern], ""), files.objects_under(s3, [pattern], "", None)
+        on_disk, in_bucket = (folders.files_under(root, [pattern], "", None) for root in (home.logs, s3))
         assert [file.name for file in in_bucket] == [file.name for file in on_disk]
 
 

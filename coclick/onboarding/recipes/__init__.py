@@ -17,8 +17,8 @@ FIELDS = {
 SNOWPLOW_COLUMNS = 131
 
 
-def recipe_for(header: Sequence[str]) -> str | None:
-    if len(header) == SNOWPLOW_COLUMNS and lacks_header(header):
+def recipe_for(header: Sequence[str], first_line: str) -> str | None:
+    if len(cells := first_line.split("\t")) == SNOWPLOW_COLUMNS and lacks_header(cells):
         return "snowplow"
     names = {name.rpartition(".")[2] for name in header}
     return next((recipe for recipe, fields in FIELDS.items() if fields <= names), None)
