@@ -27,7 +27,7 @@ def hinted_log(name: str) -> str | None:
 
 def discover(files: list[LogFile]) -> FileGroups:
     """Group the files by a pattern that will also match future files."""
-    groups = defaultdict(list)
+    groups: FileGroups = defaultdict(list)
     for file in files:
         if isinstance(file, TablePart):
             groups["*" if file.source_table == "." else glob.escape(file.source_table)].append(file)
