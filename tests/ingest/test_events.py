@@ -169,7 +169,7 @@ MANY = (HEADER + "\n" + "".join(f"u,i{number},{NOON}\n" for number in range(5000
         ("z.csv", f'{HEADER}\nu,"A,{NOON}\nu,B,{NOON}\n', "quote that opens on line 2"),
         ("z.jsonl", b'{"user_id": "' + b"x" * 40_000_000 + b'"}', "more than 16 MB"),
         ("z.parquet", as_parquet([{"user_id": "u"}])[:-20], "z.parquet"),
-        ("z.json", '{\n"user_id": "u",\n"item_id": "A",\n}', "one object a line"),
+        ("z.json", '{\n"user_id": "u",\n"item_id" "A"\n}', "one object a line"),
         ("z.json", '[{"user_id": "u"},]', "not valid JSON.*trailing commas"),
     ],
     ids=["truncated", "column", "encoding", "quote", "huge", "parquet", "json", "array"],
