@@ -35,6 +35,7 @@ TESTED_ELSEWHERE = {
     "docker compose": "test_dags.py",
     "coclick tune": "test_variants.py",
     "coclick promote wide_gin": "test_variants.py",
+    "postgresql://reader": "test_sources.py",
     "recency": "test_adding_a_model.py",
     "pip install": "test_packaging.py",
     "make demo": "test_packaging.py",

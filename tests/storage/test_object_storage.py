@@ -97,7 +97,11 @@ def test_init_inspects_a_bucket(tmp_path, s3, below):
 
 
 def test_a_wrong_url_is_reported(home, s3):
-    for url, cause in [(f"{s3}/nothing", "no logs in s3://"), (f"{s3}x", "Check the URL"), ("gs://a", "s3://BUCKET")]:
+    for url, cause in [
+        (f"{s3}/nothing", "no logs in s3://"),
+        (f"{s3}x", "Check the URL"),
+        ("nosuch://a", "Protocol not known"),
+    ]:
         with pytest.raises(CoclickError, match=cause):
             home.configure(logs__path=url).ingest()
 
