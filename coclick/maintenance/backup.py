@@ -163,7 +163,7 @@ def _carry_over_deletions(settings: Settings, restored: Ledger) -> None:
         return
     try:
         current = Ledger(settings)
-        current_files, forgotten = {(file.log, file.content) for file in current.all(Delivery)}, current.all(Forgotten)
+        current_files, forgotten = _sources(current), current.all(Forgotten)
     except Unavailable:
         if settings.database:
             raise
@@ -171,10 +171,15 @@ def _carry_over_deletions(settings: Settings, restored: Ledger) -> None:
     except CoclickError as error:
         log.info("Skipping the home's current ledger: %s", str(error).split(". ")[0])
         return
-    backup_files = {(file.log, file.content) for file in restored.all(Delivery)}
+    backup_files = _sources(restored)
     if current_files and backup_files and current_files.isdisjoint(backup_files):
         raise CoclickError(f"{settings.home} holds other logs than the backup does. Restore into a new folder.")
     restored.save(*forgotten)
+
+
+def _sources(ledger: Ledger) -> set[tuple[str, str]]:
+    """A table counts by its name, since a compaction replaces all its parts."""
+    return {(each.log, each.source_table or each.content) for each in ledger.all(Delivery)}
 
 
 def _verify_backup(source: Path) -> Manifest:
