@@ -12,6 +12,8 @@ import pyroaring
 import sqlalchemy as sa
 from pyiceberg.catalog.sql import SqlCatalog
 
+from coclick.ingest.sources.iceberg import THROUGH_FSSPEC
+
 SCHEMA = pa.schema(
     {
         "n": pa.int64(),
@@ -60,7 +62,7 @@ class Delta:
 class Iceberg:
     def __init__(self, path, url=None):
         self.uri, self.settings = f"sqlite:///{path.parent.parent}/catalog.db", {}
-        catalog = SqlCatalog("shop", uri=self.uri, warehouse=str(path.parent))
+        catalog = SqlCatalog("shop", uri=self.uri, warehouse=str(path.parent), **THROUGH_FSSPEC)
         catalog.create_namespace("logs")
         self.table = catalog.create_table("logs.clicks", SCHEMA, location=url or str(path))
 

@@ -10,6 +10,9 @@ from coclick.ingest.sources.fetching import part_name, reading, write_batches
 from coclick.utils.digest import digest
 from coclick.utils.imports import import_extra
 
+# So that a bucket is reached with the same endpoint and credentials as its other files. Arrow's S3 client ignores them.
+THROUGH_FSSPEC = {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}
+
 
 def catalog_parts(catalog: str, name: str, log: str, cache_dir: Path) -> list[TablePart]:
     """PyIceberg has the catalog's address and credentials in its own configuration."""
@@ -25,7 +28,7 @@ def folder_parts(
     with reading(f"the Iceberg table {location}"):
         if "version-hint.text" not in versions:
             location += "/metadata/" + max(versions, key=lambda name: int(re.findall(r"\d+", name)[0]))
-        table = import_extra("pyiceberg.table").StaticTable.from_metadata(location)
+        table = import_extra("pyiceberg.table").StaticTable.from_metadata(location, THROUGH_FSSPEC)
         return _parts(table, folder, log, cache_dir)
 
 
