@@ -36,7 +36,7 @@ def shuffle_contexts(pages: pa.Table) -> pa.Table:
 
 
 def compare(folder: SampleFolder, seeds: int) -> Iterator[dict[str, Any]]:
-    """Each variant, with its difference from DIN. The controls have one seed."""
+    """Each variant, with its difference from DIN. The last three have one seed."""
     repeated, once = StudyRunner(folder, seeds), StudyRunner(folder, 1)
     no_graph = StudyRunner(rewritten_copy(folder, "no-graph", "item_features.*", shuffle_neighbors), 1)
     no_context = StudyRunner(rewritten_copy(folder, "no-context", "samples.2*", shuffle_contexts), 1)
@@ -49,8 +49,6 @@ def compare(folder: SampleFolder, seeds: int) -> Iterator[dict[str, Any]]:
         "gin, neighbours shuffled": (no_graph, variant_of("gin")),
         "dcin, contexts shuffled": (no_context, variant_of("dcin")),
         "lightgbm": (once, variant_of("lightgbm")),
-        "gin as in the paper": (once, variant_of("gin", paper=True)),
-        "dcin as in the paper": (once, variant_of("dcin", paper=True)),
     }
     for name, (runner, variant) in variants.items():
         yield runner.result(variant, name).row(name, din)
