@@ -52,7 +52,8 @@ def create_home(
         settings = draft_settings(findings := Findings(given))
         root, groups = (None, sampled_tables(database, SAMPLED_ROWS, draft)) if database else _files(settings, folder)
         if not any(groups.values()):
-            raise CoclickError(f"There is nothing in {without_password(str(logs))}. Point --logs at your logs.")
+            kind = "tables" if database else "files"
+            raise CoclickError(f"There are no {kind} in {without_password(str(logs))}. Point --logs at your logs.")
         findings.logs |= {"path": str(root)} if root else {}
         with connect(settings := draft_settings(findings)) as engine:
             define_parsers(engine, settings)
