@@ -177,8 +177,8 @@ class FileGroup:
 
     def _describes(self, key: str) -> bool:
         """Whether its rows are attributes: they have no time, or there is one for each id."""
-        ids = [row.get(self.columns()[key]) for row in self.rows]
-        return not self.time_column or len(set(ids)) == len(ids)
+        column = self.columns()[key]
+        return not self.time_column or len({row.get(column) for row in self.rows}) == len(self.rows)
 
     def _event_filters(self, column: str) -> dict[str, dict[str, str]]:
         """Each log's `where` setting, given the column that tells clicks from impressions."""

@@ -1,6 +1,7 @@
 """Whether the rows that proposed settings give could be right. An absurd result names the column to suspect."""
 
 from coclick.engines.duckdb import Engine
+from coclick.ingest.parsing.rows import BLANK
 from coclick.onboarding.file_group import ID_LIST
 from coclick.onboarding.findings import Findings, Sample
 from coclick.spec.queries import query_text
@@ -23,7 +24,7 @@ def check_rows(engine: Engine, log: str, findings: Findings) -> None:
             bool_and(event_time = date_trunc('day', event_time) OR epoch(event_time) % 86400 = 0),
             avg(regexp_full_match(item_id, $list)::INTEGER), bool_and(regexp_full_match(item_id, $labelled)),
             count(DISTINCT item_id[-1]), min(item_id)
-        FROM staged_{log} WHERE reason IS DISTINCT FROM 'the row is empty'""",
+        FROM staged_{log} WHERE reason IS DISTINCT FROM '{BLANK}'""",
         list=ID_LIST,
         labelled=LABELLED_ID,
     )
