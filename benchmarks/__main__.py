@@ -19,6 +19,7 @@ from benchmarks import (
     ranklens,
     reading,
     soak,
+    sources,
 )
 from benchmarks.nights import cases as nights
 from benchmarks.real_logs import cases as real_logs
@@ -71,6 +72,7 @@ def day() -> dict[str, Any]:
 BENCHMARKS = {
     "day": day,
     "ingest": ingest.run,
+    "sources": sources.run,
     "graph": scale.graph,
     "samples": scale.samples,
     "growth": scale.growth,

@@ -14,6 +14,7 @@ from coclick.storage.records import Delivery
 
 class Deliveries:
     def __init__(self, lake: Lake) -> None:
+        self.records = sorted(lake.ledger.all(Delivery), key=lambda record: record.read_at)  # before this run
         self.first_day = first_day(lake)
         self.catalog = lake.catalog
         self.by_stamp: dict[tuple[str, str, str], Delivery] = {}
@@ -21,7 +22,7 @@ class Deliveries:
         self.by_file: dict[tuple[str, str], list[Delivery]] = defaultdict(list)  # before this run, oldest first
         self.new: list[Delivery] = []  # for the ledger
         self.removed: list[Delivery] = []
-        for delivery in sorted(lake.ledger.all(Delivery), key=lambda record: record.read_at):
+        for delivery in self.records:
             self.by_file[delivery.log, delivery.file].append(delivery)
             self.by_stamp[delivery.log, delivery.file, delivery.stamp] = delivery
             self._index_content(delivery)

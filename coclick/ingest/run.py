@@ -47,12 +47,12 @@ def ingest(
     stage = StageTimer("ingest")
     with exclusive(settings, "ingest"), scratch_folder(settings.home) as cache_dir:
         lake = Lake(settings)
-        parts = lake.ledger.all(Delivery, Delivery.source_table.is_not(None))
-        files = {name: find_files(lake, name, cache_dir, parts) for name in (*LAYOUTS, *lake.catalog.outcome_logs)}
+        history, logs = Deliveries(lake), (*LAYOUTS, *lake.catalog.outcome_logs)
+        files = {name: find_files(lake, name, cache_dir, history.records) for name in logs}
         restore_from_logs(lake, files, skip_days=set(days) if reingest else set())
         if reingest == "discard missing":
             lake.drop([lake.partitions[table][day] for table, day in lake.damaged if table in ATTRIBUTE_LOGS])
-        run = _Run(lake, files, set(days), reingest, parallel_map)
+        run = _Run(lake, history, files, set(days), reingest, parallel_map)
         if run.has_work():
             with connect(settings, MEMORY_SHARE) as engine:
                 run.read_and_write(engine)
@@ -74,6 +74,7 @@ class _Run:
     def __init__(
         self,
         lake: Lake,
+        deliveries: Deliveries,
         files: dict[str, list[LogFile]],
         named_days: set[date],
         reingest: Reingest,
@@ -83,7 +84,7 @@ class _Run:
         self.reingest, self.parallel_map = reingest, parallel_map
         self.replaced = named_days if reingest else set()
         self.rewrites: list[Rewrite] = []
-        self.deliveries = Deliveries(lake)
+        self.deliveries = deliveries
         self.deliveries.forget_undeclared()
         self.event_logs = [*EVENT_LOGS, *lake.catalog.outcome_logs]
         self.unparsed: Unparsed = {}

@@ -1,6 +1,7 @@
 """Whether the rows that proposed settings give could be right. An absurd result names the column to suspect."""
 
 from coclick.engines.duckdb import Engine
+from coclick.ingest.columns import LAYOUTS
 from coclick.ingest.parsing.rows import BLANK
 from coclick.onboarding.file_group import ID_LIST
 from coclick.onboarding.findings import Findings, Sample
@@ -29,7 +30,7 @@ def check_rows(engine: Engine, log: str, findings: Findings) -> None:
         labelled=LABELLED_ID,
     )
     if rows and usable < (1 - MAX_QUARANTINED) * rows:
-        column = "item_id" if reason.startswith("an id") else reason.split()[0]
+        column = next((name for name in LAYOUTS[log].names if name in reason), "item_id")
         problem = f"{rows - usable:,} of the {rows:,} rows of {log} that were tried would be quarantined: {reason}."
     elif at_midnight:
         column, problem = "event_time", f"Every time in {log} is at midnight, so event_time seems to be only a date."

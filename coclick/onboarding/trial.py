@@ -87,6 +87,9 @@ def _try_attributes(attributes: AttributeIngest, files: list[LogFile], findings:
                 f"Is {name} = {example} a number, or a list? It is read as a number; if it is a list, move {name} "
                 f"from `numeric` to `tags` under [logs.{attributes.log}]."
             )
+    attributes.log_settings = attributes.log_settings.model_copy(
+        update={"categorical": [name for kind, names in types.items() if kind != "numeric" for name in names]}
+    )
     rows = attributes.engine.run(f"""
         FROM ({attributes.typed_query(snapshot[0])}) ORDER BY {attributes.key} LIMIT {SHOWN_ROWS}""")
     findings.rows[attributes.log] = [

@@ -12,7 +12,7 @@ from coclick.model_inputs import ONLINE_MODELS
 from coclick.online.base import OnlineStore
 from coclick.settings import Settings
 from coclick.spec.feature_views import PROJECT, VIEWS
-from coclick.storage.database import open_database
+from coclick.storage.database import ledger_url, open_database
 from coclick.utils.checksums import Checksum
 from coclick.utils.digest import digest
 from coclick.utils.files import write_file
@@ -31,7 +31,8 @@ def feast_config(store: OnlineStore) -> dict[str, Any]:
     settings = store.settings
     config = yaml.safe_load((PACKAGED_REPO / "feature_store.yaml").read_text(encoding="utf-8"))
     # Feast resolves a SQLite registry's path from the working directory, and a file registry's from the repository.
-    config["registry"] = {"registry_type": "sql", "path": settings.database_url()} if settings.database else REGISTRY
+    url = ledger_url(settings).render_as_string(hide_password=False)
+    config["registry"] = {"registry_type": "sql", "path": url} if settings.database else REGISTRY
     config["online_store"] = store.features.feast_config()
     config["offline_store"]["home"] = ".."
     return config
@@ -46,7 +47,7 @@ def write_repository(store: OnlineStore, declared: Declared) -> None:
         "repo.py": (PACKAGED_REPO / "repo.py").read_bytes(),
         DECLARED_FILE: declared.model_dump_json(indent=2).encode(),
     }
-    database = sa.make_url(store.settings.database_url())
+    database = ledger_url(store.settings)
     for name, content in contents.items():
         if not (folder / name).is_file() or (folder / name).read_bytes() != content:
             has_password = name.endswith(".yaml") and (b"password=" in content or bool(database.password))

@@ -7,7 +7,6 @@ import tomllib
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
-from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
@@ -136,12 +135,6 @@ class Settings(BaseSettings):
         """Whether this name exists under logs.path. With no name, whether logs.path itself exists."""
         path = self.logs_path
         return (path / name).exists() if isinstance(path, Path) else object_exists(f"{path}/{name}")
-
-    def database_url(self) -> str:
-        """SQLAlchemy's URL for the ledger, with the driver that Coclick installs."""
-        if self.database:
-            return re.sub(r"^postgres(ql)?(\+\w+)?://", "postgresql+psycopg://", self.database.get_secret_value())
-        return f"sqlite:///{quote(str(self.home / 'ledger'))}.db"
 
     @property
     def features_path(self) -> Path:

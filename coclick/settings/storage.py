@@ -6,11 +6,12 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, PositiveInt
 
 from coclick.settings.section import Section
+from coclick.utils.urls import PASSWORD
 
 
 def folder_url(url: str) -> str:
     """It is shown in messages and recorded, so it may hold no secret."""
-    if re.match(r"[\w+]+://[^/@]*:.*@", url) or "?" in url:
+    if PASSWORD.search(url) or "?" in url:
         raise ValueError("a URL may hold no password or token; put those in the environment (docs/object-storage.md)")
     if not re.match(r"\w+://.*[^/]", url):
         raise ValueError("it must be a URL such as s3://BUCKET/FOLDER, gs://BUCKET/FOLDER or abfs://CONTAINER/FOLDER")

@@ -16,14 +16,20 @@ from coclick.settings import Settings
 
 
 def open_database(settings: Settings) -> sa.Engine:
-    return _engine(postgres_url(settings.database, "database") if settings.database else settings.database_url())
+    return _engine(ledger_url(settings))
+
+
+def ledger_url(settings: Settings) -> sa.URL:
+    if settings.database:
+        return postgres_url(settings.database, "database")
+    return sa.URL.create("sqlite", database=str(settings.home / "ledger.db"))
 
 
 @lru_cache(maxsize=8)
-def _engine(url: sa.URL | str) -> sa.Engine:
+def _engine(url: sa.URL) -> sa.Engine:
     """Cached to reuse compiled statements. It keeps no connection open."""
     options: dict[str, Any] = {"connect_args": {"timeout": 60}}
-    if isinstance(url, sa.URL):
+    if url.get_backend_name() == "postgresql":
         # PostgreSQL's JSON has no NaN, but a diverged model's metrics contain some.
         options = {"json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode()}
     engine = sa.create_engine(url, poolclass=sa.NullPool, hide_parameters=True, **options)

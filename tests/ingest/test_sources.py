@@ -165,6 +165,22 @@ def test_delta_partitions_column_mapping_and_deletion_vectors(home):
         ]
 
 
+def test_iceberg_position_deletes(home):
+    (table := Iceberg(home.logs / "clicks")).append(rows := days_of_clicks(1))
+    home.ingest()
+    table.add_position_deletes([2, 5])
+    home.ingest()
+    assert home.rows(STORED) == expected(row for number, row in enumerate(rows) if number not in (2, 5))
+
+
+def test_a_delta_table_under_a_path_with_special_characters(tmp_path):
+    Delta(tmp_path / "clicks").append(rows := days_of_clicks(1))  # the library cannot write to such a path
+    home = Home(tmp_path / "shop [1] $HOME é%20#")
+    shutil.move(tmp_path / "clicks", home.logs)
+    home.ingest()
+    assert home.rows(STORED) == expected(rows)
+
+
 def test_a_table_of_attributes_follows_deletes_of_whole_files(home):
     home.write_day(1)
     for item in "AB":
@@ -231,6 +247,21 @@ def test_a_select_is_read_by_a_time_of_any_type(home, postgres, time):
     home.configure(logs__database=table.settings["logs__database"], **settings)
     assert home.ingest() == {"accepted": 20, "duplicates": 0, "quarantined": 1}
     assert home.rows("SELECT event_time FROM clicks ORDER BY 1") == [(row["event_time"],) for row in rows]
+
+
+@pytest.mark.parametrize("usual_unit", [1, 1000])
+def test_a_time_in_another_form_than_its_column_is_still_read(home, usual_unit):
+    table, rows = Database(f"sqlite:///{home.path}/source.db"), days_of_clicks(1, 2)
+    times = [int(row["event_time"].timestamp()) * usual_unit for row in rows]
+    times[3] = int(rows[3]["event_time"].timestamp()) * 1000 // usual_unit
+    times[4] = rows[4]["event_time"].isoformat()
+    table.run(sa.text("CREATE TABLE mixed (user_id, item_id, query, event_time)"))
+    values = [row | {"event_time": time} for row, time in zip([*rows, rows[0]], [*times, 0], strict=True)]
+    table.run(sa.text("INSERT INTO mixed VALUES (:user_id, :item_id, :query, :event_time)"), values)
+    home.configure(**table.settings | {"logs__clicks__table": "mixed"})
+    assert home.ingest() == {"accepted": 20, "duplicates": 0, "quarantined": 1}
+    assert not any(home.ingest().values())
+    assert home.rows(STORED) == expected(rows)
 
 
 def test_days_beyond_the_lookback_are_read_again_only_on_request(home, postgres):

@@ -4,13 +4,17 @@ import base64
 import json
 import struct
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import unquote
 
 import deltalake
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pyroaring
 import sqlalchemy as sa
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat, ManifestContent, ManifestWriterV2
+from pyiceberg.typedef import Record
 
 from coclick.ingest.sources.iceberg import THROUGH_FSSPEC
 
@@ -71,6 +75,22 @@ class Iceberg:
 
     def delete(self, numbers):
         self.table.delete(f"n IN ({', '.join(map(str, numbers))})")
+
+    def add_position_deletes(self, positions):
+        """Delete rows of the only data file, as Spark does. The library reads such files, but writes none."""
+        (task,) = self.table.scan().plan_files()
+        path = f"{self.table.location()}/data/deletes.parquet"
+        pq.write_table(pa.table({"file_path": [task.file.file_path] * len(positions), "pos": positions}), path)
+        deletes = DataFile.from_args(
+            content=DataFileContent.POSITION_DELETES, file_path=path, file_format=FileFormat.PARQUET,
+            partition=Record(), record_count=len(positions), file_size_in_bytes=Path(path).stat().st_size,
+        )  # fmt: skip
+        with (
+            patch.object(ManifestWriterV2, "content", return_value=ManifestContent.DELETES),
+            self.table.transaction() as transaction,
+            transaction.update_snapshot().fast_append() as snapshot,
+        ):
+            snapshot.append_data_file(deletes)
 
     def update(self, row):
         self.table.overwrite(pa.Table.from_pylist([row], SCHEMA), f"n = {row['n']}")

@@ -36,12 +36,15 @@ def nested_within(depth: int) -> str:
 
 def open_objects(engine: Engine, file: LogFile, path: Path) -> JsonObjects:
     """As lines, so that a bad one costs only itself, unless it is valid JSON that is not split into lines."""
+    try:
+        lines = JsonLines(engine, file, path)
+    except CoclickError:
+        with suppress(CoclickError):
+            return JsonSequence(engine, file, path)
+        raise
     with suppress(CoclickError):
-        if not (lines := JsonLines(engine, file, path)).has_broken_lines():
-            return lines
-    with suppress(CoclickError):
-        return JsonSequence(engine, file, path)
-    return JsonLines(engine, file, path)
+        return JsonSequence(engine, file, path) if lines.has_broken_lines() else lines
+    return lines
 
 
 def write_json_lines(path: Path, records: Iterable[Any]) -> str:

@@ -36,11 +36,14 @@ CHECKSUMS = {"postgresql": f"sum(hashtext({ALIAS}::text))"}
 BATCH_ROWS, ROW_BYTES = 20_000, 100
 MAX_SAMPLED_TABLES = 200
 DAY = timedelta(days=1)
+# A time that sorts before this day is corrupt, or in another form than the column's usual one.
+EARLIEST_DAY = date(2000, 1, 1)
+SAMPLED_TIMES = 1000
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of a table or a SELECT: all of them, or those with a time in a range, or with no time."""
+    """Some rows of a table or a SELECT: all of them, or a range of times. A range with no start has the nulls."""
 
     url: SecretStr
     table: str | None
@@ -59,8 +62,9 @@ class Rows:
         if not self.time_column:
             return query
         column: sa.ColumnClause[Any] = sa.column(self.time_column)
-        query = query.where(column.is_(None) if self.start is None else column >= self.start)
-        return query if self.end is None else query.where(column < self.end)
+        if self.start is None:
+            return query.where(column.is_(None) if self.end is None else column.is_(None) | (column < self.end))
+        return query.where(column >= self.start, sa.true() if self.end is None else column < self.end)
 
     def write(self, connection: sa.Connection, target: Path) -> str:
         """Returns a checksum of the rows."""
@@ -142,10 +146,11 @@ class DatabaseTable:
 
     def days(self, lake: Lake, settings: EventLog, versions: dict[str, str] | None) -> Iterator[TablePart]:
         """Each day that has rows. A day that was read is looked at again only while it is within logs.lookback_days."""
-        untimed = replace(self.rows, time_column=self._time_column(settings))
+        timed = replace(self.rows, time_column=self._time_column(settings))
         read_days = {day for name in versions or () if (day := date_in(name.rpartition("/")[2]))}
-        newest, logs = max(read_days, default=date.min), lake.settings.logs
-        for day, rows in [(None, untimed), *self._ranges(lake, untimed, read_days)]:
+        logs, today = lake.settings.logs, datetime.now(lake.settings.timezone).date()
+        newest = max(read_days - {today}, default=date.min)
+        for day, rows in self._ranges(lake, timed, read_days, today):
             label, age = day or "no time", (newest - (day or newest)).days
             version = (versions or {}).get(f"{self.name}/{label}")
             if version and age > logs.lookback_days:
@@ -163,29 +168,32 @@ class DatabaseTable:
             elif count:
                 yield self.fetched(label, rows, checksum and current)
 
-    def _ranges(self, lake: Lake, rows: Rows, read_days: set[date]) -> Iterator[tuple[date, Rows]]:
-        """The days that were read or have rows. Today's range has no end."""
+    def _ranges(self, lake: Lake, rows: Rows, read_days: set[date], today: date) -> Iterator[tuple[date | None, Rows]]:
+        """The days that were read or have rows. Every row is in one range, unless it is dated before the first day."""
         column: sa.ColumnClause[Any] = sa.column(rows.time_column or "")
-        if (latest := self.connection.scalar(self.rows.query(sa.func.max(column)))) is None:
+        highest = self.rows.query(column).where(column.is_not(None)).order_by(column.desc()).limit(SAMPLED_TIMES)
+        if not (times := self.connection.scalars(highest).all()):
+            yield None, rows
             return
-        start_of = partial(_start_of, lake.settings, latest)
+        usual = times[len(times) // 2]  # the highest itself may be an outlier
+        start_of = partial(_start_of, lake.settings, usual)
         # Text may be in another zone than the days are.
-        day, today = first_day(lake) - DAY * isinstance(latest, str), datetime.now(lake.settings.timezone).date()
+        day = first_day(lake) - DAY * isinstance(usual, str)
         if start_of(today) is None:
             raise CoclickError(
-                f"{rows.time_column} of {self.name} has values such as {latest!r}, which do not sort by time. Set "
+                f"{rows.time_column} of {self.name} has values such as {usual!r}, which do not sort by time. Set "
                 f"{section_of(self.log)}.time_column to a column of timestamps, dates, epoch times or ISO 8601 text."
             )
-        while day <= today:
+        yield None, replace(rows, end=start_of(min(day, EARLIEST_DAY)))
+        while day < today:
             if day not in read_days:
-                first = self.connection.scalar(replace(rows, start=start_of(day)).query(sa.func.min(column)))
-                if first is None:
-                    return
-                day += DAY * (
-                    bisect_right(range((today - day).days + 1), first, key=lambda n: start_of(day + DAY * n)) - 1
-                )
-            yield day, replace(rows, start=start_of(day), end=start_of(day + DAY) if day < today else None)
+                unread = replace(rows, start=start_of(day), end=start_of(today))
+                if (first := self.connection.scalar(unread.query(sa.func.min(column)))) is None:
+                    break
+                day += DAY * (bisect_right(range((today - day).days), first, key=lambda n: start_of(day + DAY * n)) - 1)
+            yield day, replace(rows, start=start_of(day), end=start_of(day + DAY))
             day += DAY
+        yield today, replace(rows, start=start_of(today))
 
     def _time_column(self, settings: EventLog) -> str:
         wanted = settings.time_column or settings.columns.get("event_time", "event_time")
