@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -66,6 +66,8 @@ def list_objects(url: str, under: str = "") -> dict[str, StoredObject]:
     """Each object at or below `url/under`, keyed by its name relative to `url`."""
     with open_bucket(url) as bucket:
         listing, prefix = bucket.find(f"{url}/{under}".rstrip("/"), detail=True), bucket._strip_protocol(url) + "/"
+        if isinstance(listing, list):  # adlfs ignores `detail` when the URL names one object
+            listing = {name: bucket.info(name) for name in listing}
     # Consoles and file gateways keep an empty object for each folder.
     return {
         name.removeprefix(prefix): StoredObject.of(info)
@@ -123,7 +125,7 @@ class Mirror:
 
     def remove(self, path: Path) -> None:
         if self._writes:
-            with open_bucket(self._url_of(path)) as bucket:
+            with open_bucket(self._url_of(path)) as bucket, suppress(FileNotFoundError):
                 bucket.rm_file(self._url_of(path))
         path.unlink(missing_ok=True)
 

@@ -189,7 +189,7 @@ def test_any_of_fsspecs_urls_holds_logs_and_a_lake(home, tmp_path):
     home.write_day(1)
     deliver(home, url := f"memory://{tmp_path.name}")
     shutil.rmtree(home.logs)
-    home.configure(logs__path=url, storage__lake=f"file://{tmp_path}/lake").ingest()
+    home.configure(logs__path=url, storage__lake=f"file://{tmp_path}/lake").run("publish")
     assert not any(home.ingest().values())
     shutil.rmtree(home.path / "lake")
     assert home.rows("SELECT count(*) FROM clicks") == [(6,)]
