@@ -1,29 +1,28 @@
-# Airflow, PostgreSQL, Redis and the Coclick server around one home. docs/deployment.md says how to write .env.
+# Airflow, PostgreSQL, Redis and the Coclick server around one home: the demo, unless .env names yours.
+# docs/deployment.md describes it.
 name: coclick
 
-x-coclick: &coclick
-  build: .
-  user: ${SHOP_OWNER:?set it in .env to the uid:gid that owns the home}
-  init: true
-  restart: unless-stopped
-  volumes:
-    - ${SHOP_HOME:?set it in .env to the folder with coclick.toml}:/shop
-    - ${SHOP_LOGS:?set it in .env to the folder with clicks/}:/logs:ro
-  depends_on:
-    postgres: { condition: service_healthy }
-    redis: { condition: service_healthy }
-
-x-store: &store
-  COCLICK_ONLINE_STORE: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
-
 x-pipeline: &pipeline
-  <<: *store
-  COCLICK_LOGS__PATH: /logs
-  COCLICK_DATABASE: postgresql://coclick:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/coclick
-  COCLICK_AIRFLOW__DATABASE: postgresql://coclick:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/airflow
+  build: { context: ., target: pipeline }
+  user: ${SHOP_OWNER:-1000:1000}
+  init: true
+  env_file: [{ path: .env, required: false }]
+  environment: &settings
+    COCLICK_EXTRA_SETTINGS: /secrets/pipeline/settings.json
+  volumes:
+    - ${SHOP_HOME:-shop}:/shop
+    - ${SHOP_LOGS:-no-logs}:/logs:ro
+    - releases:/releases
+    - pipeline-secrets:/secrets/pipeline:ro
+
+x-after-secrets: &after-secrets
+  secrets: { condition: service_completed_successfully }
 
 x-airflow: &airflow
-  <<: *coclick
+  <<: *pipeline
+  restart: unless-stopped
+  depends_on:
+    setup: { condition: service_completed_successfully }
   command: [coclick, airflow, --host, 0.0.0.0, --port, "8080"]
   ports: ["127.0.0.1:8080:8080"]
   stop_grace_period: 30s
@@ -39,16 +38,39 @@ x-airflow: &airflow
     start_period: 5m
 
 services:
-  airflow:
-    <<: *airflow
-    environment: *pipeline
+  secrets:
+    <<: *pipeline
+    user: "0"
+    network_mode: none
+    command: [python, -m, coclick.pipeline.compose_secrets, /secrets]
+    environment:
+      SHOP_LOGS: ${SHOP_LOGS:-}
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+      REDIS_PASSWORD: ${REDIS_PASSWORD:-}
+      SERVING_TOKEN: ${SERVING_TOKEN:-}
+    volumes:
+      - ${SHOP_HOME:-shop}:/shop:ro
+      - pipeline-secrets:/secrets/pipeline
+      - server-secrets:/secrets/server
+      - postgres-secrets:/secrets/postgres
+      - redis-secrets:/secrets/redis
+
+  # It puts a home's live release where the server reads it.
+  setup:
+    <<: *pipeline
+    command: [sh, -c, "if [ -f /shop/coclick.toml ]; then coclick step reconcile; else coclick demo /shop; fi"]
+    depends_on:
+      postgres: { condition: service_healthy }
+      redis: { condition: service_healthy }
+
+  airflow: *airflow
 
   # In place of `airflow`: docker compose --profile gpu up -d airflow-gpu server
   airflow-gpu:
     <<: *airflow
     profiles: [gpu]
     environment:
-      <<: *pipeline
+      <<: *settings
       COCLICK_TRAINING__DEVICE: cuda
     deploy:
       resources:
@@ -56,24 +78,32 @@ services:
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
   server:
-    <<: *coclick
+    build: { context: ., target: server }
+    user: ${SHOP_OWNER:-1000:1000}
+    init: true
+    restart: unless-stopped
     command: [coclick, serve, --host, 0.0.0.0, --port, "8000", --workers, "${SERVER_WORKERS:-2}"]
     ports: ["127.0.0.1:8000:8000"]
+    env_file: [{ path: server.env, required: false }]
     environment:
-      <<: *store
-      COCLICK_SERVING__TOKEN: ${SERVING_TOKEN:?set it in .env}
+      COCLICK_EXTRA_SETTINGS: /secrets/server/settings.json
+    volumes: ["releases:/releases:ro", "server-secrets:/secrets/server:ro"]
+    depends_on:
+      <<: *after-secrets
+      redis: { condition: service_healthy }
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz')"]
-      start_period: 1m
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz')"]
+      start_period: 15m
 
   postgres:
     image: postgres:15
     restart: unless-stopped
+    depends_on: *after-secrets
     environment:
       POSTGRES_USER: coclick
-      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
+      POSTGRES_PASSWORD_FILE: /secrets/postgres/password
     configs: [{ source: databases, target: /docker-entrypoint-initdb.d/databases.sql }]
-    volumes: ["postgres:/var/lib/postgresql/data"]
+    volumes: ["postgres:/var/lib/postgresql/data", "postgres-secrets:/secrets/postgres:ro"]
     healthcheck:
       # Over TCP, since the temporary server that initialises the databases listens only on a Unix socket.
       test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, coclick]
@@ -83,13 +113,12 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
+    depends_on: *after-secrets
     command: [redis-server, /etc/redis.conf]
-    environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
     configs: [{ source: redis, target: /etc/redis.conf }]
-    volumes: ["redis:/data"]
+    volumes: ["redis:/data", "redis-secrets:/secrets/redis:ro"]
     healthcheck:
-      test: [CMD, redis-cli, -e, -p, "6379", ping]
+      test: [CMD, sh, -c, 'REDISCLI_AUTH="$$(cat /secrets/redis/password)" redis-cli -e -p 6379 ping']
       interval: 5s
       start_period: 1m
 
@@ -98,10 +127,17 @@ configs:
     content: CREATE DATABASE airflow;
   redis:
     content: |
-      requirepass ${REDIS_PASSWORD:?set it in .env}
+      include /secrets/redis/password.conf
       appendonly yes
       maxmemory-policy noeviction
 
 volumes:
+  shop:
+  no-logs:
+  releases:
   postgres:
   redis:
+  pipeline-secrets:
+  server-secrets:
+  postgres-secrets:
+  redis-secrets:

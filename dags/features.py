@@ -2,67 +2,65 @@
 
 from typing import Any
 
-from airflow.sdk import PartitionedAssetTimetable, dag, task
+from airflow.sdk import dag, task
 
-from coclick.dags.shared import CHECKED_LOGS, COMMON, RELEASE, SAMPLES, announce, announce_release, data_day, step
-
-
-def build(stage: str) -> int:
-    return step("build", [stage], data_day())
+from .pipeline import DAY, Pipeline
+from .scheduling import after
 
 
-@dag(schedule=PartitionedAssetTimetable(assets=CHECKED_LOGS), max_active_runs=1, doc_md=__doc__, **COMMON)
-def coclick_features() -> None:
-    @task
-    def behaviour() -> int:
-        """Filter out bots, assemble pages, and attach each click to its page and context."""
-        return build("behaviour")
+def features_dag(pipeline: Pipeline) -> Any:
+    @dag(
+        schedule=after(pipeline.checked_logs),
+        max_active_runs=1,
+        params=DAY,
+        **pipeline.dag_arguments("features", __doc__),
+    )
+    def definition() -> None:
+        @task
+        def behaviour() -> int:
+            """Filter out bots, assemble pages, and attach each click to its page and context."""
+            return pipeline.run("behaviour")
 
-    @task
-    def graph() -> int:
-        """Build sessions, the day's edges, and the neighbour table."""
-        return build("graph")
+        @task
+        def graph() -> int:
+            """Build sessions, the day's edges, and the neighbour table."""
+            return pipeline.run("graph")
 
-    @task
-    def features() -> int:
-        """Count the day's impressions and clicks, and build each item's features for the next day."""
-        return build("features")
+        @task
+        def features() -> int:
+            """Count the day's impressions and clicks, and build each item's features for the next day."""
+            return pipeline.run("features")
 
-    @task
-    def check() -> dict[str, Any]:
-        """Compare the features with the live ones, using Great Expectations. If they fail, the live ones stay."""
-        return step("check_features")
+        @task
+        def check() -> dict[str, Any]:
+            """Compare the features with the live ones, using Great Expectations. If they fail, the live ones stay."""
+            return pipeline.run("check_features")
 
-    @task(outlets=[RELEASE])
-    def publish(profile: dict[str, Any]) -> str:
-        """Write item and user features through Feast, and move the release pointer, never to an earlier day."""
-        if not (release := step("publish")):
-            step("require_unblocked", data_day())
-        announce(RELEASE, release.model_dump(mode="json", exclude={"files"}) | profile)
-        return release.id
+        @task(outlets=[pipeline.release])
+        def publish(profile: dict[str, Any]) -> str:
+            """Write item and user features through Feast, and move the release pointer, never to an earlier day."""
+            release = pipeline.run("publish")
+            pipeline.announce(pipeline.release, release | profile)
+            return release["id"]
 
-    @task(outlets=[SAMPLES])
-    def samples() -> None:
-        """Build labels and point-in-time features for each page."""
-        announce(SAMPLES, {"pages": build("samples")})
+        @task(outlets=[pipeline.samples])
+        def samples() -> None:
+            """Build labels and point-in-time features for each page."""
+            pipeline.announce(pipeline.samples, {"pages": pipeline.run("samples")})
 
-    @task
-    def audit() -> list[dict[str, Any]]:
-        """Collect the servers' sampled lookups and A/B responses, and recompute the lookups from the lake."""
-        return step("audit")
+        @task
+        def audit() -> list[dict[str, Any]]:
+            """Collect the servers' sampled lookups and A/B responses, and recompute the lookups from the lake."""
+            return pipeline.run("audit")
 
-    @task
-    def tidy() -> dict[str, int]:
-        """Remove expired days, generations and models, and leftovers of killed tasks. Then fail if a day is blocked:
-        by now, the days before it have gone live."""
-        removed = step("tidy")
-        step("require_unblocked", data_day())
-        return removed
+        @task
+        def tidy() -> dict[str, int]:
+            """Remove expired days, generations and models, and leftovers of killed tasks. Then fail if a day is
+            blocked: by now, the days before it have gone live."""
+            return pipeline.run("tidy")
 
-    profile = behaviour() >> graph() >> features() >> check()
-    release = publish(profile)
-    release >> samples() >> audit() >> tidy()
-    announce_release("announce", release)
+        release = publish(behaviour() >> graph() >> features() >> check())
+        release >> samples() >> audit() >> tidy()
+        pipeline.announce_release("announce", release)
 
-
-DAG = coclick_features()
+    return definition()

@@ -16,6 +16,8 @@ from coclick.utils.files import write_file
 
 CARD, WEIGHTS, VOCABULARY = "model.json", "weights.safetensors", "vocabulary.json"
 MODEL_FILES = CARD, VOCABULARY, WEIGHTS
+# A warm start reads the first. The second is there only until training ends.
+OPTIMIZER_FILE, CHECKPOINT = "optimiser.safetensors", "checkpoint.safetensors"
 # An exported model also has these. Only one that reads the graph has the second, and the last is written last.
 ONNX_FILES = ITEMS_GRAPH, DIFFUSION_GRAPH, MODEL_GRAPH = "items.onnx", "diffusion.onnx", "model.onnx"
 # Increment this, and add a migration, whenever older saved models would no longer load.

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from coclick.training.distributed import SINGLE_PROCESS, ProcessGroup
 from coclick.training.encoding import Catalog, Pages
 from coclick.training.fixed_steps import FixedSteps, has_fixed_step
 from coclick.training.model import Model, choose_device
-from coclick.training.model_card import ModelCard
+from coclick.training.model_card import CHECKPOINT, OPTIMIZER_FILE, ModelCard
 from coclick.training.nn.outcome_head import UNCALIBRATED
 from coclick.training.optimizer import Optimizer, State
 from coclick.training.outcome_levels import calibrate_heads, outcome_levels
@@ -33,9 +34,6 @@ from coclick.training.steps import Steps
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import atomic_write
 from coclick.utils.progress import log, progress_bar
-
-OPTIMIZER_FILE = "optimiser.safetensors"
-CHECKPOINT = "checkpoint.safetensors"
 
 # Small logs get smaller batches, down to a floor, so that an epoch still has about this many steps.
 TARGET_STEPS = 500
@@ -57,7 +55,11 @@ class TrainState(BaseModel):
 
 
 def train(
-    folder: SampleFolder, destination: Path, group: ProcessGroup = SINGLE_PROCESS, deadline: float = math.inf
+    folder: SampleFolder,
+    destination: Path,
+    group: ProcessGroup = SINGLE_PROCESS,
+    deadline: float = math.inf,
+    on_checkpoint: Callable[[Path], None] = lambda path: None,
 ) -> ModelCard:
     """Train the folder's model, from scratch or from its parent, and save it. Resumes a checkpoint in `destination`.
 
@@ -78,6 +80,7 @@ def train(
 
     optimizer, summary = prepare(folder, group)
     trainer = Trainer(folder, optimizer, summary.rows, destination / CHECKPOINT, deadline)
+    trainer.on_checkpoint = on_checkpoint
     trainer.run()
 
     model, state = optimizer.model, trainer.state
@@ -189,6 +192,7 @@ class Trainer:
         self.outcome_splits = folder.manifest.outcome_splits
         self.rows, self.steps = rows, self._choose_steps(rows)
         self.checkpoint, self.saved_at, self.deadline = checkpoint, time.monotonic(), deadline
+        self.on_checkpoint: Callable[[Path], None] = lambda path: None
         self.state = TrainState()
         self.best: State = {}
 
@@ -290,6 +294,7 @@ class Trainer:
         tensors |= {f"best/{name}": value for name, value in self.best.items()}
         with atomic_write(self.checkpoint) as temporary:
             save_file(tensors, temporary, metadata={"place": self.state.model_dump_json()})
+        self.on_checkpoint(self.checkpoint)
         self.saved_at = time.monotonic()
 
     def _resume(self) -> None:

@@ -27,6 +27,10 @@ class BlockedDay(CoclickError):
     """A day failed its checks or has no logs. Trying again will not help until someone acts."""
 
 
+class NothingToAccept(CoclickError):
+    pass
+
+
 @dataclass(frozen=True)
 class Day:
     day: date
@@ -189,5 +193,7 @@ def accept(settings: Settings, days: list[date], reason: str) -> None:
         records.append(feature_check)
     if not records:
         span = str(days[0]) if len(days) == 1 else f"{days[0]} to {days[-1]}"
-        raise CoclickError(f"There is nothing to accept: {span} is neither failed nor missing. See `coclick status`.")
+        raise NothingToAccept(
+            f"There is nothing to accept: {span} is neither failed nor missing. See `coclick status`."
+        )
     lake.ledger.save(*records)

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from coclick.settings import Settings
+from coclick.storage.home_files import home_files
 from coclick.storage.ledger import Ledger
 from coclick.storage.records import FeatureCheck, LogCheck
-from coclick.utils.files import write_file
 
 
 def page_path(settings: Settings, day: date, gate: str) -> Path:
@@ -23,22 +23,23 @@ def write_page(settings: Settings, day: date, gate: str, failures: list[str], re
     from great_expectations.render.renderer.content_block import ValidationResultsTableContentBlockRenderer
 
     table = ValidationResultsTableContentBlockRenderer.render(results).to_json_dict() if results else None
-    _write(page_path(settings, day, gate), title=f"The {gate} of {day}", failures=failures, table=table)
+    _write(settings, page_path(settings, day, gate), title=f"The {gate} of {day}", failures=failures, table=table)
 
 
 def write_index(ledger: Ledger) -> None:
     settings = ledger.settings
     days: dict[date, dict[str, Any]] = {}
     checks: list[LogCheck | FeatureCheck] = [*ledger.all(LogCheck), *ledger.all(FeatureCheck)]
+    pages = set(home_files(settings).files(folder := settings.home / "data_docs"))
     for check in checks:
         gate = "logs" if isinstance(check, LogCheck) else "features"
-        if (page := page_path(settings, check.day, gate)).exists():
+        if (page := page_path(settings, check.day, gate)) in pages:
             days.setdefault(check.day, {})[gate] = {"page": page.name, "failures": check.failures}
-    _write(settings.home / "data_docs" / "index.html", title="Data Docs", days=sorted(days.items(), reverse=True))
+    _write(settings, folder / "index.html", title="Data Docs", days=sorted(days.items(), reverse=True))
 
 
-def _write(path: Path, **values: Any) -> None:
-    write_file(path, _template().render(**values).encode())
+def _write(settings: Settings, path: Path, **values: Any) -> None:
+    home_files(settings).write(path, _template().render(**values).encode())
 
 
 @cache

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from coclick.cli import airflow, backups, experiments, features, onboarding, pipeline, queries, releases, serving
+from coclick.cli import airflow, backups, experiments, features, onboarding, pipeline, queries, releases, serving, step
 from coclick.cli.terminal import Home
 from coclick.utils.entry_point import run_app
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (onboarding, pipeline, releases, backups, airflow, queries, features, serving, experiments):
+for commands in (onboarding, pipeline, step, releases, backups, airflow, queries, features, serving, experiments):
     app.add_typer(commands.app)
 
 

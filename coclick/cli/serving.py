@@ -24,8 +24,9 @@ def serve(
     import fastapi  # noqa: F401  reports a missing extra once, not in every worker
 
     from coclick.serving.http import serve as run_server
+    from coclick.settings import Settings
 
-    run_server(load_settings(home), host, port, workers)
+    run_server(Settings.for_serving(home), host, port, workers)
 
 
 @app.command()

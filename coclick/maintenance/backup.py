@@ -20,6 +20,7 @@ from coclick.release.state import ReleaseState
 from coclick.settings import SETTINGS_FILE, Settings
 from coclick.storage.database import copy_sqlite
 from coclick.storage.forgotten import Forgotten
+from coclick.storage.home_files import home_files
 from coclick.storage.home_location import HomeLocation
 from coclick.storage.lake import Lake
 from coclick.storage.ledger import LEDGER_FILE, Ledger, require_ledger
@@ -64,7 +65,7 @@ def backup(settings: Settings, destination: Path) -> Manifest:
                     f"{settings.home / name} is damaged. Delete it, run `coclick run`, and back up again."
                 )
     # Written last, so that it marks the backup as complete.
-    manifest = Manifest(made_at=now(), place=HomeLocation.of(settings.home), files=files)
+    manifest = Manifest(made_at=now(), place=HomeLocation.of_folder(settings.home), files=files)
     write_file(destination / MANIFEST, manifest.model_dump_json(indent=1).encode())
     return manifest
 
@@ -88,14 +89,14 @@ def _link_files(settings: Settings, folder: Path) -> dict[str, Checksum]:
     state = ReleaseState.read(snapshot, open_store(settings))
     for release in state.history:
         if release == state.history[-1] or is_restorable(release, state, artifacts):
-            artifacts.get(release)
+            artifacts.fetch(path for part in artifacts.parts(release) for path in artifacts.stored(part))
             paths += [
                 path
                 for part in artifacts.parts(release)
                 for path in artifacts.files_of(artifacts.require(release, part))
             ]
             expected |= {f"releases/{name}": checksum for name, checksum in release.files.items()}
-    paths += [path for name in IRREPLACEABLE_FOLDERS for path in (home / name).rglob("[!.]*") if path.is_file()]
+    paths += [path for name in IRREPLACEABLE_FOLDERS for path in home_files(settings).pull(home / name)]
     for path in set(paths):
         (link := folder / path.relative_to(home)).parent.mkdir(parents=True, exist_ok=True)
         # An editor may change a file in place, and so its links too.
@@ -153,7 +154,7 @@ def _owns_shared_storage(settings: Settings, backed_up: HomeLocation) -> bool:
     """A test restore in another location must not take over the production store."""
     if not (settings.database or ownership.is_shared(settings)):
         return True
-    here, owner = HomeLocation.of(settings.home), ownership.owner_in_store(open_store(settings))
+    here, owner = HomeLocation.of_folder(settings.home), ownership.owner_in_store(open_store(settings))
     return (owner.place if owner else backed_up).is_same(here)
 
 

@@ -1,7 +1,6 @@
 """Removing expired days, generations and models, and leftovers of killed runs. Anything still needed is kept."""
 
 import math
-import shutil
 from collections import defaultdict
 from contextlib import suppress
 from datetime import date, timedelta
@@ -11,13 +10,14 @@ import sqlalchemy as sa
 from coclick.errors import CoclickError
 from coclick.monitoring.request_logs import served_folder
 from coclick.release.artifact_store import ArtifactStore
-from coclick.release.manager import manage_releases
+from coclick.release.manager import ReleaseManager, manage_releases
 from coclick.release.manifest import Release, model_folder
 from coclick.release.state import ReleaseState
 from coclick.retraining.sample_export import training_days
 from coclick.settings import Settings
 from coclick.spec.schemas import EVENT_LOGS, REDACTED, UNDATED
 from coclick.spec.tables import TABLES
+from coclick.storage.home_files import STORED_FOLDERS, home_files
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import (
@@ -31,6 +31,7 @@ from coclick.storage.records import (
     TrainingRun,
 )
 from coclick.tables.builder import DAYS_BEFORE_WINDOW
+from coclick.utils.mirror import local_files
 from coclick.utils.progress import StageTimer, pluralize
 from coclick.utils.scratch import clear_scratch
 
@@ -49,6 +50,8 @@ def apply_retention(settings: Settings) -> dict[str, int]:
         lake.delete_retired_files()
         lake.clear_drafts()
         lake.offload(kept=_working_set(lake))
+        if settings.is_stateless and not lake.ledger.is_shared:
+            _upload_the_rest(releases)
         for folder in lake.root.glob("*/*"):
             with suppress(OSError):
                 folder.rmdir()  # succeeds only if it is empty
@@ -56,6 +59,15 @@ def apply_retention(settings: Settings) -> dict[str, int]:
     if any(removed.values()):
         stage.done("removed " + " and ".join(pluralize(number, noun) for noun, number in removed.items() if number))
     return {f"{noun}s_removed": number for noun, number in removed.items()}
+
+
+def _upload_the_rest(releases: ReleaseManager) -> None:
+    """Once, for a home that was kept on a disk. Any folder with its settings is then the same home."""
+    settings, artifacts = releases.settings, releases.artifacts
+    folders = [(artifacts, artifacts.folder / name) for name in ("generations", "models")]
+    for mirror, folder in [*folders, *((home_files(settings), settings.home / name) for name in STORED_FOLDERS)]:
+        mirror.upload(local_files(folder) - mirror.stored(folder))
+    releases.ledger.mark_shared()
 
 
 def days_kept(lake: Lake) -> int | None:
@@ -121,9 +133,11 @@ def _expire_days(lake: Lake, last: Release | None) -> int:
     with lake.ledger.transaction() as session:
         for record_type in (LogCheck, FeatureCheck, Acceptance, Rewrite, DayQuality):
             session.execute(sa.delete(record_type).where(record_type.day < horizon))
-    for path in [*served_folder(settings).glob("*/????-??-??*"), *settings.home.glob("data_docs/????-??-??.*")]:
-        if path.name < str(horizon):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    stored, served = home_files(settings), served_folder(settings)
+    paths = {served.joinpath(*path.relative_to(served).parts[:2]) for path in stored.files(served)}
+    for path in [*paths, *stored.files(settings.home / "data_docs")]:
+        if path.match("????-??-??*") and path.name < str(horizon):
+            stored.discard(path)
     return len(days)
 
 

@@ -1,7 +1,6 @@
 """Erasing users from everything that a home stores. If interrupted, a rerun completes it."""
 
 import re
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from coclick.spec.feature_views import views_of
 from coclick.spec.features import Feature
 from coclick.spec.schemas import SCHEMAS, is_ingested
 from coclick.storage.forgotten import LOGS_WITH_USERS, Forgotten
+from coclick.storage.home_files import home_files
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
@@ -82,10 +82,11 @@ def erase_users(settings: Settings, users: list[str]) -> tuple[int, int]:
             rows = _erase_from_lake(engine, lake, keys)
         _erase_from_serving(lake, releases.store, users)
     clear_scratch(settings.home)
-    for page in settings.home.glob("data_docs/*.*.html"):
+    for page in home_files(settings).pull(settings.home / "data_docs"):
         # A custom expectation may have listed the id among its unexpected values.
-        if not set(users).isdisjoint(re.findall(">([^<]*)<", page.read_text(encoding="utf-8", errors="replace"))):
-            page.unlink()
+        texts = re.findall(">([^<]*)<", page.read_text(encoding="utf-8", errors="replace"))
+        if page.stem != "index" and not set(users).isdisjoint(texts):
+            home_files(settings).remove(page)
     return rows, models
 
 
@@ -104,12 +105,11 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
     # An unvalidated run holds their samples and perhaps a checkpoint, so drop it. It will be retrained.
     with lake.ledger.transaction() as session:
         session.query(TrainingRun).where(TrainingRun.state == "trained").delete()
-    shutil.rmtree(settings.home / "training", ignore_errors=True)
+    home_files(settings).discard(settings.home / "training")
 
     values = private_tokens(engine, lake) | {"user": set(users)}
     erased, artifacts = 0, ArtifactStore(settings)
-    stored = {path for path in artifacts.stored() if path.parent.parent.name == "models"}
-    artifacts.fetch(stored)
+    stored = set(artifacts.pull(settings.releases_path / "models")) if artifacts.url else set()
     for folder in settings.releases_path.glob("models/*"):
         from coclick.training.user_deletion import erase_from_model  # a home with no models needs no training extra
 
@@ -117,7 +117,7 @@ def _erase_from_models(engine: Engine, lake: Lake, users: list[str]) -> int:
             erased += erase_from_model(folder, values)
             artifacts.upload(path for path in (folder / WEIGHTS, folder / VOCABULARY) if path in stored)
         else:
-            shutil.rmtree(folder)
+            artifacts.discard(folder)
     return erased
 
 
@@ -132,7 +132,7 @@ def _erase_from_counters(releases: ReleaseManager, keys: dict[Feature, list[str]
             rows = pa.record_batch({"key": keys[counter], "counter": [[0.0]] * len(keys[counter])})
             encoded = Rows.encode(rows, {counter.counter_table: views[counter.counter_table]}, generation)
             releases.store.features.delete(counter.counter_table, encoded.keys.to_pylist())
-        if counters and not releases.artifacts.damaged(release, path):
+        if counters and releases.artifacts.fetch_intact(release, path):
             tables = read_counters(path)
             for counter in (each for each in counters if each.name in tables):
                 tables[counter.name] = tables[counter.name].filter(~pc.field("key").isin(keys[counter]))
@@ -197,11 +197,13 @@ def _erase_from_serving(lake: Lake, store: OnlineStore, users: list[str]) -> Non
     for target in [store, embedded] if settings.online_store else [store]:
         collect(settings, target, lake.forgotten_users)
         target.delete_users(users)
-    for path in [path for kind in KINDS for path in (served_folder(settings) / kind).glob("*/*.parquet")]:
+    files = home_files(settings)
+    for path in [path for kind in KINDS for path in files.pull(served_folder(settings) / kind)]:
         if not is_readable(path):
-            path.unlink()
+            files.remove(path)
             continue
         entries = pq.ParquetFile(path).read()
         if len(remaining := entries.filter(~pc.field("user_id").isin(users))) < len(entries):
             with atomic_write(path) as draft:
                 pq.write_table(remaining, draft, compression="zstd")
+            files.upload([path])

@@ -32,7 +32,7 @@ def ab_tests(lake: Lake) -> list[dict[str, Any]]:
         return []
     tests = []
     with connect(lake.settings) as engine:
-        files = ", ".join(file_literal(path) for paths in served.values() for path in paths)
+        files = ", ".join(map(file_literal, served))
         engine.run(f"CREATE VIEW answers AS FROM read_parquet([{files}])")
         spans = "SELECT test, min(event_time)::DATE, max(event_time)::DATE FROM answers GROUP BY test ORDER BY 2, 1"
         for name, first, last in engine.rows(spans):

@@ -14,18 +14,18 @@ import pyarrow as pa
 from coclick.engines.duckdb import Engine, connect
 from coclick.engines.slices import unsliced
 from coclick.engines.sql import file_literal
-from coclick.monitoring.request_logs import KINDS, served_files, served_folder
+from coclick.monitoring.request_logs import KINDS, served_days, served_files, served_folder
 from coclick.serving.request_log import fingerprints
 from coclick.serving.responses import Lookup, Profile, ReleaseInfo
 from coclick.spec.feature_views import VIEWS, shared_counters
 from coclick.spec.features import TIME_FEATURES
 from coclick.spec.queries import literal, query_text
+from coclick.storage.home_files import home_files
 from coclick.storage.lake import Lake
 from coclick.storage.records import Generation, PastRelease
 from coclick.tables.user_features import days_with_features, features_version, query_for_users
 from coclick.utils.checksums import is_readable
 from coclick.utils.digest import digest
-from coclick.utils.files import write_file
 from coclick.utils.times import shifted
 
 # Enough to detect an error in one lookup per thousand. A day's other samples are stored, but not recomputed.
@@ -38,11 +38,14 @@ def check_parity(lake: Lake) -> list[dict[str, Any]]:
     """Check each day that has new lookups or whose clicks have now been built, and return those verdicts."""
     settings, verdicts = lake.settings, []
     built = max(lake.partitions["behaviour"], default=date.min)
-    for day, files in served_files(settings, "lookups").items():
-        path, inputs = served_folder(settings) / "parity" / f"{day}.json", digest([f.name for f in files], day <= built)
-        if not is_readable(path) or json.loads(path.read_bytes())["inputs"] != inputs:
+    stored = home_files(settings)
+    stored.pull(folder := served_folder(settings) / "parity")
+    for day, names in served_days(settings, "lookups").items():
+        path, inputs = folder / f"{day}.json", digest(names, day <= built)
+        is_current = is_readable(path) and json.loads(path.read_bytes())["inputs"] == inputs
+        if not is_current and (files := served_files(settings, "lookups", day)):
             verdicts.append({"day": str(day), **_check_day(lake, day, files, day <= built), "inputs": inputs})
-            write_file(path, json.dumps(verdicts[-1]).encode())
+            stored.write(path, json.dumps(verdicts[-1]).encode())
     return verdicts
 
 

@@ -16,6 +16,7 @@ from coclick.serving.events import require_plausible
 from coclick.serving.request_log import read_batch
 from coclick.settings import Settings
 from coclick.storage.forgotten import ForgottenUsers
+from coclick.storage.home_files import home_files
 from coclick.utils.checksums import is_readable
 from coclick.utils.files import atomic_write
 from coclick.utils.progress import log
@@ -57,8 +58,9 @@ def collect(settings: Settings, store: OnlineStore, forgotten: ForgottenUsers) -
                 log.warning("Skipped an unreadable request log entry.")
         name = hashlib.sha256(b"".join(batches)).hexdigest()[:16]
         for (kind, day), entries in groups.items():
-            with atomic_write(served_folder(settings) / kind / str(day) / f"{name}.parquet") as draft:
+            with atomic_write(path := served_folder(settings) / kind / str(day) / f"{name}.parquet") as draft:
                 pq.write_table(pa.Table.from_pylist(entries, KINDS[kind]), draft, compression="zstd")
+            home_files(settings).upload([path])
 
 
 def _entries(batch: bytes) -> list[Any]:
@@ -73,19 +75,28 @@ def served_folder(settings: Settings) -> Path:
     return settings.home / "served"
 
 
-def served_files(settings: Settings, kind: str) -> dict[date, list[Path]]:
-    files = defaultdict(list)
-    for path in sorted((served_folder(settings) / kind).glob("*/*.parquet")):
-        if is_readable(path):
-            files[date.fromisoformat(path.parent.name)].append(path)
-        else:
-            log.warning("%s is damaged and was skipped. Delete it, or `coclick restore` a backup.", path)
-    return dict(files)
+def served_days(settings: Settings, kind: str) -> dict[date, list[str]]:
+    """The names of each day's files, which are not fetched."""
+    names = defaultdict(list)
+    for path in home_files(settings).files(served_folder(settings) / kind):
+        if path.suffix == ".parquet":
+            names[date.fromisoformat(path.parent.name)].append(path.name)
+    return dict(names)
+
+
+def served_files(settings: Settings, kind: str, day: date | None = None) -> list[Path]:
+    """The readable files of a day, or of all."""
+    paths = home_files(settings).pull(served_folder(settings) / kind / str(day or ""))
+    damaged = [path for path in paths if not is_readable(path)]
+    for path in damaged:
+        log.warning("%s is damaged and was skipped. Delete it, or `coclick restore` a backup.", path)
+    return [path for path in paths if path.suffix == ".parquet" and path not in damaged]
 
 
 def field_coverage(settings: Settings) -> tuple[Counter[str], int]:
     """How many of the last two days' sampled rankings had each field, by its column, and how many there were."""
-    paths = [path for files in list(served_files(settings, "lookups").values())[-2:] for path in files]
+    days = list(served_days(settings, "lookups"))[-2:]
+    paths = [path for day in days for path in served_files(settings, "lookups", day)]
     columns = (column for path in paths for column in pq.ParquetFile(path).read(["fields"]).columns)
     rankings = [fields for column in columns for fields in column.drop_null().to_pylist()]
     return Counter(chain(*rankings)), len(rankings)

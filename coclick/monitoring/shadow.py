@@ -19,7 +19,7 @@ RANKING_METRICS = ("page_auc", "ndcg", "user_auc", "position_auc", "auc")
 
 
 def compare_shadows(lake: Lake, day: date) -> list[dict[str, Any]]:
-    if not (paths := served_files(lake.settings, "shadow").get(day)):
+    if not (paths := served_files(lake.settings, "shadow", day)):
         return []
     with connect(lake.settings) as engine:
         files = ", ".join(map(file_literal, paths))

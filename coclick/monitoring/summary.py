@@ -5,6 +5,7 @@ from datetime import date
 from typing import Any
 
 from coclick.settings import Settings
+from coclick.storage.home_files import home_files
 from coclick.storage.lake import Lake
 from coclick.storage.records import SUMMARY_METRICS, PastRelease, TrainingRun
 from coclick.utils.checksums import is_readable
@@ -15,7 +16,8 @@ MIN_LOOKUPS = 20
 
 def parity(lake: Lake) -> list[dict[str, Any]]:
     """For each day of lookups: how many were recomputed, and the share that differs in each feature."""
-    paths = filter(is_readable, sorted((lake.settings.home / "served" / "parity").glob("*.json"))[-SHOWN_DAYS:])
+    stored, folder = home_files(lake.settings), lake.settings.home / "served" / "parity"
+    paths = filter(is_readable, stored.pull(folder, only=stored.files(folder)[-SHOWN_DAYS:]))
     return [{key: value for key, value in json.loads(path.read_bytes()).items() if key != "inputs"} for path in paths]
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from coclick.errors import CoclickError
 from coclick.settings import SETTINGS_FILE, Settings
+from coclick.settings.storage import Storage
 
 TEMPLATE = Template((files(__package__) / "template.toml").read_text(encoding="utf-8"))
 UNUSED = "Not used yet. Switch on a field only if servers know it before they rank: see docs/features.md.\n"
@@ -44,7 +45,8 @@ def write_settings(
 def load_draft(folder: Path) -> Settings:
     """Load settings written from a command's options. Errors name the option, since the user never sees this file."""
     try:
-        return Settings.load(folder)
+        # The environment may name the ledger and the buckets of the home that is being made.
+        return Settings.load(folder).model_copy(update={"database": None, "storage": Storage()})
     except CoclickError as error:
         raise CoclickError(str(error).replace(str(folder.resolve() / SETTINGS_FILE), "the option")) from None
 

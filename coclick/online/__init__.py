@@ -10,7 +10,7 @@ from coclick.online.base import OnlineStore
 from coclick.settings import Settings
 
 EMBEDDED = "sqlite"
-ALIASES = {"rediss": "redis"}
+ALIASES = {scheme + kind: "redis" for scheme in ("redis", "rediss") for kind in ("", "+sentinel", "+cluster")}
 
 
 def open_store(settings: Settings, timeout: float | None = None) -> OnlineStore:

@@ -5,7 +5,7 @@ need not have it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -53,6 +53,10 @@ class Rows:
         prefix = feast_encoding.key_prefix(first.keys, generation)
         return cls(feast_encoding.encode_keys(prefix, *map(columns.get, first.keys[1:])), values, generation)
 
+    def take(self, indexes: pa.Array) -> Rows:
+        values = {view: {name: each.take(indexes) for name, each in row.items()} for view, row in self.values.items()}
+        return Rows(self.keys.take(indexes), values, self.generation)
+
     @classmethod
     def empty(cls, generation: str) -> Rows:
         """Writing it starts the generation's row count."""
@@ -88,8 +92,11 @@ class KeyValueStore(StorePart, ABC):
         """Store the rows, and add them to their generation's count."""
 
     @abstractmethod
-    def write_pointer(self, pointer: Rows, generation: str, min_rows: int) -> bool:
-        """Store it only if, in the same transaction, the generation's count is at least `min_rows`."""
+    def write_pointer(self, pointer: Rows, generation: str, min_rows: int, confirm: Callable[[], None]) -> bool:
+        """Store it only if, in the same transaction, the generation has `min_rows` and `confirm` does not raise."""
+
+    def interrupt_pointer_writes(self) -> None:
+        """Make a write_pointer() that is under way in another process confirm again."""
 
     @abstractmethod
     def row_counts(self) -> dict[str, int]: ...

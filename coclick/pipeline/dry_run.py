@@ -108,11 +108,11 @@ def scratch_home(settings: Settings) -> Iterator[DryRun]:
     """A home with the same settings, a copy of the ledger, and hard links to the lake's files."""
     with scratch_folder(settings.home) as folder:
         copy = settings.in_folder(folder)
-        copy._is_dry_run = True
-        if LedgerOwner(settings).file.exists():
+        copy._is_dry_run, ledger = True, settings.home / "ledger.db"
+        if LedgerOwner(settings).file.exists() or (settings.is_stateless and not ledger.exists()):
             with Ledger(copy).engine.begin() as target:
                 Ledger(settings).copy_into(target)
-        elif (ledger := settings.home / "ledger.db").exists():
+        elif ledger.exists():
             # Opening it as a ledger could migrate it.
             copy_sqlite(ledger, copy.home / ledger.name)
         else:

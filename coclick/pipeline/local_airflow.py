@@ -25,7 +25,11 @@ from coclick.storage.database import postgres_url
 from coclick.utils.files import write_file
 from coclick.utils.network import require_free_port
 
-SERVERS = {"api-server": [], "dag-processor": [], "scheduler": ["--skip-serve-logs"]}
+# Each group starts once the last is up, and must report these parts as healthy. A task needs the API from its start.
+SERVERS: list[tuple[dict[str, list[str]], list[str]]] = [
+    ({"api-server": [], "dag-processor": []}, ["metadatabase", "dag_processor"]),
+    ({"scheduler": ["--skip-serve-logs"]}, ["scheduler"]),
+]
 START_SECONDS, STOP_SECONDS = 300, 15
 LOG_BYTES = 10_000_000
 
@@ -64,8 +68,9 @@ class LocalAirflow:
         with lock:
             try:
                 self._prepare()
-                self.servers = {name: self._start(name, name, *options) for name, options in SERVERS.items()}
-                self._wait_until_healthy()
+                for servers, parts in SERVERS:
+                    self.servers |= {name: self._start(name, name, *options) for name, options in servers.items()}
+                    self._wait_until_healthy(parts)
                 yield
             finally:
                 self._stop()
@@ -94,13 +99,13 @@ class LocalAirflow:
         threading.Thread(target=_write_log, args=(process.stdout, self.folder / f"{log}.log"), daemon=True).start()
         return process
 
-    def _wait_until_healthy(self) -> None:
+    def _wait_until_healthy(self, parts: list[str]) -> None:
         no_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         for _ in range(START_SECONDS):
             self.watch()
             with suppress(OSError), no_proxy.open(f"{self.url}/api/v2/monitor/health", timeout=5) as response:
                 health = json.load(response)
-                if all(health[component]["status"] == "healthy" for component in ("scheduler", "dag_processor")):
+                if all(health[part]["status"] == "healthy" for part in parts):
                     return
         raise CoclickError(f"Airflow did not become healthy. See the logs in {self.folder}.")
 
@@ -123,6 +128,7 @@ class LocalAirflow:
             "CORE__PARALLELISM": str(len(self.settings.trained_models) + 2),
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.passwords),
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "API__BASE_URL": self.url,  # for the links in emails
             "API__HOST": self.host,
             "API__PORT": str(self.port),
             "API__ENABLE_SWAGGER_UI": "false",  # it loads from a CDN

@@ -41,7 +41,7 @@ from coclick.spec.schemas import EVENT_LOGS
 from coclick.spec.tables import STAGES
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive, wait_until_finished
-from coclick.storage.records import TrainingRun, now
+from coclick.storage.records import now
 from coclick.tables.builder import Builder, describe_damage, drop_unused_tables
 from coclick.tables.declarations import require_same_types, validate_declarations
 from coclick.utils.progress import StageTimer, log
@@ -209,10 +209,10 @@ def train(settings: Settings, model: str, full: bool = False) -> str | None:
 
 
 def validate(settings: Settings, model: str | None = None) -> dict[str, Any] | None:
-    """Validate every newly trained model, and return the latest verdict on `model`."""
+    """Validate every newly trained model, and return the latest verdict on `model`, or on any."""
     lake = Lake(settings)
     validate_models(lake)
-    return next((run.summary() for run in reversed(training_runs(lake, TrainingRun.model == model))), None)
+    return next((run.summary() for run in reversed(training_runs(lake)) if model in (None, run.model)), None)
 
 
 def promote(settings: Settings) -> Release | None:
@@ -248,6 +248,6 @@ def _pass_feature_gate(lake: Lake, day: date) -> dict[str, Any]:
 
 def _live_items(settings: Settings, live: Release | None) -> pa.Table | None:
     """Read from the release's item file, since the lake may have replaced the partition it was built from."""
-    if not live or ArtifactStore(settings).damaged(live, path := items_file(settings, live.generation)):
+    if not live or not ArtifactStore(settings).fetch_intact(live, path := items_file(settings, live.generation)):
         return None
     return read_items(path)

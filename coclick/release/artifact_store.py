@@ -1,6 +1,7 @@
 """A release's files: verified by checksum, uploaded to object storage, and fetched by hosts that lack them."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from coclick.errors import Unavailable
@@ -9,7 +10,7 @@ from coclick.settings import Settings
 from coclick.spec.feature_views import shared_counters
 from coclick.training.model_card import MODEL_FILES, MODEL_GRAPH, ONNX_FILES
 from coclick.utils.checksums import Checksum, is_readable
-from coclick.utils.object_storage import Mirror
+from coclick.utils.mirror import Mirror
 
 # Unused downloads are kept this long, since a server's other workers may still be on the previous release.
 KEEP_DOWNLOAD_SECONDS = 3600
@@ -45,8 +46,22 @@ class ArtifactStore(Mirror):
         return {name: release.files.get(name) or Checksum.of(path) for name, path in names.items()}
 
     def damaged(self, release: Release, part: Path | None = None) -> list[Path]:
-        """The files that are missing or have changed, both locally and in object storage."""
-        return [path for path in self.served_files(release, part) if not self._is_intact(release, path, deep=False)]
+        """The files that are missing or have changed, both locally and in object storage.
+
+        One with no local copy is judged by its size, and is not fetched.
+        """
+        paths = self.served_files(release, part)
+        objects = self.objects(part) if not all(map(Path.exists, paths)) else {}
+
+        def is_stored(path: Path) -> bool:
+            checksum = release.files.get(self._name(path))
+            return bool(checksum and path in objects and objects[path].size == checksum.size and not path.exists())
+
+        return [path for path in paths if not is_stored(path) and not self._is_intact(release, path, deep=False)]
+
+    def fetch_intact(self, release: Release, part: Path) -> bool:
+        """Whether a part is intact, and so is now on this disk."""
+        return all(self._is_intact(release, path, deep=False) for path in self.served_files(release, part))
 
     def require(self, release: Release, part: Path) -> Path:
         """Return `part`, a file or a model's folder, after verifying every byte of it."""
@@ -72,7 +87,7 @@ class ArtifactStore(Mirror):
             self.upload(self.files_of(part) - self.stored(part))
 
     def get(self, release: Release) -> None:
-        """Fetch what is missing. Each download gets a marker file, so that it can be deleted once it is unused."""
+        """Fetch what a server reads. Each download gets a marker file, so that it can be deleted once it is unused."""
         if not self.url:
             return
         parts, markers = self.parts(release), self.folder / "fetched"
@@ -84,21 +99,21 @@ class ArtifactStore(Mirror):
                 path.unlink(missing_ok=True)
                 marker.unlink(missing_ok=True)
         markers.mkdir(parents=True, exist_ok=True)
-        missing = [path for part in parts for path in self.stored(part) if not path.exists()]
+        absent = {part: {path for path in self.served_files(release, part) if not path.exists()} for part in parts}
+        missing = [path for part, paths in absent.items() if paths for path in paths & self.stored(part)]
         for path in missing:
             (markers / "+".join([str(release.erasures), *path.relative_to(self.folder).parts])).touch()
         self.fetch(missing)
 
-    def model(self, model_id: str) -> Path:
-        """A released model's folder, for the pipeline's own use."""
-        self.fetch(self.stored(folder := model_folder(self.settings, model_id)))
+    def model(self, model_id: str, names: Sequence[str] = MODEL_FILES) -> Path:
+        """A model's folder with these of its files, for the pipeline's own use."""
+        folder = model_folder(self.settings, model_id)
+        paths = {folder / name for name in names}
+        if self.settings.is_stateless:
+            self.pull(folder, only=paths)
+        else:
+            self.fetch(paths & self.stored(folder))
         return folder
-
-    def discard(self, part: Path) -> None:
-        for path in self.files_of(part):
-            self.remove(path)
-        if part.is_dir():
-            part.rmdir()
 
     def _graphs(self, release: Release) -> list[Path]:
         return [folder / name for folder in self.model_folders(release) for name in ONNX_FILES]

@@ -21,6 +21,7 @@ from coclick.spec.feature_views import shared_counters, views_on
 from coclick.spec.features import Feature
 from coclick.spec.schemas import arrow_type
 from coclick.storage.lake import Lake
+from coclick.storage.locks import require_locks
 from coclick.storage.records import Generation, Partition
 from coclick.tables.inputs import inputs_of
 from coclick.tables.runner import write_table
@@ -113,6 +114,7 @@ def write_tables(lake: Lake, store: OnlineStore, items: Partition, users: Partit
 
 
 def remove_generation(lake: Lake, store: OnlineStore, generation: Generation) -> None:
+    require_locks(lake.settings)
     for file in _files_of(lake, generation):
         for path in [file, *file.parent.glob(f".{file.name}*")]:
             ArtifactStore(lake.settings).discard(path)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from coclick.settings import Settings
 from coclick.spec.feature_views import shared_counters, views_of
 from coclick.storage.forgotten import Forgotten
 from coclick.storage.lake import Lake
-from coclick.storage.locks import exclusive
+from coclick.storage.locks import exclusive, require_locks
 from coclick.storage.records import Generation, PastRelease, TrainingRun, now
 from coclick.tables.user_features import days_with_features, features_lineage, features_version
 from coclick.utils.checksums import Checksum
@@ -35,6 +36,8 @@ def manage_releases(settings: Settings, lake: Lake | None = None) -> Iterator[Re
     require_owner(settings)
     with exclusive(settings, "release"):
         manager = ReleaseManager(lake or Lake(settings))
+        if settings.database:
+            manager.store.features.interrupt_pointer_writes()  # of a process that has lost this lock
         migrate_releases(manager)
         yield manager
 
@@ -93,8 +96,8 @@ class ReleaseManager:
             raise Unavailable(f"The online store {self.store.name} has lost the live release. Run `coclick run`.")
         return self.make_live(live, state, models=models, restores=None, **changes)
 
-    def rollback(self, release_id: str | None = None) -> Release:
-        """Restore the named release, or else the last one before the live features. No run undoes this."""
+    def rollback_target(self, release_id: str | None = None) -> Release:
+        """The named release, or else the last one before the live features."""
         require_known(self.state(), self.store)
         if not (live := (state := self.state()).last):
             raise CoclickError(f"No release is live in {self.store.name}, so there is none to roll back.")
@@ -103,7 +106,14 @@ class ReleaseManager:
         if not (target := named if release_id else state.rollback_target(live, intact)):
             subject = f"Release {release_id} is not one that" if release_id else "There is no earlier release that"
             raise CoclickError(f"{subject} can be restored. `coclick releases` lists those that can.")
+        return target
 
+    def rollback(self, release_id: str | None = None) -> Release:
+        """Restore the rollback target. No run undoes this."""
+        if (live := (state := self.state()).live) and release_id and live.restores == release_id:
+            return live
+        target, live = self.rollback_target(release_id), state.last
+        assert live
         withdrawn, restored = dict(live.withdrawn), state.generations[target.generation]
         for release in [*(past for past in state.history if past.released_at > target.released_at), live]:
             generation = state.generations.get(release.generation, restored)
@@ -180,7 +190,7 @@ class ReleaseManager:
         identity = {"id": generations.new_id(release.day), "kept": sorted(kept)}
         release = release.model_copy(update={**identity, "files": self.artifacts.checksums(release)})
         self.artifacts.put(release)
-        move_pointer(self.store, release, generation.rows or 0)
+        move_pointer(self.store, release, generation.rows or 0, partial(require_locks, self.settings))
         self.record(release)
         return release
 

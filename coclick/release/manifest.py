@@ -1,6 +1,6 @@
 """A release's manifest, and the pointer in the online store that says which one is live."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Self
@@ -112,11 +112,12 @@ def live_release(settings: Settings) -> Release | None:
     return parse_pointer(open_store(settings).pointer())
 
 
-def move_pointer(store: OnlineStore, release: Release, rows: int) -> None:
+def move_pointer(store: OnlineStore, release: Release, rows: int, confirm: Callable[[], None] = lambda: None) -> None:
     """Make the release live, provided that the store still has this many rows of its generation."""
     texts = {"generation": release.generation, "manifest": release.model_dump_json()}
     values = {name: encode_values(pa.array([text])) for name, text in texts.items()}
-    if not store.features.write_pointer(Rows(pa.array([POINTER_KEY]), {"release": values}), release.generation, rows):
+    pointer = Rows(pa.array([POINTER_KEY]), {"release": values})
+    if not store.features.write_pointer(pointer, release.generation, rows, confirm):
         raise Unavailable(
             f"The online store {store.name} lost rows of {release.generation}, so it was not made live. "
             "`coclick run` publishes it again."

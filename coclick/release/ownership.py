@@ -32,7 +32,7 @@ def require_owner(settings: Settings) -> None:
 def check_owner(ledger: Ledger, store: OnlineStore) -> StoreOwner | None:
     """Writes nothing. Returns the record to write, if the stored ones are missing or out of date."""
     settings, in_ledger = ledger.settings, owner_in_ledger(ledger)
-    location, name = HomeLocation.of(settings.home), store.name if settings.online_store else None
+    location, name = HomeLocation.of(settings), store.name if settings.online_store else None
     if in_ledger and in_ledger.store and not name:
         raise CoclickError(
             f"This home publishes to {in_ledger.store}, and `online_store` is not set. Set it in coclick.toml, or as "
@@ -42,8 +42,9 @@ def check_owner(ledger: Ledger, store: OnlineStore) -> StoreOwner | None:
         return None
     require_original(ledger)
     claim = StoreOwner(token=in_ledger.token if in_ledger else uuid.uuid4().hex, place=location, store=name)
+    is_recorded = in_ledger and (in_ledger.place.address, in_ledger.store) == (location.address, name)
     if not name:
-        return None if in_ledger else claim
+        return None if is_recorded else claim
     try:
         in_store = owner_in_store(store)
     except Unavailable:
@@ -62,8 +63,7 @@ def check_owner(ledger: Ledger, store: OnlineStore) -> StoreOwner | None:
                 f"switch stores with {ADOPT}."
             )
         require_known(ReleaseState.read(ledger, store), store)
-    is_current = in_store and in_ledger and (in_ledger.place.path, in_ledger.store) == (location.path, name)
-    return None if is_current else claim
+    return None if in_store and is_recorded else claim
 
 
 def require_known(state: ReleaseState, store: OnlineStore) -> None:
@@ -80,7 +80,7 @@ def take_over(ledger: Ledger, store: OnlineStore) -> None:
     settings = ledger.settings
     with exclusive(settings, "owner"):
         name = store.name if settings.online_store else None
-        owner = StoreOwner(token=uuid.uuid4().hex, place=HomeLocation.of(settings.home), store=name)
+        owner = StoreOwner(token=uuid.uuid4().hex, place=HomeLocation.of(settings), store=name)
         _record(ledger, store, owner, replace=True)
 
 

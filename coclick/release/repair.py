@@ -40,6 +40,7 @@ def repair_feature_files(manager: ReleaseManager, state: ReleaseState) -> bool:
     assert last
     releases = {past.generation: past for past in [*state.history, last] if past.generation in state.generations}
     lost = set()
+    artifacts.fetch_intact(last, items_file(manager.settings, last.generation))
     for generation, release in releases.items():
         for path in artifacts.feature_files(release):
             if not artifacts.damaged(release, path):

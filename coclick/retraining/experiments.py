@@ -17,12 +17,12 @@ from coclick.retraining.sample_export import export_samples
 from coclick.settings import Settings
 from coclick.settings.learning import Variant
 from coclick.spec.queries import literal, query_text
+from coclick.storage.home_files import home_files
 from coclick.storage.lake import Lake
 from coclick.storage.records import now
 from coclick.training.data.samples import ITEM_LISTS, SampleFolder
 from coclick.training.data.splitting import CannotSplit
 from coclick.utils.checksums import is_readable
-from coclick.utils.files import write_file
 from coclick.utils.numbered_ids import number_ids
 from coclick.utils.progress import track
 from coclick.utils.scratch import scratch_folder
@@ -73,7 +73,8 @@ def experiment_record(settings: Settings, runner: StudyRunner, studies: dict[str
 
 
 def save_experiment(settings: Settings, results: dict[str, Any]) -> None:
-    write_file(settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json", json.dumps(results, indent=2).encode())
+    path = settings.home / "experiments" / f"{now():%Y%m%dT%H%M%S%f}.json"
+    home_files(settings).write(path, json.dumps(results, indent=2).encode())
 
 
 def trainable_models(settings: Settings) -> list[str]:
@@ -93,8 +94,8 @@ def save_samples(settings: Settings, destination: Path, model: str) -> None:
 
 def saved_experiments(settings: Settings) -> list[dict[str, Any]]:
     """Oldest first."""
-    paths = sorted((settings.home / "experiments").glob("*.json"))
-    return [json.loads(path.read_bytes()) for path in paths if is_readable(path)]
+    paths = home_files(settings).pull(settings.home / "experiments")
+    return [json.loads(path.read_bytes()) for path in paths if path.suffix == ".json" and is_readable(path)]
 
 
 def experiment_folder(lake: Lake, days: list[date], root: Path, with_earlier_pages: bool) -> SampleFolder:

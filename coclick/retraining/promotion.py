@@ -1,21 +1,19 @@
 """Putting trained models through the gate, and releasing those that pass."""
 
-import shutil
-
 from coclick.errors import CoclickError
 from coclick.model_inputs import ITEM_CTR
 from coclick.monitoring.alerts import alert
 from coclick.release.artifact_store import ArtifactStore
 from coclick.release.manager import manage_releases
-from coclick.release.manifest import LiveModel, Release, live_release, model_folder
-from coclick.retraining.runs import discard_damaged_runs, live_folders, samples_folder, training_runs
+from coclick.release.manifest import LiveModel, Release, live_release
+from coclick.retraining.run_files import RunFiles
+from coclick.retraining.runs import discard_damaged_runs, live_folders, training_runs
 from coclick.retraining.tracking import track_run
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
 from coclick.storage.locks import exclusive
 from coclick.storage.records import TrainingRun
-from coclick.training.data.samples import SampleFolder
-from coclick.training.model_card import is_model_readable
+from coclick.training.model_card import ONNX_FILES
 from coclick.utils.progress import StageTimer, log
 
 
@@ -29,13 +27,12 @@ def validate_models(lake: Lake) -> None:
             return
         from coclick.training.evaluation.gate import evaluate_models  # torch takes seconds to import
 
+        files = {run.id: RunFiles(settings, run.id) for run in runs}
         # A model that has passed but is not promoted yet counts as live.
-        live = live_folders(settings) | {
-            run.model: model_folder(settings, run.id) for run in runs if run.state == "passed"
-        }
-        new = {name: model_folder(settings, run.id) for name, run in trained.items()}
-        folders = [SampleFolder.open(samples_folder(settings, run)) for run in trained.values()]
-        newest = max(folders, key=lambda folder: folder.manifest.split.holdout.start)
+        live = live_folders(settings) | {run.model: files[run.id].open_model() for run in runs if run.state == "passed"}
+        new = {name: files[run.id].open_model() for name, run in trained.items()}
+        splits = {run.id: files[run.id].open_samples(False, False).manifest.split for run in trained.values()}
+        newest = files[max(splits, key=lambda run_id: splits[run_id].holdout.start)].open_samples(with_parent=False)
         ids = {name: folder.name for name, folder in live.items()}
         # A model that never was the default needs no successor, so it is no rival once the settings drop it.
         dropped = _dropped_models(settings, release) if (release := live_release(settings)) else {}
@@ -53,8 +50,8 @@ def validate_models(lake: Lake) -> None:
         standings = {ids[name]: standing for name, standing in decision.standings.items()}
         list(trained.values())[-1].decision = {"standings": standings, "retired": retired}
         lake.ledger.save(*trained.values())
-        for folder in folders:
-            shutil.rmtree(folder.root)
+        for run in trained.values():
+            files[run.id].remove_samples()
     for name, run in trained.items():
         track_run(run, new[name])
         stage.done(f"{name} {run.state}: {'; '.join(run.reasons)}")
@@ -113,9 +110,7 @@ def promote_by_hand(lake: Lake, name: str | None, force: bool = False) -> Releas
     with exclusive(settings, "gate"):
         runs = training_runs(lake, TrainingRun.model == name, TrainingRun.state != "skipped")
         rejected = next((run for run in runs[-1:] if run.state == "rejected"), None)
-        is_usable = (
-            rejected and rejected.measured("new", "log_loss") and is_model_readable(model_folder(settings, rejected.id))
-        )
+        is_usable = rejected and rejected.measured("new", "log_loss") and RunFiles(settings, rejected.id).has_model()
         if force and rejected:
             if not is_usable:
                 raise CoclickError(f"{rejected.id} cannot go live, since it was not scored or its files are gone.")
@@ -154,8 +149,9 @@ def _export(artifacts: ArtifactStore, model_id: str) -> bool:
     from coclick.training.export import export_model
 
     try:
-        export_model(artifacts.model(model_id))
+        export_model(folder := artifacts.model(model_id))
     except CoclickError as error:
         log.warning("%s Only servers that have PyTorch can rank with %s.", error, model_id)
         return False
+    artifacts.upload(path for path in map(folder.joinpath, ONNX_FILES) if path.exists())
     return True

@@ -1,29 +1,27 @@
 """Training a model on the newest samples: warm-started from the live one if safe, otherwise from scratch."""
 
 import json
-import shlex
-import shutil
-import subprocess
 from datetime import date
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from coclick.errors import CoclickError
 from coclick.model_inputs import LIGHTGBM
 from coclick.monitoring.alerts import alert
 from coclick.release.artifact_store import ArtifactStore
-from coclick.release.manifest import Release, live_release, model_folder
+from coclick.release.manifest import Release, live_release
 from coclick.retraining.field_leaks import accepted_fields, find_leaks, is_about
+from coclick.retraining.fitting import fit
 from coclick.retraining.lineage import Lineage
+from coclick.retraining.run_files import RunFiles
 from coclick.retraining.sample_export import export_samples
 from coclick.settings import Settings
 from coclick.storage.lake import Lake
-from coclick.storage.locks import exclusive
+from coclick.storage.locks import exclusive, require_locks
 from coclick.storage.records import TrainingRun
 from coclick.training.data.samples import SampleFolder
 from coclick.training.data.splitting import CannotSplit
-from coclick.training.model_card import CARD, ModelCard, is_model_readable
+from coclick.training.model_card import MODEL_FILES, OPTIMIZER_FILE, ModelCard
 from coclick.utils.digest import digest
 from coclick.utils.files import write_file
 from coclick.utils.progress import StageTimer, log, pluralize
@@ -42,6 +40,7 @@ OPERATIONAL_SETTINGS = {
 FULL_RETRAIN_REASON = "--full-retrain asked for it"  # stored in the ledger and compared later
 MAX_REJECTED = 2
 LINEAGE = "lineage.json"
+PARENT_FILES = *MODEL_FILES, OPTIMIZER_FILE
 
 
 def training_runs(lake: Lake, *conditions: sa.ColumnElement[bool]) -> list[TrainingRun]:
@@ -79,9 +78,9 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
         if is_done:
             return run
         _abandon_earlier_runs(lake, run)
-        samples, live = samples_folder(settings, run), live_folders(settings)
+        files, live = RunFiles(settings, run.id), live_folders(settings)
         run.fresh_because = FULL_RETRAIN_REASON if full else _from_scratch_reason(lake, run, live.get(name))
-        parent = None if run.fresh_because else live[name]
+        parent = None if run.fresh_because else ArtifactStore(settings).model(live[name].name, PARENT_FILES)
         lineage = Lineage.of(lake, days, _lineage(lake, parent) if parent else None)
         run.lineage = lineage.model_dump(mode="json")
         try:
@@ -91,15 +90,15 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
         except CannotSplit as reason:
             run.reasons = [str(reason)]
         else:
-            run.reasons = find_leaks(lake, SampleFolder.open(samples))
+            run.reasons = find_leaks(lake, SampleFolder.open(files.samples.folder))
             if run.reasons and name == settings.trained_models[0]:  # one alert, however many models are held
                 alert(settings, f"Training is held, and the live models are unchanged: {'; '.join(run.reasons)}.")
         if run.reasons:
             run.state = "skipped"
-            shutil.rmtree(samples, ignore_errors=True)
+            files.remove_samples()
             stage.done(f"skipped: {'; '.join(run.reasons)}")
         else:
-            card = _fit(settings, samples, model_folder(settings, run.id))
+            card = fit(files)
             epochs = pluralize(len(card.validation_losses) - 1, "epoch")
             start = "warm start" if parent else f"from scratch ({run.fresh_because})"
             rows = pluralize(card.rows + card.replayed_rows, "row")
@@ -111,18 +110,13 @@ def train_model(lake: Lake, days: list[date], name: str, full: bool = False) -> 
 def discard_damaged_runs(lake: Lake) -> None:
     """Drop damaged runs that are not live yet, so they are retrained. The caller holds the gate's lock."""
     for run in training_runs(lake, TrainingRun.state.in_(["trained", "passed"])):
-        model, samples = model_folder(lake.settings, run.id), samples_folder(lake.settings, run)
-        is_intact = is_model_readable(model)
-        if not is_intact or (run.state == "trained" and not SampleFolder.is_intact(samples)):
+        files = RunFiles(lake.settings, run.id)
+        if not files.has_model() or (run.state == "trained" and not files.has_samples()):
             log.warning("The files of %s are missing or damaged, so it will be trained again.", run.id)
             with lake.ledger.transaction() as session:
                 session.delete(run)
-            for folder in (model, samples):
-                shutil.rmtree(folder, ignore_errors=True)
-
-
-def samples_folder(settings: Settings, run: TrainingRun) -> Path:
-    return settings.home / "training" / run.id
+            files.remove_model()
+            files.remove_samples()
 
 
 def live_folders(settings: Settings) -> dict[str, Path]:
@@ -163,17 +157,22 @@ def _export_unless_resumed(
     lake: Lake, days: list[date], run: TrainingRun, parent: Path | None, live_models: list[Path]
 ) -> None:
     """A killed run keeps its samples and its checkpoint, unless those samples have been corrected since."""
-    samples = samples_folder(lake.settings, run)
-    if SampleFolder.is_intact(samples) and (samples / LINEAGE).exists():
+    files = RunFiles(lake.settings, run.id)
+    samples = files.samples.folder
+    if files.has_samples() and (files.open_samples().root / LINEAGE).exists():
         lineage = Lineage.model_validate_json((samples / LINEAGE).read_bytes())
         if not lineage.what_changed(lake, run.day) and (samples / "parent").exists() == bool(parent):
             run.lineage = lineage.model_dump(mode="json")
             return
-    shutil.rmtree(model_folder(lake.settings, run.id), ignore_errors=True)
+    require_locks(lake.settings)
+    files.remove_samples()
+    files.remove_model()
     cards = [ModelCard.load(folder) for folder in live_models]
     seen = max((card.seen_until for card in cards), default=UNIX_EPOCH)
     export_samples(lake, days, samples, run.model, parent, seen, compared=cards)
     write_file(samples / LINEAGE, json.dumps(run.lineage).encode())
+    require_locks(lake.settings)
+    files.store_samples(lake, parent)
 
 
 def _abandon_earlier_runs(lake: Lake, run: TrainingRun) -> None:
@@ -182,37 +181,7 @@ def _abandon_earlier_runs(lake: Lake, run: TrainingRun) -> None:
         for earlier in training_runs(lake, TrainingRun.model == run.model, TrainingRun.state == "trained"):
             earlier.state, earlier.reasons = "skipped", [f"{run.id} superseded it before it was validated"]
             lake.ledger.save(earlier)
-    for samples in samples_folder(lake.settings, run).parent.glob(f"{run.model}.*"):
-        if samples.name != run.id:
-            shutil.rmtree(samples)
-            if not (model_folder(lake.settings, samples.name) / CARD).exists():
-                shutil.rmtree(model_folder(lake.settings, samples.name), ignore_errors=True)
-
-
-def _fit(settings: Settings, samples: Path, destination: Path) -> ModelCard:
-    if not settings.training.launcher:
-        from coclick.training.trainer import train
-
-        folder = SampleFolder.open(samples)
-        # A resumed run keeps its samples, but uses the current device settings, which may be the fix.
-        current = settings.training.model_dump(include={"device", "cuda_graphs"})
-        folder.manifest.training = folder.manifest.training.model_copy(update=current)
-        # One model uses every core, so two at once would only be slower.
-        with exclusive(settings, "training"):
-            return train(folder, destination)
-
-    destination.mkdir(parents=True, exist_ok=True)
-    command = [
-        argument.replace("{samples}", str(samples)).replace("{model}", str(destination))
-        for argument in settings.training.launcher
-    ]
-    try:
-        subprocess.run(command, cwd=settings.home, stdin=subprocess.DEVNULL, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        cause = error.strerror if isinstance(error, OSError) else f"exit status {error.returncode}"
-        raise CoclickError(
-            f"training.launcher failed ({cause}): {shlex.quote(command[0])}. Fix it, and run again."
-        ) from None
-    if not (destination / CARD).exists():
-        raise CoclickError(f"training.launcher left no model in {destination}. It must copy {{model}} back there.")
-    return ModelCard.load(destination)
+    for run_id, files in RunFiles.with_samples(lake.settings, run.model).items():
+        if run_id != run.id:
+            files.remove_samples()
+            files.remove_model(unless_complete=True)

@@ -42,7 +42,7 @@ class Client:
     """
 
     def __init__(self, home: str | Path | Settings | None = None, patient: bool = False) -> None:
-        self.settings = home if isinstance(home, Settings) else Settings.load(home)
+        self.settings = home if isinstance(home, Settings) else Settings.for_serving(home)
         self._store = open_store(self.settings, self.settings.serving.store_timeout_seconds if patient else None)
         self._watcher, self._request_log = ReleaseWatcher(self._store, patient), RequestLogger(self._store)
         self._shadow = Shadow(self.settings.serving)

@@ -1,6 +1,7 @@
 """Settings: defaults, then coclick.toml, then the environment. docs/settings.md describes each."""
 
 import difflib
+import json
 import os
 import re
 import tomllib
@@ -10,11 +11,11 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic_settings import BaseSettings, JsonConfigSettingsSource, SettingsConfigDict, SettingsError
 
+from coclick.dags.options import Airflow, models_to_train
 from coclick.errors import CoclickError
 from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS, ONLINE_MODELS
-from coclick.settings.airflow import Airflow
 from coclick.settings.checks import Checks
 from coclick.settings.learning import Gate, Training
 from coclick.settings.logs import Logs
@@ -24,9 +25,12 @@ from coclick.settings.serving import Serving, StoreUrl
 from coclick.settings.spark import Spark
 from coclick.settings.storage import Retention, Storage
 from coclick.settings.tables import Features, Graph
+from coclick.utils.digest import digest
 from coclick.utils.object_storage import object_exists
 
 SETTINGS_FILE = "coclick.toml"
+# The variable that names a JSON file of settings, such as a mounted secret.
+EXTRA_SETTINGS = "COCLICK_EXTRA_SETTINGS"
 
 
 class Settings(BaseSettings):
@@ -58,15 +62,36 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, home: str | Path | None = None) -> Self:
         """Read the home given, else COCLICK_HOME, else the current folder."""
-        folder = Path(home or os.environ.get("COCLICK_HOME") or ".").expanduser().resolve()
+        return cls._read(_folder_of(home), needs_file=True)
+
+    @classmethod
+    def for_serving(cls, home: str | Path | None = None) -> Self:
+        """With the store and the releases' URL in the environment, no file is needed, and the home is a cache."""
+        folder = _folder_of(home)
+        if folder.is_dir() and not (folder / SETTINGS_FILE).exists():
+            settings = cls._read(folder, needs_file=False)
+            if settings.online_store and settings.storage.releases:
+                caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "coclick")
+                settings._home = caches / digest(settings.storage.releases)
+                settings._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+                return settings
+        return cls.load(home)
+
+    @classmethod
+    def _read(cls, folder: Path, needs_file: bool) -> Self:
         file = folder / SETTINGS_FILE
+        if (extra := os.environ.get(EXTRA_SETTINGS)) and not Path(extra).is_file():
+            raise CoclickError(f"{EXTRA_SETTINGS} names {extra}, which is not a file.")
         try:
-            settings = cls(**_reject_private_keys(tomllib.loads(file.read_text(encoding="utf-8-sig")), file))
+            text = file.read_text(encoding="utf-8-sig") if needs_file else ""
+            settings = cls(**_reject_private_keys(tomllib.loads(text), file))
         except FileNotFoundError, NotADirectoryError:
             raise CoclickError(
                 f"{folder} is not a Coclick home: it has no {SETTINGS_FILE}. "
                 "Name a home with --home or COCLICK_HOME, or make one with `coclick init`."
             ) from None
+        except json.JSONDecodeError as error:
+            raise CoclickError(f"{extra} is not valid JSON: {error}") from None
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise CoclickError(f"{file} is not valid TOML: {error}") from None
         except ValidationError as error:
@@ -79,7 +104,8 @@ class Settings(BaseSettings):
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
-        return sources["env_settings"], sources["init_settings"]
+        extra = JsonConfigSettingsSource(cls, os.environ.get(EXTRA_SETTINGS) or None, "utf-8")
+        return sources["env_settings"], extra, sources["init_settings"]
 
     @model_validator(mode="after")
     def _sections_in_environment_exist(self) -> Self:
@@ -106,9 +132,7 @@ class Settings(BaseSettings):
 
     @property
     def trained_models(self) -> list[str]:
-        """training.models, the shadow models, and the variants that are named to answer."""
-        variants = [name for name in self.serving.answering.values() if name in self.training.variants]
-        return list(dict.fromkeys([*self.training.models, *self.serving.shadow, *variants]))
+        return models_to_train(self.training.model_dump(), self.serving.model_dump())
 
     @property
     def on_request_models(self) -> list[str]:
@@ -118,6 +142,11 @@ class Settings(BaseSettings):
     @property
     def home(self) -> Path:
         return self._home
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether all it stores is in PostgreSQL and buckets, so that any folder with these settings is the home."""
+        return bool(self.database and self.storage.lake and self.storage.releases)
 
     def in_folder(self, folder: Path) -> Self:
         """These settings for a home in another folder, with a SQLite ledger and the same logs."""
@@ -156,6 +185,10 @@ class Settings(BaseSettings):
         if datetime.now(UTC) < self.end_of(day) + timedelta(minutes=self.logs.grace_minutes):
             return False
         return not self.logs.marker or self.exists_in_logs(self.logs.marker.replace("{day}", str(day)))
+
+
+def _folder_of(home: str | Path | None) -> Path:
+    return Path(home or os.environ.get("COCLICK_HOME") or ".").expanduser().resolve()
 
 
 def _reject_private_keys(table: dict[str, Any], file: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt
 
+from coclick.dags.options import DEFAULT_MODELS
 from coclick.model_inputs import ITEM_CTR, MODEL_INPUTS
 from coclick.settings.section import Name, Section
 
@@ -94,7 +95,7 @@ class Variant(Hyperparameters):
 
 
 class Training(Hyperparameters):
-    models: TrainedModels = ["gin", "dcin"]
+    models: TrainedModels = DEFAULT_MODELS
     variants: dict[Annotated[Name, AfterValidator(_free_name)], Variant] = {}
     device: Literal["auto", "cpu", "cuda"] = "auto"
     days: PositiveInt = 30

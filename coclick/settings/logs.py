@@ -17,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from coclick.dags.options import GRACE_MINUTES
 from coclick.feature_types import COLUMN_TYPES
 from coclick.settings.section import Section
 from coclick.settings.storage import folder_url
@@ -133,7 +134,7 @@ class Logs(Section):
     catalog: str | None = None
     lookback_days: int = Field(30, ge=0)
     start: date = date(2000, 1, 1)
-    grace_minutes: int = Field(60, ge=0)
+    grace_minutes: int = Field(GRACE_MINUTES, ge=0)
     marker: str | None = None
     late_days: int = Field(3, ge=0)
     max_user_clicks: PositiveInt = 1000

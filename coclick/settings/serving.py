@@ -12,7 +12,8 @@ from coclick.settings.section import Section, Share
 def _store_url(secret: SecretStr) -> SecretStr:
     try:
         url = urlsplit(secret.get_secret_value())
-        if url.scheme and url.hostname and url.port != 0:
+        hosts = [urlsplit(f"//{host}") for host in url.netloc.rpartition("@")[2].split(",")]
+        if url.scheme and all(host.hostname and host.port != 0 for host in hosts):
             return secret
     except ValueError:
         pass

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -21,12 +21,17 @@ from coclick.spec.catalog import Catalog, catalog_of
 from coclick.spec.schemas import LAKE_FORMAT, SCHEMAS, is_ingested
 from coclick.storage.forgotten import Forgotten, ForgottenUsers
 from coclick.storage.ledger import Ledger
+from coclick.storage.locks import require_locks
 from coclick.storage.records import Fact, Partition, Record, RetiredFile, now
 from coclick.utils import resources
 from coclick.utils.checksums import Checksum, is_readable
 from coclick.utils.digest import digest
+from coclick.utils.mirror import Mirror
 from coclick.utils.numbered_ids import is_numbered, number_ids
-from coclick.utils.object_storage import Mirror
+from coclick.utils.times import UNIX_EPOCH
+
+# As a RetiredFile's time, it marks an upload that is not committed yet. Only clear_drafts() removes those.
+UNCOMMITTED = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class Lake:
@@ -174,7 +179,10 @@ class Lake:
     ) -> None:
         """Move the pointers, and save or delete the other records, in one transaction."""
         new = [file for partition in partitions for file in partition.files if self._draft_marker(file).exists()]
-        self.mirror.upload(self.root / file for file in new)
+        # A killed writer's disk may go with it, and its draft markers too.
+        if uploads := [RetiredFile(path=file, retired_at=UNCOMMITTED) for file in new if self.mirror.url]:
+            self.ledger.save(*uploads)
+            self.mirror.upload(self.root / file for file in new)
         retired = [
             RetiredFile(path=file)
             for partition in partitions
@@ -182,9 +190,8 @@ class Lake:
             for file in previous.files
             if file not in partition.files
         ]
-        self.ledger.save(
-            *partitions, *retired, *also, Fact(name="lake_format", value=str(LAKE_FORMAT)), removed=removed
-        )
+        lake_format = Fact(name="lake_format", value=str(LAKE_FORMAT))
+        self.ledger.save(*partitions, *retired, *also, lake_format, removed=[*removed, *uploads])
         for partition in partitions:
             self.partitions[partition.table][partition.day] = partition
             if new and "damaged" in vars(self) and set(partition.files) <= set(new):
@@ -211,9 +218,11 @@ class Lake:
 
     def delete_retired_files(self, immediately: bool = False) -> None:
         """Remove replaced files that no reader can still be using, or all of them."""
-        cutoff = now() - timedelta(hours=0 if immediately else self.settings.retention.replaced_hours)
+        self._delete_files(until=now() - timedelta(hours=0 if immediately else self.settings.retention.replaced_hours))
+
+    def _delete_files(self, since: datetime = UNIX_EPOCH, until: datetime = UNCOMMITTED) -> None:
         with self.ledger.transaction() as session:
-            for retired in session.query(RetiredFile).where(RetiredFile.retired_at <= cutoff):
+            for retired in session.query(RetiredFile).where(RetiredFile.retired_at.between(since, until)):
                 self.mirror.remove(self.root / retired.path)
                 session.delete(retired)
 
@@ -222,12 +231,18 @@ class Lake:
 
         Only marked drafts are removed: after a restore, a file that the ledger lacks may belong to a newer ledger.
         """
+        self._delete_files(since=UNCOMMITTED)
         stored = set(map(_draft_of, self.files() | {retired.path for retired in self.ledger.all(RetiredFile)}))
+        require_locks(self.settings)
         for marker in (self.root / ".drafts").glob("*"):
             if (draft := marker.name.replace("+", "/")) in stored:
                 marker.unlink()
             else:
                 self._remove_draft(draft)
+        # Another host has deleted these from the bucket.
+        for path in self.root.glob("[!.]*/*/*.parquet") if self.settings.is_stateless else ():
+            if _draft_of(path.relative_to(self.root).as_posix()) not in stored:
+                path.unlink()
 
     def offload(self, kept: Iterable[Partition]) -> None:
         """Upload the files that object storage lacks, and keep local copies of only these partitions."""
@@ -249,7 +264,7 @@ class Lake:
     def _remove_draft(self, draft: str) -> None:
         stem = self.root / draft
         for path in stem.parent.glob(f"{stem.name}*"):
-            shutil.rmtree(path) if path.is_dir() else self.mirror.remove(path)
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
         self._draft_marker(draft).unlink(missing_ok=True)
 
 

@@ -10,10 +10,12 @@ from sqlalchemy.orm import Session
 from coclick.errors import CoclickError
 from coclick.settings import Settings
 from coclick.spec.schemas import LAKE_FORMAT
+from coclick.storage.advisory_locks import current_session
 from coclick.storage.database import copy_sqlite, describe_database, open_database
 from coclick.storage.ledger_owner import LedgerOwner
 from coclick.storage.locks import exclusive
 from coclick.storage.records import Fact, Record
+from coclick.utils.object_storage import list_objects
 from coclick.utils.progress import log
 from coclick.utils.scratch import scratch_folder
 
@@ -22,6 +24,8 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 
 # An arbitrary id for the PostgreSQL advisory lock that is held while a ledger is migrated or claimed.
 SETUP_LOCK = 0xC0C11C
+# The fact that lets any folder with these buckets in its settings use the ledger.
+BUCKETS = "buckets"
 
 
 def require_ledger(settings: Settings) -> None:
@@ -48,6 +52,11 @@ def _has_content(path: Path) -> bool:
     return path.exists() and path.stat().st_size > 0
 
 
+def _set_fact(connection: sa.Connection, name: str, value: str) -> None:
+    connection.execute(sa.delete(Fact).where(Fact.name == name))
+    connection.execute(sa.insert(Fact).values(name=name, value=value))
+
+
 class Ledger:
     def __init__(self, settings: Settings, take_over: bool = False) -> None:
         """`take_over` makes this home the database's owner, and copies its SQLite ledger there if it has one."""
@@ -64,9 +73,9 @@ class Ledger:
         if take_over and settings.database:
             self._take_over()
         facts = {fact.name: fact.value for fact in self.all(Fact)}
-        self._is_unclaimed = bool(settings.database)
+        self._is_unclaimed = bool(settings.database) and not self._admits_any_folder(facts)
         # An empty database is claimed by the first write, so that merely reading it claims nothing.
-        if settings.database and (facts or self.owner.file.exists() or self._local_file.exists()):
+        if self._is_unclaimed and (facts or self.owner.file.exists() or self._local_file.exists()):
             self._claim()
             facts = {fact.name: fact.value for fact in self.all(Fact)}
         self._check_facts(facts)
@@ -88,8 +97,22 @@ class Ledger:
     def transaction(self) -> Iterator[Session]:
         if self._is_unclaimed:
             self._claim()
-        with Session(self.engine, expire_on_commit=False) as session, session.begin():
+        locks = current_session(self.engine)
+        with Session(locks.connection if locks else self.engine, expire_on_commit=False) as session, session.begin():
             yield session
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the buckets in the settings are known to hold all of the home's files."""
+        return bool(self.all(Fact, Fact.name == BUCKETS, Fact.value == self._buckets))
+
+    def mark_shared(self) -> None:
+        self.save(Fact(name=BUCKETS, value=self._buckets))
+
+    @property
+    def _buckets(self) -> str:
+        storage = self.settings.storage
+        return f"{storage.lake} and {storage.releases}" if self.settings.is_stateless else "this home's folder"
 
     def copy_into(self, target: sa.Connection) -> None:
         """Copy a consistent snapshot of all records into an empty ledger."""
@@ -105,6 +128,10 @@ class Ledger:
     @property
     def _local_file(self) -> Path:
         return self.settings.home / LEDGER_FILE
+
+    def _admits_any_folder(self, facts: dict[str, str]) -> bool:
+        """A folder with a SQLite ledger is a restored backup, or another home."""
+        return self.settings.is_stateless and facts.get(BUCKETS) == self._buckets and not self._local_file.exists()
 
     @contextmanager
     def _setup_transaction(self) -> Iterator[sa.Connection]:
@@ -144,7 +171,11 @@ class Ledger:
                 facts = {fact.name: fact.value for fact in connection.execute(sa.select(Fact))}
                 if not (owner := facts.get("home")):
                     owner = self._claim_unowned(connection, is_empty=not facts)
-            self.owner.verify(owner, describe_database(self.engine))
+            if not self._admits_any_folder(facts):
+                self.owner.verify(owner, describe_database(self.engine), facts.get(BUCKETS))
+                if facts.get(BUCKETS, "") not in ("", self._buckets):
+                    with self._setup_transaction() as connection:
+                        _set_fact(connection, BUCKETS, "")  # other folders must stop using the old ones
             if self._local_file.exists():
                 self._local_file.replace(self._local_file.with_name("ledger.db.moved"))
         self._is_unclaimed = False
@@ -156,13 +187,16 @@ class Ledger:
                     connection.execute(table.delete())
                 self._copy_local_into(connection)
             elif not self.owner.file.exists() and not any(self.settings.home.glob("lake/*/*/*")):
-                return  # a home with no data must not take another home's ledger
+                if not (self.settings.is_stateless and list_objects(str(self.settings.storage.lake))):
+                    return  # a home with no data must not take another home's ledger
+                _set_fact(connection, BUCKETS, self._buckets)
             self._record_owner(connection)
 
     def _copy_local_into(self, connection: sa.Connection) -> None:
         with scratch_folder(self.settings.home) as folder:
             copy_sqlite(self._local_file, folder / LEDGER_FILE)
             Ledger(self.settings.in_folder(folder)).copy_into(connection)
+        _set_fact(connection, BUCKETS, "")
         log.info("Moving the ledger from %s to %s", self._local_file, describe_database(self.engine))
 
     def _claim_unowned(self, connection: sa.Connection, is_empty: bool) -> str:
@@ -171,12 +205,13 @@ class Ledger:
             raise CoclickError(f"{describe_database(self.engine)} holds {contents}. Fix the `database` setting.")
         if is_empty and self._local_file.exists():
             self._copy_local_into(connection)
+        elif is_empty and self.settings.is_stateless:
+            _set_fact(connection, BUCKETS, self._buckets)
         return self._record_owner(connection)
 
     def _record_owner(self, connection: sa.Connection) -> str:
         owner = self.owner.describe_for_claim()
-        connection.execute(sa.delete(Fact).where(Fact.name == "home"))
-        connection.execute(sa.insert(Fact).values(name="home", value=owner))
+        _set_fact(connection, "home", owner)
         return owner
 
     def _check_facts(self, facts: dict[str, str]) -> None:

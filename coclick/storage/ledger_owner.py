@@ -22,12 +22,18 @@ class LedgerOwner:
             self.draft.write_text(uuid.uuid4().hex, encoding="utf-8")
         return json.dumps(self._describe(self.file if self.file.exists() else self.draft))
 
-    def verify(self, recorded: str, database: str) -> None:
+    def verify(self, recorded: str, database: str, buckets: str | None) -> None:
         owner = json.loads(recorded)
         if self.draft.exists() and self._describe(self.draft)["id"] == owner["id"]:
             self.draft.replace(self.file)
         this_home = self._describe(self.file) if self.file.exists() else {}
         owned_by = f"The ledger in {database} belongs to the home at {owner['path']}"
+        if this_home.get("id") != owner["id"] and buckets:
+            raise CoclickError(
+                f"The ledger in {database} belongs to the home that is stored in {buckets}. Name those under "
+                "[storage], or give this home a database of its own. If it is that home, moved or restored, run "
+                "`coclick adopt`."
+            )
         if this_home.get("id") != owner["id"]:
             raise CoclickError(
                 f"{owned_by}, and this home is a different one or has lost its {self.file.name}. Give each home a "

@@ -19,7 +19,7 @@ def owner_in_ledger(ledger: Ledger) -> StoreOwner | None:
 
 
 def require_original(ledger: Ledger) -> None:
-    if (owner := owner_in_ledger(ledger)) and not owner.place.is_same(HomeLocation.of(ledger.settings.home)):
+    if (owner := owner_in_ledger(ledger)) and not owner.place.is_same(HomeLocation.of(ledger.settings)):
         raise CoclickError(
             f"This is a copy of the home at {owner.place}, and uses an external store or bucket. Give it its own, "
             "or make sure that the original has stopped, and then run `coclick adopt`."

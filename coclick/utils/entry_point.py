@@ -16,7 +16,7 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from coclick.utils.progress import console
 
-        console.print(record.getMessage(), markup=False, highlight=False, emoji=False, soft_wrap=True)
+        console.print(self.format(record), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def _skip_final_collection() -> None:

@@ -1,9 +1,8 @@
-"""Object storage behind a local folder. Files are written through to it, and fetched when they are missing, so that
-every reader and every hard link still sees a regular file."""
+"""Listing, reading and writing objects at any URL that fsspec can open."""
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -77,11 +76,23 @@ def list_objects(url: str, under: str = "") -> dict[str, StoredObject]:
 
 
 def object_exists(url: str) -> bool:
-    if url not in _EXISTING_URLS:
-        with open_bucket(url) as bucket:
-            if bucket.exists(url):
-                _EXISTING_URLS.add(url)
+    if url not in _EXISTING_URLS and all_exist([url]):
+        _EXISTING_URLS.add(url)
     return url in _EXISTING_URLS
+
+
+def all_exist(urls: Iterable[str]) -> bool:
+    def exists(url: str) -> bool:
+        with open_bucket(url) as bucket:
+            return bucket.exists(url)
+
+    with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
+        return all(threads.map(exists, urls))
+
+
+def read_object(url: str) -> bytes:
+    with open_bucket(url) as bucket:
+        return bucket.cat_file(url)
 
 
 def download(url: str, path: Path) -> None:
@@ -103,43 +114,16 @@ def upload(url: str, path: Path) -> None:
         bucket.put_file(str(path), url)
 
 
-class Mirror:
-    """A local folder backed by object storage, or just the folder if there is no URL."""
+def download_all(urls: Mapping[Path, str]) -> None:
+    with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
+        list(threads.map(download, urls.values(), urls))
 
-    def __init__(self, folder: Path, url: str | None, read_only: bool = False) -> None:
-        self.folder, self.url, self._writes = folder, url, bool(url) and not read_only
 
-    def fetch(self, paths: Iterable[Path]) -> None:
-        if self.url:
-            self._transfer(download, [path for path in paths if not path.exists()])
+def upload_all(urls: Mapping[Path, str]) -> None:
+    with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
+        list(threads.map(upload, urls.values(), urls))
 
-    def fetch_again(self, path: Path) -> bool:
-        """Replace a local copy by the stored file, if there is one."""
-        if is_stored := path in self.stored(path):
-            download(self._url_of(path), path)
-        return is_stored
 
-    def upload(self, paths: Iterable[Path]) -> None:
-        if self._writes:
-            self._transfer(upload, list(paths))
-
-    def remove(self, path: Path) -> None:
-        if self._writes:
-            with open_bucket(self._url_of(path)) as bucket, suppress(FileNotFoundError):
-                bucket.rm_file(self._url_of(path))
-        path.unlink(missing_ok=True)
-
-    def stored(self, under: Path | None = None) -> set[Path]:
-        """The files that are in object storage, by their local paths."""
-        if not self.url:
-            return set()
-        return {
-            self.folder / name for name in list_objects(self.url, str(under.relative_to(self.folder)) if under else "")
-        }
-
-    def _transfer(self, copy: Callable[[str, Path], None], paths: list[Path]) -> None:
-        with ThreadPoolExecutor(CONCURRENT_TRANSFERS) as threads:
-            list(threads.map(copy, map(self._url_of, paths), paths))
-
-    def _url_of(self, path: Path) -> str:
-        return f"{self.url}/{path.relative_to(self.folder).as_posix()}"
+def remove_object(url: str) -> None:
+    with open_bucket(url) as bucket, suppress(FileNotFoundError):
+        bucket.rm_file(url)

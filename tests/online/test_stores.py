@@ -38,7 +38,7 @@ class Features(KeyValueStore):
                     for key, value in zip(rows.keys.to_pylist(), column.to_pylist()):
                         rows_by_key.setdefault(key, {})[name] = value
 
-    def write_pointer(self, pointer, generation, min_rows):
+    def write_pointer(self, pointer, generation, min_rows, confirm):
         if is_complete := counts.get(generation, -1) >= min_rows:
             self.write([pointer])
         return is_complete
@@ -84,10 +84,10 @@ def test_the_pointer_moves_only_to_a_complete_generation(home, each_store):
     home.write_day(1)
     store = open_store(home.run("publish").settings)
     live, pointer = store.pointer(), Rows(pa.array([POINTER_KEY]), {"release": {"manifest": pa.array([b"new"])}})
-    assert not store.features.write_pointer(pointer, "g", 0)
+    assert not store.features.write_pointer(pointer, "g", 0, bool)
     store.features.write([Rows.empty("g")])
-    assert not store.features.write_pointer(pointer, "g", 1) and store.pointer() == live
-    assert store.features.write_pointer(pointer, "g", 0) and store.pointer() == b"new"
+    assert not store.features.write_pointer(pointer, "g", 1, bool) and store.pointer() == live
+    assert store.features.write_pointer(pointer, "g", 0, bool) and store.pointer() == b"new"
     store.features.delete_generation("g")
     assert "g" not in store.features.row_counts()
 

@@ -172,7 +172,7 @@ def test_a_rejected_model_is_promoted_only_by_force(shop):
 @pytest.mark.slow
 def test_forgetting_a_user_erases_their_shadow_scores(served, tmp_path):
     def users():
-        paths = served_files(home.settings, "shadow")[march(5)]
+        paths = served_files(home.settings, "shadow", march(5))
         return set(pq.read_table(paths, partitioning=None)["user_id"].to_pylist())
 
     home = served[0].copy(tmp_path / "shop")

@@ -15,10 +15,11 @@ PASSWORD = "1,2$HOME/@: #"
 
 
 @contextmanager
-def redis_server(folder, port=None):
+def redis_server(folder, port=None, **settings):
     """Yields its URL. It starts from the dump in `folder`, if there is one, and saves none unless told to."""
     port = port or free_port()
     options = {"bind": "127.0.0.1", "port": port, "dir": folder, "save": "", "requirepass": PASSWORD}
+    options |= {name.replace("_", "-"): value for name, value in settings.items()}
     arguments = [argument for name, value in options.items() for argument in (f"--{name}", str(value))]
     url = f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/0"
     with subprocess.Popen([require("redis-server"), *arguments], stdout=subprocess.DEVNULL) as server:

@@ -4,7 +4,7 @@ waits for a publisher."""
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow.compute as pc
@@ -69,12 +69,13 @@ class SqliteFeatures(SqliteFile, base.KeyValueStore):
                     db.execute(ADD_TO_COUNT, [rows.generation, len(rows.keys)])
         self.checkpoint()
 
-    def write_pointer(self, pointer: base.Rows, generation: str, min_rows: int) -> bool:
+    def write_pointer(self, pointer: base.Rows, generation: str, min_rows: int, confirm: Callable[[], None]) -> bool:
         with self.open() as db, db:
             db.execute("BEGIN IMMEDIATE")
             query = "SELECT 1 FROM generations WHERE id = ? AND rows >= ?"
             if not db.execute(query, [generation, min_rows]).fetchall():
                 return False
+            confirm()
             _insert(db, pointer)
         self.checkpoint()
         return True

@@ -1,0 +1,67 @@
+"""A connection to one Redis server for each thread, with commands sent in one round trip."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import redis
+
+from coclick.errors import Unavailable
+
+type Command = tuple[bytes | str | int, ...]
+
+
+class Node:
+    def __init__(self, store_name: str, connect: Callable[[], Any]) -> None:
+        self._store_name, self._connect, self._local = store_name, connect, threading.local()
+        self.reconnections = 0  # of any thread
+
+    def scan(self, *parts: bytes) -> Iterator[list[bytes]]:
+        """The keys that start with the first part and have the others in order, in batches that delay no lookup."""
+        pattern, cursor = b"".join(re.sub(rb"[*?\[\]\\]", rb"\\\g<0>", part) + b"*" for part in parts), b""
+        while cursor != b"0":
+            # A cursor means nothing to the server that takes over in a failover, so only the first call may reconnect.
+            command = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000)
+            ((cursor, keys),) = self.call(command, reconnect=not cursor)
+            if keys:
+                yield keys
+
+    def call(self, *commands: Command, reconnect: bool = True) -> list[Any]:
+        """Send commands in one round trip. They must be idempotent if it may `reconnect`."""
+        with self.connection() as connection:
+
+            def exchange() -> list[Any]:
+                connection.send_packed_command(connection.pack_commands(commands), check_health=False)
+                return [connection.read_response() for _ in commands]
+
+            try:
+                return exchange()
+            except redis.ConnectionError:
+                if not reconnect:
+                    raise
+                # Redis may have restarted, or closed a connection that was idle.
+                self.reconnections += 1
+                connection.disconnect()
+                return exchange()
+
+    def disconnect(self) -> None:
+        with self.connection() as connection:
+            connection.disconnect()
+
+    @contextmanager
+    def connection(self) -> Iterator[Any]:
+        """This thread's connection. Taking one from a pool for each request would double a lookup's time in Redis."""
+        if getattr(self._local, "pid", None) != os.getpid():
+            self._local.pid, self._local.connection = os.getpid(), self._connect()
+        try:
+            yield self._local.connection
+        except BaseException as error:
+            self.reconnections += 1
+            self._local.connection.disconnect()  # the next request would otherwise get the unread replies
+            if isinstance(error, redis.RedisError):
+                cause = str(error).rstrip(".").partition(" : ")[0]
+                raise Unavailable(f"The online store {self._store_name} cannot be used: {cause}.") from None
+            raise
