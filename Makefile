@@ -21,8 +21,13 @@ test: install
 	$(PYTEST) -m "not slow"
 
 # Adds Airflow, Spark, PostgreSQL, S3, packaging, the manual and the fault tests.
-test-all: test
+test-all: test .cache/airflow-3.0
 	$(PYTEST) -m slow
+
+# The oldest Airflow that the DAGs support. It needs Python 3.11 or 3.12.
+.cache/airflow-3.0: tests/dags/airflow-3.0.txt | install
+	$(BIN)/uv venv --quiet --clear --no-python-downloads --python ">=3.11,<3.13" $@
+	$(BIN)/uv --system-certs pip install --quiet --python $@ -r $< || { rm -r $@; exit 1; }
 
 lint: install
 	$(BIN)/ruff check .

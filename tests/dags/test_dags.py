@@ -4,10 +4,7 @@ The tests that take `stack` share its state, and must run in order.
 """
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 import urllib.error
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
@@ -16,14 +13,12 @@ import psutil
 import psycopg
 import pytest
 import redis
-import yaml
 
-from coclick.pipeline.local_airflow import DAG_FILE
 from coclick.storage.lake import Lake
 from tests.conftest import LONG_TESTS, QUICK, SMALL_SHOP
 from tests.support.homes import Home
-from tests.support.programs import require
-from tests.support.stack import COMPOSE_FILE, Stack, compose_text, dot_env, wait_until
+from tests.support.stack import Stack
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -96,39 +91,6 @@ def assert_tables_match_a_cli_run(stack, folder):
     assert set(stack.rows('SELECT "table", day, version FROM partitions', "coclick")) ^ expected == set()
 
 
-def test_the_dag_file_applies_the_settings_and_imports_nothing_slow(home):
-    home.configure(
-        airflow__retries=5, airflow__training_queue="gpu", airflow__training_pool="gpus", airflow__emails=["a@b.test"]
-    )
-    script = f"""{DAG_FILE.format(home=str(home.path))}
-import sys
-assert not {{"torch", "feast", "duckdb", "great_expectations"}} & set(sys.modules)
-assert ingest.timetable.expression == "1 1 * * *"
-tasks = [task for dag in (ingest, features, retrain) for task in dag.tasks]
-assert all(task.doc_md and task.execution_timeout and (task.retries, task.email) == (5, ["a@b.test"]) for task in tasks)
-print(*(task.task_id for task in tasks if (task.queue, task.pool) == ("gpu", "gpus")))"""
-    environment = os.environ | {"AIRFLOW_HOME": str(home.path / "airflow")}
-    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
-    assert printed.endswith("train_gin train_dcin\n")
-
-
-def test_compose_binds_only_loopback_and_has_no_default_passwords(home):
-    services = yaml.safe_load(compose_text(dot_env(home)))["services"]
-    assert all(port.startswith("127.0.0.1:") for service in services.values() for port in service.get("ports", []))
-    assert all("healthcheck" in service for service in services.values())
-    assert services["airflow-gpu"]["environment"] == services["airflow"]["environment"] | {
-        "COCLICK_TRAINING__DEVICE": "cuda"
-    }
-    require("docker-compose")
-
-    def config(variables):
-        command = ["docker-compose", "-f", COMPOSE_FILE, "--env-file", os.devnull, "--profile", "gpu", "config", "-q"]
-        return subprocess.run(command, env=os.environ | variables, capture_output=True).returncode
-
-    assert config(dot_env(home)) == 0
-    assert all(config(dot_env(home) | {name: ""}) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN"))
-
-
 def test_last_nights_run_waits_for_its_logs_without_a_worker(stack):
     wait_for(stack, "SELECT 1 FROM task_instance WHERE task_id = 'wait_for_logs' AND state = 'up_for_reschedule'")
     ((kind, starts),) = stack.rows("SELECT run_type, run_after FROM dag_run")
@@ -151,7 +113,8 @@ def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
     ]
     assert (events[0]["pages"], events[1]["day"]) == (600, str(day)) and events[-1]["verdict"]["auc"] > 0.5
     request = {"user": "u1", "items": ["i1", "i2"]}
-    ranked = stack.post("8000", "/v1/rank", request, stack.variables["SERVING_TOKEN"])
+    ranked = stack.post("8000", "/v1/rank", request, stack.secrets["server"])
+    assert stack.is_healthy("server")
     assert (ranked["release"]["day"], len(ranked["scores"])) == (str(day), 2)
     wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'downstream' AND state = 'success'")
 
@@ -182,6 +145,9 @@ def test_a_transient_failure_is_retried_and_a_bad_day_alerts_without_retry(stack
     assert (live(stack), stack.rows("SELECT count(*) FROM asset_event")) == before
     (message,) = wait_until(lambda: [text for text in webhook.messages if "failed in run" in text], 20)
     assert f"coclick_ingest.check failed in run bad: {day} failed its checks: it has no clicks" in message
+    (path,) = stack.home.path.glob("airflow/logs/dag_id=coclick_ingest/run_id=bad/task_id=check/*.log")
+    events = [json.loads(line)["event"] for line in path.read_text().splitlines()]
+    assert len(events) < 20 and "failed its checks" in "".join(events[-6:]), events
 
 
 def test_the_days_before_one_that_fails_go_live(stack):
@@ -190,7 +156,7 @@ def test_the_days_before_one_that_fails_go_live(stack):
         shutil.rmtree(stack.home.path / name)
     with psycopg.connect(stack.postgres, dbname="coclick") as ledger:
         ledger.execute("TRUNCATE partitions, deliveries, checks, feature_checks, training_runs, generations, releases")
-    redis.Redis.from_url(stack.services["airflow"]["environment"]["COCLICK_ONLINE_STORE"]).flushall()
+    redis.Redis("127.0.0.1", stack.ports["6379"], password=stack.secrets["redis"]).flushall()
     min(stack.home.logs.glob("clicks/*")).unlink()
     stack.home.write(f"clicks/{stack.last_night}.csv", "request_id,user_id,event_time,item_id\n")
     day = json.dumps({"day": str(stack.last_night)})
@@ -213,7 +179,7 @@ def test_airflow_opens_one_port_requires_a_password_logs_no_secret_and_stops_cle
     with pytest.raises(urllib.error.HTTPError, match="401"):
         stack.post("8080", "/api/v2/pools", {"name": "mine", "slots": 1})
     logs = "".join(path.read_text() for folder in (stack.home.path, stack.folder) for path in folder.rglob("*.log"))
-    secrets = [password, *(stack.variables[name] for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN"))]
+    secrets = [password, *stack.secrets.values()]
     assert [secret for secret in secrets if secret in logs] == []
 
     airflow.terminate()

@@ -21,7 +21,7 @@ from tests.support.ports import free_port, is_listening
 from tests.support.postgres_server import postgres_server
 from tests.support.programs import require
 from tests.support.redis_server import redis_server
-from tests.support.stack import wait_until
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 

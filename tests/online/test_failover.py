@@ -36,8 +36,8 @@ def group(request, tmp_path_factory):
 @pytest.fixture
 def shop(home, group):
     """The first day is live, and the second is built."""
-    home.configure(online_store=group.url).write_day(1, len(USERS))
-    home.run("publish").write_day(2, len(USERS), "CDE")
+    home.configure(online_store=group.url, features__freshness="realtime").write_day(1, len(USERS))
+    home.run("publish").write_day(2, len(USERS), "CDEFGHIJKLMNOPQRSTUVWXYZ")
     return home.run()
 
 

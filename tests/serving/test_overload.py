@@ -12,7 +12,7 @@ from coclick.serving.http import admission
 from tests.conftest import QUICK
 from tests.support.http_server import serving
 from tests.support.redis_server import redis_server
-from tests.support.stack import wait_until
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 

@@ -100,12 +100,12 @@ def test_nights_on_empty_disks_give_the_tables_and_scores_of_one_disk(stateless,
         stateless.run(march(day), NIGHT[len(FEATURES) :])
         assert sum(url.endswith("checkpoint.safetensors") for url in fetched) == 1
         assert not [url for url in fetched if re.search("/lake/(clicks|page_views|edges)/", url)]
-        assert (disk := stateless.disk()).versions() == home.versions()
-        clients = Client(disk.path), Client(home.path)
+        assert stateless.disk().versions() == home.versions()
+        clients = Client(stateless.disk().path), Client(home.path)
         rankings = [client.rank("u1", ["i1", "i2"], model="dnn", at=at) for client in clients]
         assert rankings[0].scores == rankings[1].scores
         for client in clients:
-            client.close()
+            client.flush()
     state = stateless.disk().status()
     assert [run["fresh_because"] for run in state["training"]] == [None] and state["parity"][0]["lookups"] + state[
         "parity"
@@ -232,7 +232,9 @@ def test_another_home_or_a_copy_of_the_database_is_refused_until_it_adopts(small
     with pytest.raises(CoclickError, match=r"is stored in s3://.*/lake"):
         small.disk(storage__lake=f"{small.bucket}/other").status()
     with psycopg.connect(postgres, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE copy TEMPLATE {small.stores['database'].rpartition('/')[2]}")
+        name = small.stores["database"].rpartition("/")[2]
+        connection.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [name])
+        connection.execute(f"CREATE DATABASE copy TEMPLATE {name}")
     copy = small.disk(database=f"{postgres.rpartition('/')[0]}/copy")
     assert "This is a copy" in run_step("tidy", copy.path)["error"]
 

@@ -27,9 +27,9 @@ def program(name):
 
 
 @contextmanager
-def postgres_server(user="coclick", password=None):
+def postgres_server(user="coclick", password=None, port=None):
     """Yields the URL of its database `postgres`."""
-    password, port = password or secrets.token_hex(12), free_port()
+    password, port = password or secrets.token_hex(12), port or free_port()
     # PostgreSQL refuses to run as root, and pytest's folders are closed to other users.
     owner = "postgres" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder:

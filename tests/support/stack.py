@@ -3,71 +3,60 @@
 import json
 import os
 import re
-import secrets
 import signal
 import subprocess
-import time
 import urllib.request
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psycopg
 import yaml
-from psycopg.conninfo import conninfo_to_dict
 
 from tests.support.homes import PROGRAMS
 from tests.support.ports import free_port
 from tests.support.postgres_server import new_database, postgres_server, program
 from tests.support.programs import require
+from tests.support.waiting import wait_until
 
 COMPOSE_FILE = Path(__file__).parents[2] / "docker-compose.yml"
 
 
-def dot_env(home):
-    passwords = {name: secrets.token_hex(16) for name in ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "SERVING_TOKEN")}
-    mounts = {"SHOP_HOME": str(home.path), "SHOP_LOGS": str(home.logs), "SHOP_OWNER": "1000:1000"}
-    return passwords | mounts | {"SERVER_WORKERS": "1"}
-
-
 def compose_text(variables):
-    return re.sub(r"\$\{(\w+):[^}]*\}", lambda match: variables[match[1]], COMPOSE_FILE.read_text())
-
-
-def wait_until(condition, seconds=240, context=lambda: None):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, context()
-        time.sleep(0.5)
-    return result
+    text = re.sub(r"\$\{(\w+):-([^}]*)\}", lambda match: variables.get(match[1], match[2]), COMPOSE_FILE.read_text())
+    return text.replace("$$", "$")
 
 
 class Stack(ExitStack):
     def __init__(self, home, folder):
         super().__init__()
-        self.home, self.folder, self.variables, self.processes = home, folder, dot_env(home), {}
+        self.home, self.folder, self.processes = home, folder, {}
 
     def up(self):
         require("redis-server")
-        self.postgres = self.enter_context(postgres_server(password=self.variables["POSTGRES_PASSWORD"]))
-        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8080")}
-        self.ports["5432"] = conninfo_to_dict(self.postgres)["port"]
-        text = re.sub(
-            rf"\b({'|'.join(self.ports)})\b", lambda match: self.ports[match[1]], compose_text(self.variables)
+        self.ports = {port: str(free_port()) for port in ("5432", "6379", "8000", "8080")}
+        compose = yaml.safe_load(
+            self._on_this_host(compose_text({"SHOP_LOGS": str(self.home.logs), "SERVER_WORKERS": "1"}))
         )
-        text = re.sub(r"0\.0\.0\.0|(?<=@)(postgres|redis)", "127.0.0.1", text)
-        text = text.replace(": /logs", f": {self.home.logs}").replace("/etc/", f"{self.folder}/")
-        compose = yaml.safe_load(text)
         self.services = compose["services"]
-
+        self._run("secrets")
+        for path in self.folder.glob("secrets/*/settings.json"):
+            path.write_text(self._on_this_host(path.read_text()))
+        self.secrets = {
+            path.parent.name: path.read_text()
+            for name in ("password", "token")
+            for path in self.folder.glob(f"secrets/*/{name}")
+        }
+        password = Path(self.services["postgres"]["environment"]["POSTGRES_PASSWORD_FILE"]).read_text()
+        self.postgres = self.enter_context(postgres_server(password=password, port=self.ports["5432"]))
         new_database(self.postgres, self.services["postgres"]["environment"]["POSTGRES_USER"])
         self.execute(compose["configs"]["databases"]["content"])
         address = f"bind 127.0.0.1\nport {self.ports['6379']}\n"
         (self.folder / "redis.conf").write_text(compose["configs"]["redis"]["content"] + address)
         self._start("redis")
         wait_until(lambda: self.is_healthy("postgres") and self.is_healthy("redis"), 30, lambda: self.output("redis"))
-        self._start("airflow")
         self._start("server")
-        wait_until(lambda: self.is_healthy("server"), 120, lambda: self.output("server"))
+        self._run("setup")
+        self._start("airflow")
         wait_until(lambda: "Airflow is at" in self.output("airflow") or self.processes["airflow"].poll() is not None)
         assert self.is_healthy("airflow"), self.output("airflow")
 
@@ -101,9 +90,21 @@ class Stack(ExitStack):
         with urllib.request.urlopen(request) as response:
             return json.load(response)
 
+    def _on_this_host(self, text):
+        text = re.sub(rf"\b({'|'.join(self.ports)})\b", lambda match: self.ports[match[1]], text)
+        text = re.sub(r"0\.0\.0\.0|(?<=@)(postgres|redis)", "127.0.0.1", text)
+        folders = {"shop": self.home.path, "logs": self.home.logs, "etc": self.folder}
+        pattern = r"(?<=[ \"/])/(shop|logs|etc|secrets|releases)\b"
+        return re.sub(pattern, lambda match: str(folders.get(match[1], self.folder / match[1])), text)
+
+    def _run(self, name):
+        process = self.exec(name, *self.services[name]["command"])
+        assert process.returncode == 0, process.stdout + process.stderr
+
     def _environment(self, name):
         path = os.pathsep.join([str(PROGRAMS), os.environ["PATH"], str(program("initdb").parent)])
-        return os.environ | {"PATH": path, "COCLICK_HOME": str(self.home.path)} | self.services[name]["environment"]
+        image = {"XDG_CACHE_HOME": str(self.folder)} if name == "server" else {"COCLICK_HOME": str(self.home.path)}
+        return os.environ | {"PATH": path} | image | self.services[name].get("environment", {})
 
     def _start(self, name):
         with (self.folder / f"{name}.log").open("w") as log:

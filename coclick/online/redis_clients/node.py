@@ -17,7 +17,6 @@ type Command = tuple[bytes | str | int, ...]
 class Node:
     def __init__(self, store_name: str, connect: Callable[[], Any]) -> None:
         self._store_name, self._connect, self._local = store_name, connect, threading.local()
-        self.reconnections = 0  # of any thread
 
     def scan(self, *parts: bytes) -> Iterator[list[bytes]]:
         """The keys that start with the first part and have the others in order, in batches that delay no lookup."""
@@ -31,37 +30,38 @@ class Node:
 
     def call(self, *commands: Command, reconnect: bool = True) -> list[Any]:
         """Send commands in one round trip. They must be idempotent if it may `reconnect`."""
-        with self.connection() as connection:
-
-            def exchange() -> list[Any]:
+        try:
+            with self.connection() as connection:
                 connection.send_packed_command(connection.pack_commands(commands), check_health=False)
                 return [connection.read_response() for _ in commands]
-
-            try:
-                return exchange()
-            except redis.ConnectionError:
-                if not reconnect:
-                    raise
-                # Redis may have restarted, or closed a connection that was idle.
-                self.reconnections += 1
-                connection.disconnect()
-                return exchange()
+        except Unavailable as error:
+            # Redis may have restarted, closed a connection that was idle, or become a replica.
+            if reconnect and isinstance(error.__context__, redis.ConnectionError | redis.ReadOnlyError):
+                return self.call(*commands, reconnect=False)
+            raise
 
     def disconnect(self) -> None:
-        with self.connection() as connection:
+        if connection := self._connections().pop(os.getpid(), None):
             connection.disconnect()
 
     @contextmanager
     def connection(self) -> Iterator[Any]:
-        """This thread's connection. Taking one from a pool for each request would double a lookup's time in Redis."""
-        if getattr(self._local, "pid", None) != os.getpid():
-            self._local.pid, self._local.connection = os.getpid(), self._connect()
+        """This thread's connection, which is replaced after any error.
+
+        Taking one from a pool for each request would double a lookup's time in Redis.
+        """
+        connections, process = self._connections(), os.getpid()
         try:
-            yield self._local.connection
+            if process not in connections:
+                connections[process] = self._connect()
+            yield connections[process]
         except BaseException as error:
-            self.reconnections += 1
-            self._local.connection.disconnect()  # the next request would otherwise get the unread replies
+            self.disconnect()  # the next request would otherwise get the unread replies
             if isinstance(error, redis.RedisError):
                 cause = str(error).rstrip(".").partition(" : ")[0]
                 raise Unavailable(f"The online store {self._store_name} cannot be used: {cause}.") from None
             raise
+
+    def _connections(self) -> dict[int, Any]:
+        """By process, since a forked one must not use its parent's."""
+        return vars(self._local).setdefault("connections", {})

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from redis.backoff import NoBackoff
 from redis.retry import Retry
-from redis.sentinel import Sentinel, SentinelConnectionPool
+from redis.sentinel import Sentinel
 
 from coclick.online.redis_clients.address import TIMEOUTS, RedisAddress
 from coclick.online.redis_clients.node import Command, Node
@@ -62,9 +62,7 @@ class SentinelClient(RedisClient):
         # Trying the next sentinel is quicker than trying the same one again.
         options = shared | secure | {"password": address.sentinel_password, "retry": Retry(NoBackoff(), 0)}
         sentinels = Sentinel(address.hosts, sentinel_kwargs=options | {"protocol": 2})
-        self._pool = pool = SentinelConnectionPool(address.primary, sentinels, **address.options | secure)
-        # Such a connection asks the sentinels each time that it connects.
-        self._node = Node(self.name, lambda: pool.connection_class(**pool.connection_kwargs))
+        self._node = Node(self.name, lambda: address.connect(sentinels.discover_master(address.primary)))
 
     def nodes(self) -> list[Node]:
         self._node.disconnect()  # a primary that was replaced while it is up still takes writes for some seconds

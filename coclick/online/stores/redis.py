@@ -101,20 +101,19 @@ class RedisFeatures(base.KeyValueStore):
         for node in self.client.nodes():
             self._wait_for_replicas(node)
         node = self.client.node_of(RELEASE)
-        with node.connection() as connection:
-            begin, end = (b"".join(connection.pack_command(name)) for name in ("MULTI", "EXEC"))
-            live = b"".join(connection.pack_command("HSET", RELEASE, LIVE_ROWS, f"{min_rows} {generation}"))
+        commands = [("MULTI",), ("HSET", RELEASE, LIVE_ROWS, f"{min_rows} {generation}"), ("EXEC",)]
         while True:
             node.call(("WATCH", RELEASE))
-            reconnections = node.reconnections
+            with node.connection() as watching:
+                begin, live, end = (b"".join(watching.pack_command(*command)) for command in commands)
             if self.row_counts().get(generation, -1) < min_rows:
                 node.call(("UNWATCH",))
                 return False
             confirm()
-            if node.reconnections != reconnections:
-                continue  # that ended the watch
             # Sent once, on the watching connection, so it fails if Redis has restarted or been emptied since.
             with node.connection() as connection:
+                if connection is not watching:
+                    continue
                 connection.send_packed_command([begin, _hset_commands(pointer), live, end])
                 if [connection.read_response() for _ in range(len(pointer.keys) + 3)][-1] is not None:
                     break
