@@ -20,11 +20,12 @@ from benchmarks import (
     reading,
     soak,
     sources,
+    stateless,
 )
 from benchmarks.nights import cases as nights
 from benchmarks.real_logs import cases as real_logs
 from benchmarks.scale import cases as scale
-from benchmarks.serving import ranking
+from benchmarks.serving import failover, ranking
 from benchmarks.shops import LARGE, RESULTS, SMALL, built_home, last_days, rewritten_copy
 
 
@@ -73,6 +74,8 @@ BENCHMARKS = {
     "day": day,
     "ingest": ingest.run,
     "sources": sources.run,
+    "stateless": stateless.run,
+    "failover": failover.run,
     "graph": scale.graph,
     "samples": scale.samples,
     "growth": scale.growth,

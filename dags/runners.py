@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ class Step:
     name: str
     home: Path
     options: dict[str, Any]
-    secrets: dict[str, str]  # as variables
+    secrets: dict[str, str] = field(repr=False)  # as variables
 
     @property
     def arguments(self) -> list[str]:

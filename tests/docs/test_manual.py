@@ -33,6 +33,7 @@ SLOW_PAGES = {"importing.md", "quality.md", "training.md"}
 TESTED_ELSEWHERE = {
     "coclick airflow": "test_dags.py",
     "docker compose": "test_dags.py",
+    "docker ": "no test: see docs/deployment.md",
     "coclick tune": "test_variants.py",
     "coclick promote wide_gin": "test_variants.py",
     "postgresql://reader": "test_sources.py",

@@ -36,7 +36,9 @@ def group(request, tmp_path_factory):
 @pytest.fixture
 def shop(home, group):
     """The first day is live, and the second is built."""
-    home.configure(online_store=group.url, features__freshness="realtime").write_day(1, len(USERS))
+    home.configure(online_store=group.url, features__freshness="realtime", serving__parity_sample=0).write_day(
+        1, len(USERS)
+    )
     home.run("publish").write_day(2, len(USERS), "CDEFGHIJKLMNOPQRSTUVWXYZ")
     return home.run()
 

@@ -5,14 +5,15 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import contextmanager
 
 import pytest
 
 from tests.support.ports import free_port, is_listening
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint():
+@contextmanager
+def s3_server():
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
@@ -25,15 +26,9 @@ def s3_endpoint():
             server.kill()
 
 
-@pytest.fixture
-def s3(s3_endpoint, monkeypatch):
-    """The URL of a new bucket. The environment points this process and its children at the server, and at no other."""
-    import s3fs  # slow to import, and most tests do not need it
-
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "AWS_ENDPOINT_URL": s3_endpoint,
+def aws_variables(endpoint):
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": "testing",
         "AWS_SECRET_ACCESS_KEY": "testing",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -41,7 +36,23 @@ def s3(s3_endpoint, monkeypatch):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "no_proxy": "127.0.0.1",
-    }.items():
+    }
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    with s3_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint, monkeypatch):
+    """The URL of a new bucket. The environment points this process and its children at the server, and at no other."""
+    import s3fs  # slow to import, and most tests do not need it
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    for name, value in aws_variables(s3_endpoint).items():
         monkeypatch.setenv(name, value)
     clear_s3_cache()
     url = f"s3://{uuid.uuid4().hex}"

@@ -3,9 +3,10 @@
 import time
 
 
-def wait_until(condition, seconds=240, context=lambda: None):
-    deadline, pause = time.monotonic() + seconds, 0.02
+def wait_until(condition, seconds=240, context=lambda: None, pause=None):
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, context()
-        time.sleep(pause := min(0.5, pause * 1.2))
+        waited = time.monotonic() - started
+        assert waited < seconds, context()
+        time.sleep(pause or min(0.5, 0.02 + waited / 10))
     return result

@@ -12,11 +12,14 @@ import redis
 from coclick.errors import Unavailable
 
 type Command = tuple[bytes | str | int, ...]
+MOVED = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
 
 
 class Node:
-    def __init__(self, store_name: str, connect: Callable[[], Any]) -> None:
+    def __init__(self, store_name: str, connect: Callable[[], Any], can_move: bool = False) -> None:
+        """If it `can_move` to another address, a connection that fails ends those of the other threads too."""
         self._store_name, self._connect, self._local = store_name, connect, threading.local()
+        self._can_move = can_move
 
     def scan(self, *parts: bytes) -> Iterator[list[bytes]]:
         """The keys that start with the first part and have the others in order, in batches that delay no lookup."""
@@ -57,6 +60,8 @@ class Node:
             yield connections[process]
         except BaseException as error:
             self.disconnect()  # the next request would otherwise get the unread replies
+            if self._can_move and isinstance(error, MOVED):
+                self._local = threading.local()
             if isinstance(error, redis.RedisError):
                 cause = str(error).rstrip(".").partition(" : ")[0]
                 raise Unavailable(f"The online store {self._store_name} cannot be used: {cause}.") from None

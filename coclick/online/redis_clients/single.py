@@ -62,7 +62,7 @@ class SentinelClient(RedisClient):
         # Trying the next sentinel is quicker than trying the same one again.
         options = shared | secure | {"password": address.sentinel_password, "retry": Retry(NoBackoff(), 0)}
         sentinels = Sentinel(address.hosts, sentinel_kwargs=options | {"protocol": 2})
-        self._node = Node(self.name, lambda: address.connect(sentinels.discover_master(address.primary)))
+        self._node = Node(self.name, lambda: address.connect(sentinels.discover_master(address.primary)), can_move=True)
 
     def nodes(self) -> list[Node]:
         self._node.disconnect()  # a primary that was replaced while it is up still takes writes for some seconds
