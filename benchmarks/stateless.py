@@ -20,7 +20,7 @@ from tests.support.redis_server import redis_server
 from tests.support.s3_server import aws_variables, s3_server
 from tests.support.stateless import NIGHT, StatelessHome
 
-SHOP, LAST_DAY, NIGHTS = Shop(items=10_000, users=6000, pages_per_day=6000, days=5), date(2026, 3, 31), 2
+SHOP, LAST_DAY, NIGHTS = Shop(items=10_000, users=6000, pages_per_day=6000, days=5), date(2026, 3, 31), 1
 
 
 def run() -> dict[str, Any]:
@@ -47,7 +47,9 @@ def run() -> dict[str, Any]:
 
         deliver([path for path in logs.glob("*/*") if path.stem not in nights])
         for home in (shared, stateless.disk()):
-            Plan(home.settings).run()
+            # The earlier days only have to leave live models to start from.
+            quick = home.settings.training.model_copy(update={"epochs": 1})
+            Plan(home.settings.model_copy(update={"training": quick})).run()
         seconds = {side: dict.fromkeys(NIGHT, 0.0) for side in ("shared disk", "empty disks")}
         for day in nights:
             deliver(list(logs.glob(f"*/{day}.*")))

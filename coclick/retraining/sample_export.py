@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 from coclick.retraining import attribute_drift
+from coclick.retraining.day_links import DayLinks
 from coclick.retraining.outcome_export import closed_periods, write_positives
 from coclick.settings import Settings
 from coclick.spec.features import TIME_FEATURES, OutcomeSpec
@@ -64,28 +65,32 @@ def export_samples(
     settings, variant = lake.settings, lake.settings.training.variant(model)
     training = settings.training.changed_by(variant)
     days = days[-training_days(lake) :]
-    linked = _link_days(lake, days, root)
+    links = DayLinks(lake, days, root)
     card = ModelCard.load(parent) if parent else None
     start = card.seen_until if card else UNIX_EPOCH
-    split = split_pages(
-        root, linked, until or settled_until(settings, days[-1]), share or settings.gate.holdout, seen=seen, start=start
-    )
-    unseen = [day for day in linked if settings.end_of(day.day) > start]
+    unseen = [day for day in links.days if settings.end_of(day.day) > start]
+    # An outcome's labels reach further back.
+    linked = links.days if lake.catalog.outcomes else links.days[-max(len(unseen), DAYS_FOR_BASE_RATES) :]
+    links.add_samples(linked)
+    earlier_pages = sum(partition.rows for partition in lake.select("samples", days[: -len(linked)]))
+    settled, share = until or settled_until(settings, days[-1]), share or settings.gate.holdout
+    split = split_pages(root, linked, settled, share, seen=seen, start=start, earlier_pages=earlier_pages)
     # On sparse logs replay never helps, so try it only occasionally unless a second epoch improved the parent.
     is_due = card is not None and (card.kept_epoch > 1 or (days[-1] - card.fresh_on).days % REPLAY_EVERY_DAYS == 1)
     replays = is_due and training.epochs > 1
-    replayed = _draw_days(root, linked[: -len(unseen)], REPLAYED_ROWS * replays)
+    replayed = _draw_days(links, links.days[: -len(unseen)], REPLAYED_ROWS * replays)
     outcome_splits = {
         outcome.name: _export_outcome(lake, root, linked, outcome, split, card, compared, replayed)
         for outcome in lake.catalog.outcomes
     }
     labelled = [period for each in outcome_splits.values() for period in (*each.learned, *each.level, *each.holdout)]
-    needed = [day for day in linked if day in unseen or day in replayed or _overlaps(lake, day, labelled)]
+    needed = [day for day in links.days if day in unseen or day in replayed or _overlaps(lake, day, labelled)]
 
-    counted = [day for day in linked if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
+    counted = [day for day in links.days if day in needed or day in linked[-DAYS_FOR_BASE_RATES:]]
     rates = _base_rates(root, counted, split)
     for name in (name for day in linked if day not in needed for name in day.files):
-        (root / name).unlink()
+        (root / name).unlink(missing_ok=True)
+    links.add_items(needed)
     _restate_attributes(lake, root, needed)
     if parent:
         shutil.copytree(parent, root / "parent", copy_function=os.link)
@@ -115,7 +120,8 @@ def export_for_scoring(
     Its validation pages are the day before those, or its part after `seen`. Each is sampled down to about `rows` rows.
     """
     settings = lake.settings
-    linked = _link_days(lake, days[-DAYS_FOR_BASE_RATES:], root)
+    links = DayLinks(lake, days[-DAYS_FOR_BASE_RATES:], root)
+    links.add_samples(linked := links.days)
     if not (earlier := chunks(root, linked, Period(start=UNIX_EPOCH, end=start))):
         raise CannotSplit("no earlier page is logged")
     first = settings.start_of(earlier[-1].day.day)
@@ -130,6 +136,7 @@ def export_for_scoring(
     if not all(any(len(chunk.read([])) for chunk in chunks(root, linked, each)) for each in (validation, holdout)):
         raise CannotSplit("too few pages are logged")
     rates = _base_rates(root, linked, split)
+    links.add_items([day for day in linked if settings.end_of(day.day) > first])
     return SampleFolder(
         root, _manifest(lake, model="", days=linked, split=split, base_rates=rates, training=settings.training)
     )
@@ -138,23 +145,6 @@ def export_for_scoring(
 def settled_until(settings: Settings, day: date) -> datetime:
     """The day's last pages may still be clicked after midnight."""
     return settings.end_of(day) - timedelta(minutes=settings.features.attribution_minutes)
-
-
-def _link_days(lake: Lake, days: list[date], root: Path) -> list[SampleDay]:
-    shutil.rmtree(root, ignore_errors=True)
-    root.mkdir(parents=True)
-
-    def link(table: str, day: date) -> list[str]:
-        paths = lake.paths(lake.select(table, [day]))
-        names = [f"{table}.{day}.{number}.parquet" for number in range(len(paths))]
-        for name, path in zip(names, paths, strict=True):
-            (root / name).hardlink_to(path)
-        return names
-
-    return [
-        SampleDay(day=day, samples=link("samples", day), items=link("item_features", day - timedelta(days=1)))
-        for day in days
-    ]
 
 
 def _base_rates(root: Path, days: list[SampleDay], split: Split) -> base_rates.BaseRates:
@@ -197,13 +187,14 @@ def _overlaps(lake: Lake, day: SampleDay, periods: list[Period]) -> bool:
     return bool(within(periods, lake.settings.start_of(day.day), lake.settings.end_of(day.day)))
 
 
-def _draw_days(root: Path, days: list[SampleDay], rows: int) -> list[SampleDay]:
+def _draw_days(links: DayLinks, days: list[SampleDay], rows: int) -> list[SampleDay]:
     """Draw days at random until they hold at least `rows` rows."""
     drawn = []
     for day in Random(str(days[-1].day)).sample(days, len(days)) if days else ():
         if rows > 0:
             drawn.append(day)
-            rows -= sum(chunk.rows for chunk in chunks(root, [day], Period(start=UNIX_EPOCH, end=now())))
+            links.add_samples([day])
+            rows -= sum(chunk.rows for chunk in chunks(links.root, [day], Period(start=UNIX_EPOCH, end=now())))
     return drawn
 
 

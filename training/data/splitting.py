@@ -49,10 +49,14 @@ def split_pages(
     *,
     seen: datetime = UNIX_EPOCH,
     start: datetime = UNIX_EPOCH,
+    earlier_pages: int = 0,
 ) -> Split:
-    """Split the pages before `settled`. Training begins at `start`. Compared models know the pages before `seen`."""
+    """Split the pages before `settled`. Training begins at `start`. Compared models know the pages before `seen`.
+
+    `earlier_pages` counts those of any days before `start` that are left out of `days`.
+    """
     all_chunks = chunks(root, days, Period(start=UNIX_EPOCH, end=settled))
-    max_size = int(MAX_SHARE * sum(chunk.max_pages for chunk in all_chunks))
+    max_size = int(MAX_SHARE * (earlier_pages + sum(chunk.max_pages for chunk in all_chunks)))
     last_day = sum(chunk.max_pages for chunk in all_chunks if chunk.day == all_chunks[-1].day)
     target = max(TARGET_PAGES, round(share * last_day))
 
