@@ -46,19 +46,25 @@ class Options(BaseModel, hide_input_in_errors=True):
     @classmethod
     def read(cls, home: Path) -> Self:
         table = tomllib.loads((home / "coclick.toml").read_text(encoding="utf-8-sig"))
+        if extra := os.environ.get("COCLICK_EXTRA_SETTINGS"):
+            table = _merged(table, json.loads(Path(extra).read_bytes()))
         for variable, text in sorted(os.environ.items()):
             if variable.startswith("COCLICK_"):
-                *path, key = variable.removeprefix("COCLICK_").lower().split("__")
-                section = table
-                for name in path:
-                    section = section.setdefault(name, {})
-                value = json.loads(text) if text.startswith(("[", "{")) else text
-                section[key] = section.get(key, {}) | value if isinstance(value, dict) else value
+                value: Any = json.loads(text) if text.startswith(("[", "{")) else text
+                for name in reversed(variable.removeprefix("COCLICK_").lower().split("__")):
+                    value = {name: value}
+                table = _merged(table, value)
         return cls.model_validate(table)
 
     @property
     def models(self) -> list[str]:
         return models_to_train(self.training, self.serving)
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
 
 
 def models_to_train(training: dict[str, Any], serving: dict[str, Any]) -> list[str]:

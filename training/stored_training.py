@@ -1,5 +1,6 @@
 """Training whose checkpoints and result are kept in object storage, so that any host can resume it."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,7 +22,9 @@ def train_stored(
         model.upload(paths)
 
     checkpoint, card = model.folder / CHECKPOINT, model.folder / CARD
-    model.pull(model.folder, only=[checkpoint])
+    if model.url:
+        shutil.rmtree(model.folder, ignore_errors=True)  # another host may have exported the samples again since
+        model.pull(model.folder, only=[checkpoint])
     result = train(samples, model.folder, group, on_checkpoint=upload)
     if group.is_main:
         upload(*local_files(model.folder) - {card})

@@ -37,8 +37,9 @@ def _measure(kind: type[Group], how: int) -> dict[str, Any]:
             def ask(users: list[str]) -> None:
                 while not stop:
                     for user in users:
-                        sent, response = time.monotonic(), http.post("/v1/lookup", json={"user": user})
+                        sent, response = time.monotonic(), http.post("/v1/features", json={"user": user})
                         body = response.json()
+                        assert response.status_code in (200, 503), body
                         is_right = body["history"] == HISTORIES[body["release"]["day"]] if response.is_success else None
                         answers.append((sent, is_right))
                         time.sleep(PAUSE_SECONDS)

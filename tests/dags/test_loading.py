@@ -2,15 +2,17 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from coclick.dags import Docker
 from coclick.dags.options import Options
 from coclick.dags.runners import Step
-from coclick.pipeline.local_airflow import DAG_FILE
+from coclick.pipeline.local_airflow import DAG_FILE, LocalAirflow
 from tests.support.homes import PROGRAMS, Home
 from tests.support.kubernetes_api import kubernetes_api
 from tests.support.old_airflow import ROOT, OldAirflow
@@ -61,9 +63,25 @@ def test_the_dags_read_the_settings_as_coclick_does(home, monkeypatch):
     monkeypatch.setenv("COCLICK_TRAINING__MODELS", '["dnn"]')
     monkeypatch.setenv("COCLICK_LOGS__GRACE_MINUTES", "5")
     monkeypatch.setenv("COCLICK_AIRFLOW", '{"poll_seconds": 11}')
+    monkeypatch.setenv("COCLICK_EXTRA_SETTINGS", str(home.write("extra.json", '{"airflow": {"webhook": "http://a"}}')))
     options, settings = Options.read(home.path), home.settings
     assert (options.airflow, options.timezone, options.grace_minutes) == (settings.airflow, settings.timezone, 5)
     assert options.models == settings.trained_models == ["dnn", "wide"]
+
+
+def test_a_missing_day_is_accepted_through_a_parameter_and_another_environment(home):
+    for day in (1, 3):
+        home.write_day(day)
+    (folder := home.path / "airflow/dags").mkdir(parents=True)
+    (folder / "shop.py").write_text(
+        f"# Airflow\nfrom coclick.dags import load\nload({str(home.path)!r}, runner={str(PROGRAMS / 'coclick')!r})"
+    )
+    conf = json.dumps({"day": "2026-03-02", "accept": (reason := "{{ an }} $(outage)")})
+    for arguments in (["db", "migrate"], ["dags", "test", "coclick_ingest", "--conf", conf]):
+        assert LocalAirflow(home.settings, "127.0.0.1", 1).call(*arguments) == 0
+    assert [day["accepted_because"] for day in home.status()["days"]] == [None, reason, None]
+    with closing(sqlite3.connect(home.path / "airflow/airflow.db")) as database:
+        assert database.execute("SELECT partition_key FROM asset_event").fetchall() == [("2026-03-03",)]
 
 
 def test_two_homes_load_on_airflow_3_0_with_nothing_of_coclick(home, tmp_path):
