@@ -4,6 +4,7 @@ import os
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 import redis
@@ -38,6 +39,13 @@ def pytest_configure():
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     # Each full collection goes over the millions of objects that PyTorch, Feast and Great Expectations import.
     gc.set_threshold(200_000)
+
+
+def pytest_collection_modifyitems(items):
+    listed = () if LONG_TESTS else Path(__file__).with_name("long.txt").read_text().splitlines()
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(tuple(listed)):
+            item.add_marker(pytest.mark.skip(reason="set LONG_TESTS"))
 
 
 @pytest.fixture
@@ -101,4 +109,4 @@ def declared_shop(tmp_path_factory):
 
 @pytest.fixture
 def shop(live_shop, tmp_path):
-    return live_shop.copy(tmp_path / "shop")
+    return live_shop.copy_unserved(tmp_path / "shop")

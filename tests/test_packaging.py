@@ -14,7 +14,8 @@ from tests.support.programs import require
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[1]
-NOT_SOURCE = shutil.ignore_patterns(".*", "demo", "results")
+# It keeps .airflowignore.
+NOT_SOURCE = shutil.ignore_patterns(".[!a]*", "demo", "results")
 
 
 def call(*command, **options):

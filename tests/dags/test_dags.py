@@ -119,7 +119,6 @@ def test_the_scheduler_takes_the_night_from_logs_to_the_server(stack, tmp_path):
     wait_for(stack, "SELECT 1 FROM dag_run WHERE dag_id = 'downstream' AND state = 'success'")
 
 
-@pytest.mark.skipif(not LONG_TESTS, reason="set LONG_TESTS")
 def test_a_backfill_of_earlier_days_never_releases_an_older_day(stack, tmp_path):
     trained = len(stack.rows("SELECT id FROM training_runs", "coclick"))
     backfill(stack, 5, "--run-backwards")

@@ -15,14 +15,14 @@ import pytest
 import redis
 
 from coclick import Client
-from tests.conftest import LONG_TESTS, QUICK, SMALL_SHOP
+from tests.conftest import QUICK, SMALL_SHOP
 from tests.support.homes import PROGRAMS
 from tests.support.old_airflow import OldAirflow
 from tests.support.postgres_server import new_database, postgres_server
 from tests.support.stateless import StatelessHome
 from tests.support.waiting import wait_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not LONG_TESTS, reason="set LONG_TESTS")]
+pytestmark = pytest.mark.slow
 
 SETTINGS = {**QUICK, "training__models": ["dnn"], "logs__grace_minutes": 0}
 DAG_FILE = """

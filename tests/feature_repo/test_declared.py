@@ -28,7 +28,7 @@ def counter(profile, name):
 
 
 def test_online_reads_equal_lookups_and_a_removed_counter_leaves_the_store(declared_shop, tmp_path, each_store):
-    shop = declared_shop.copy(tmp_path / "shop").run("publish")
+    shop = declared_shop.copy_unserved(tmp_path / "shop").run("publish")
     lookup = Client(shop.path).lookup("u1", [f"i{number}" for number in range(20)], request={"device": "ios"})
     for item in lookup.items:
         keys = {"user_id": "u1", "item_id": item.id, "request_device": "ios", "item_style": item.attributes["style"]}

@@ -30,7 +30,7 @@ FIELDS = {"request": {"device": "ios"}, "item_fields": {"prerank_score": [0.7, 0
 
 @pytest.fixture
 def shop(declared_shop, tmp_path):
-    return declared_shop.copy(tmp_path / "shop")
+    return declared_shop.copy_unserved(tmp_path / "shop")
 
 
 def add_settings(home, text):

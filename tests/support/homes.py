@@ -53,6 +53,11 @@ class Home:
         shutil.copytree(self.path, path)
         return Home(path)
 
+    def copy_unserved(self, path):
+        """Without the requests that other tests have sent to this home, of which a random few are logged."""
+        shutil.copytree(self.path, path, ignore=shutil.ignore_patterns("events.db*"))
+        return Home(path)
+
     def write(self, name, content):
         path = self.logs / name
         path.parent.mkdir(parents=True, exist_ok=True)

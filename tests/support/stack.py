@@ -104,7 +104,12 @@ class Stack(ExitStack):
     def _environment(self, name):
         path = os.pathsep.join([str(PROGRAMS), os.environ["PATH"], str(program("initdb").parent)])
         image = {"XDG_CACHE_HOME": str(self.folder)} if name == "server" else {"COCLICK_HOME": str(self.home.path)}
-        return os.environ | {"PATH": path} | image | self.services[name].get("environment", {})
+        return (
+            os.environ
+            | {"PATH": path}
+            | image
+            | {key: value or "" for key, value in self.services[name].get("environment", {}).items()}
+        )
 
     def _start(self, name):
         with (self.folder / f"{name}.log").open("w") as log:

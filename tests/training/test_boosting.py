@@ -32,7 +32,7 @@ def test_a_forest_and_its_position_terms_give_lightgbms_own_scores(seed, leaves,
 
 @pytest.mark.slow
 def test_lightgbm_passes_the_gate_and_ranks_by_declared_inputs_in_onnx(declared_shop, tmp_path):
-    home = declared_shop.copy(tmp_path / "shop")
+    home = declared_shop.copy_unserved(tmp_path / "shop")
     file = home.path / "coclick.toml"
     file.write_text(file.read_text().replace('["gdcin"]', '["gdcin", "lightgbm"]'))
     (run,) = [run for run in home.run(None).status()["training"] if run["model"] == "lightgbm"]
