@@ -1,6 +1,7 @@
 """Validates a profile, and the rows of the user's custom queries, with Great Expectations."""
 
 import os
+import threading
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -98,7 +99,10 @@ def _gx() -> Any:
 def _batches() -> Any:
     gx = _gx()
     from great_expectations.data_context.types import base
+    from tqdm import tqdm
 
+    # Even a hidden bar makes a semaphore, and Python then reports it as leaked at the end of an Airflow task's log.
+    tqdm.set_lock(threading.RLock())
     config = base.DataContextConfig(
         analytics_enabled=False,
         progress_bars=base.ProgressBarsConfig(globally=False),

@@ -24,9 +24,13 @@ def exclusive(settings: Settings, work: str) -> Iterator[None]:
         return
     (settings.home / "locks").mkdir(exist_ok=True)  # HomeLocation knows a home by this folder
     with lock_session(open_database(settings)) as session:
-        if not session.call("pg_try_advisory_lock", work):
-            log.info(WAITING, work)
-            session.call("pg_advisory_lock", work)
+        quiet_until = time.monotonic() + 1
+        while not session.call("pg_try_advisory_lock", work):
+            if time.monotonic() > quiet_until:
+                log.info(WAITING, work)
+                session.call("pg_advisory_lock", work)
+                break
+            time.sleep(0.05)
         try:
             yield
         finally:
