@@ -1,6 +1,7 @@
 """Delta, Iceberg and databases give the tables that a fresh export of their rows would."""
 
 import json
+import pickle
 import shutil
 import sys
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 
 from coclick import CoclickError
 from coclick.errors import Unavailable
+from coclick.ingest.run import ingest
 from coclick.ingest.sources import database, delta
 from coclick.maintenance.backup import backup
 from coclick.onboarding.create_home import create_home
@@ -121,6 +123,15 @@ def test_a_night_reads_only_what_is_new_and_only_lost_rows_are_a_correction(home
     source.delete([200])
     home.ingest()
     assert [day for day in before if lineage(home)[day] != before[day]] == [march(2)]
+
+
+def test_a_tables_parts_can_be_sent_to_the_workers_of_a_cluster(home, source):
+    def through_pickle(function, items):
+        return [pickle.loads(pickle.dumps(function))(pickle.loads(pickle.dumps(item))) for item in items]
+
+    source.append(rows := days_of_clicks(1, 2))
+    ingest(home.settings, parallel_map=through_pickle)
+    assert home.rows(STORED) == expected(rows)
 
 
 def test_days_that_a_table_expires_stay_stored(home, source):

@@ -25,7 +25,7 @@ type Host = tuple[str, int]
 class RedisAddress:
     kind: str
     hosts: list[Host]
-    primary: str | None  # as Sentinel knows it
+    primary: str  # its name, for Sentinel
     sentinel_password: str | None
     is_secure: bool
     options: dict[str, Any]  # of a connection
@@ -49,7 +49,7 @@ class RedisAddress:
             pool.connection_class(**options)
         except TypeError as error:
             raise CoclickError(f"The URL of `online_store` has an option that Redis's client lacks: {error}.") from None
-        primary = unquote(path["primary"]) if kind == "sentinel" else None
+        primary = unquote(path["primary"]) if kind == "sentinel" else ""
         return cls(kind, hosts, primary, sentinel_password, scheme == "rediss", options)
 
     @property
