@@ -19,7 +19,7 @@ from coclick.retraining.runs import needs_training, plan_run
 from coclick.settings import Settings
 from coclick.storage.database import copy_sqlite
 from coclick.storage.lake import Lake
-from coclick.storage.ledger import Ledger, require_unused
+from coclick.storage.ledger import LEDGER_FILE, Ledger, require_unused
 from coclick.storage.ledger_owner import LedgerOwner
 from coclick.storage.records import Partition
 from coclick.tables.builder import Builder, BuildPlan
@@ -108,7 +108,7 @@ def scratch_home(settings: Settings) -> Iterator[DryRun]:
     """A home with the same settings, a copy of the ledger, and hard links to the lake's files."""
     with scratch_folder(settings.home) as folder:
         copy = settings.in_folder(folder)
-        copy._is_dry_run, ledger = True, settings.home / "ledger.db"
+        copy._is_dry_run, ledger = True, settings.home / LEDGER_FILE
         if LedgerOwner(settings).file.exists() or (settings.is_stateless and not ledger.exists()):
             with Ledger(copy).engine.begin() as target:
                 Ledger(settings).copy_into(target)

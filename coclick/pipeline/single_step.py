@@ -70,7 +70,7 @@ def _check(request: Request) -> dict[str, Any]:
             if request.accept:
                 with suppress(calendar.NothingToAccept):  # a retry finds it accepted
                     calendar.accept(settings, [day], request.accept)
-            days = calendar.check_days(Lake(settings))
+            days = calendar.calendar(Lake(settings))
     try:
         return steps.check(settings, [day]) | {"through": max([day, *calendar.usable_days(days)])}
     except calendar.BlockedDay as error:
@@ -112,7 +112,7 @@ def _train(request: Request) -> dict[str, str | None]:
 
 def _rollback_target(request: Request) -> Release:
     with manage_releases(request.settings) as releases:
-        return releases.rollback_target(request.release)
+        return releases.rollback_target(releases.state(), request.release)
 
 
 def _build(stage: str) -> Callable[[Request], int]:

@@ -96,10 +96,10 @@ class ReleaseManager:
             raise Unavailable(f"The online store {self.store.name} has lost the live release. Run `coclick run`.")
         return self.make_live(live, state, models=models, restores=None, **changes)
 
-    def rollback_target(self, release_id: str | None = None) -> Release:
+    def rollback_target(self, state: ReleaseState, release_id: str | None = None) -> Release:
         """The named release, or else the last one before the live features."""
-        require_known(self.state(), self.store)
-        if not (live := (state := self.state()).last):
+        require_known(state, self.store)
+        if not (live := state.last):
             raise CoclickError(f"No release is live in {self.store.name}, so there is none to roll back.")
         intact = [past for past in state.history if past.id != live.id and is_restorable(past, state, self.artifacts)]
         named = next((past for past in intact if past.id == release_id), None)
@@ -112,7 +112,7 @@ class ReleaseManager:
         """Restore the rollback target. No run undoes this."""
         if (live := (state := self.state()).live) and release_id and live.restores == release_id:
             return live
-        target, live = self.rollback_target(release_id), state.last
+        target, live = self.rollback_target(state, release_id), state.last
         assert live
         withdrawn, restored = dict(live.withdrawn), state.generations[target.generation]
         for release in [*(past for past in state.history if past.released_at > target.released_at), live]:

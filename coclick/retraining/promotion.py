@@ -27,11 +27,14 @@ def validate_models(lake: Lake) -> None:
             return
         from coclick.training.evaluation.gate import evaluate_models  # torch takes seconds to import
 
-        files = {run.id: RunFiles(settings, run.id) for run in runs}
+        artifacts, files = ArtifactStore(settings), {run.id: RunFiles(settings, run.id) for run in trained.values()}
         # A model that has passed but is not promoted yet counts as live.
-        live = live_folders(settings) | {run.model: files[run.id].open_model() for run in runs if run.state == "passed"}
-        new = {name: files[run.id].open_model() for name, run in trained.items()}
-        splits = {run.id: files[run.id].open_samples(False, False).manifest.split for run in trained.values()}
+        live = live_folders(settings) | {run.model: artifacts.model(run.id) for run in runs if run.state == "passed"}
+        new = {name: artifacts.model(run.id) for name, run in trained.items()}
+        splits = {
+            run_id: each.open_samples(with_days=False, with_parent=False).manifest.split
+            for run_id, each in files.items()
+        }
         newest = files[max(splits, key=lambda run_id: splits[run_id].holdout.start)].open_samples(with_parent=False)
         ids = {name: folder.name for name, folder in live.items()}
         # A model that never was the default needs no successor, so it is no rival once the settings drop it.
@@ -50,8 +53,8 @@ def validate_models(lake: Lake) -> None:
         standings = {ids[name]: standing for name, standing in decision.standings.items()}
         list(trained.values())[-1].decision = {"standings": standings, "retired": retired}
         lake.ledger.save(*trained.values())
-        for run in trained.values():
-            files[run.id].remove_samples()
+        for each in files.values():
+            each.remove_samples()
     for name, run in trained.items():
         track_run(run, new[name])
         stage.done(f"{name} {run.state}: {'; '.join(run.reasons)}")

@@ -56,10 +56,6 @@ class RunFiles:
             return is_model_readable(self.model.folder)
         return self.model.stored() >= {self.model.folder / name for name in MODEL_FILES}
 
-    def open_model(self) -> Path:
-        self.model.pull(self.model.folder, only=[self.model.folder / name for name in MODEL_FILES])
-        return self.model.folder
-
     def remove_samples(self) -> None:
         self.samples.discard(self.samples.folder)
 

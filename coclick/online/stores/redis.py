@@ -79,7 +79,7 @@ class RedisFeatures(base.KeyValueStore):
         return {name: value for name, value in zip(fields, values, strict=True) if value is not None}, pointer
 
     def write(self, batches: Iterable[base.Rows]) -> None:
-        """Never reconnects: rows that a failover lost are then missing from the count, or the write fails."""
+        """A batch and its count are sent together and once, so rows that a failover loses are not counted."""
         tags = {node: self.client.tag_of(node) for node in self.client.nodes()}
         counts = {node: SHARD_COUNTS % tag if tag else RELEASE for node, tag in tags.items()}
         self.client.call(*(("HSET", RELEASE, SHARD + tag, "") for tag in tags.values() if tag))
